@@ -1,0 +1,39 @@
+"""The error and the warning that relabel gives about its input."""
+
+import numbers
+import warnings
+from typing import Any
+
+
+class InputError(ValueError):
+  """Data or an argument can't be used. The message gives cause and remedy."""
+
+
+class RelabelWarning(UserWarning):
+  """The work went on, but its result may not be what was meant."""
+
+
+def warn(message: str) -> None:
+  warnings.warn(message, RelabelWarning, stacklevel=3)
+
+
+def whole_number(name: str, value: Any, minimum: int = 1) -> int:
+  """Returns `value` as an int, having checked that it is at least `minimum`."""
+  if (
+    isinstance(value, bool)
+    or not isinstance(value, numbers.Integral)
+    or int(value) < minimum
+  ):
+    raise InputError(
+      f'{name} must be a whole number, {minimum} or more; got {value!r}.'
+    )
+  return int(value)
+
+
+def number(name: str, value: Any, low: float, high: float) -> float:
+  """Returns `value` as a float, having checked that it is in [low, high]."""
+  if not isinstance(value, numbers.Real) or not low <= float(value) <= high:
+    raise InputError(
+      f'{name} must be a number from {low:g} to {high:g}; got {value!r}.'
+    )
+  return float(value)

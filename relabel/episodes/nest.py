@@ -1,0 +1,118 @@
+"""Nests of arrays, in the order of `tf.nest` but without TensorFlow."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tree
+
+from relabel.episodes import errors
+
+# An array, or dictionaries, lists and (named) tuples of nests.
+Nest = Any
+
+flatten = tree.flatten
+pack = tree.unflatten_as
+
+
+def map(fn: Callable[[Any], Any], nest: Nest) -> Nest:
+  """Applies `fn` to each leaf. Quicker than `tree` on the usual small nests."""
+  kind = type(nest)
+  if kind is np.ndarray:
+    return fn(nest)
+  if kind is dict:
+    return {key: map(fn, value) for key, value in nest.items()}
+  if isinstance(nest, tuple):
+    if kind is tuple:
+      return tuple([map(fn, value) for value in nest])
+    if hasattr(kind, '_fields'):
+      return kind(*[map(fn, value) for value in nest])
+  return tree.map_structure(fn, nest)
+
+
+def named(nest: Nest) -> dict[str, Any]:
+  """Returns the leaves in order, by names like `observation/achieved_goal`."""
+  leaves = tree.flatten_with_path(nest)
+  result = {'/'.join(str(key) for key in path): leaf for path, leaf in leaves}
+  if len(result) != len(leaves):
+    raise errors.InputError(
+      f'Two fields have the same name among {list(result)}. Rename the key '
+      "that contains '/'."
+    )
+  return result
+
+
+def to_numpy(nest: Nest) -> Nest:
+  """Turns tensors into arrays, and the wrappers of `tf.Module` into builtins."""
+  if isinstance(nest, np.ndarray):
+    return nest
+  nest = getattr(nest, '__wrapped__', nest)
+  if isinstance(nest, Mapping):
+    items = {key: to_numpy(value) for key, value in nest.items()}
+    return type(nest)(items) if type(nest).__name__ == 'OrderedDict' else items
+  if isinstance(nest, list):
+    return [to_numpy(value) for value in nest]
+  if isinstance(nest, tuple):
+    values = [to_numpy(value) for value in nest]
+    return type(nest)(*values) if hasattr(nest, '_fields') else tuple(values)
+  if tree.is_nested(nest):
+    return tree.map_structure(np.asarray, nest)
+  return np.asarray(nest)
+
+
+def take_rows(column: np.ndarray, index: np.ndarray) -> np.ndarray:
+  """Returns `column[index]`, by the quickest way for the column's strides."""
+  if column.flags.c_contiguous:
+    return column.take(index, axis=0)
+  return column[index]  # `take` would first copy the whole column.
+
+
+def take(nest: Nest, index: np.ndarray) -> Nest:
+  """Returns new arrays with the given rows of each leaf."""
+  return map(lambda column: take_rows(column, index), nest)
+
+
+def row_types(nest: Nest, outer_rank: int = 1) -> dict[str, str]:
+  """Describes each leaf's rows, as in `{'action': 'float32[3]'}`."""
+  return {
+    name: type_name(leaf.dtype, leaf.shape[outer_rank:])
+    for name, leaf in named(nest).items()
+  }
+
+
+def type_name(dtype: np.dtype, shape: Sequence[int]) -> str:
+  """Returns a name like `float32[3]`; text of any width has one name."""
+  name = {'O': 'bytes', 'S': 'bytes', 'U': 'text'}.get(dtype.kind, dtype.name)
+  return f'{name}{[int(size) for size in shape]}'
+
+
+def differences(ours: Mapping[str, str], theirs: Mapping[str, str]) -> str:
+  """Says how two results of `row_types` differ; empty if they don't."""
+  return '; '.join(
+    f'{name} is {ours.get(name, "missing")} against '
+    f'{theirs.get(name, "missing")}'
+    for name in {**ours, **theirs}
+    if ours.get(name) != theirs.get(name)
+  )
+
+
+def concatenate(nests: Sequence[Nest]) -> Nest:
+  """Joins nests end to end. They must agree in names, dtypes and row shapes."""
+  first = named(nests[0])
+  kinds = [(leaf.dtype, leaf.shape[1:]) for leaf in first.values()]
+  parts = [list(first.values())]
+  for other in nests[1:]:
+    leaves = named(other)
+    same = list(leaves) == list(first) and kinds == [
+      (leaf.dtype, leaf.shape[1:]) for leaf in leaves.values()
+    ]
+    if not same and (
+      problem := differences(row_types(nests[0]), row_types(other))
+    ):
+      raise errors.InputError(
+        f"Episodes with different fields can't be joined: {problem}. Convert "
+        'them to the same fields and dtypes first.'
+      )
+    parts.append([leaves[name] for name in first])
+  columns = zip(*parts, strict=True)
+  return pack(nests[0], [np.concatenate(column) for column in columns])

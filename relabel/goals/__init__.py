@@ -1,0 +1,1 @@
+"""Layouts, rewards and strategies."""

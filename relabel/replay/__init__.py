@@ -1,0 +1,1 @@
+"""All that knows TF-Agents' replay buffers and drivers."""

@@ -1,0 +1,1 @@
+"""Plain reference loops and data that the tests share."""

@@ -1,0 +1,1 @@
+"""Maps from episodes to episodes."""
