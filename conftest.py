@@ -1,0 +1,12 @@
+"""Makes absltest's tests run under pytest as they do under `absltest.main`."""
+
+import os
+
+from absl import flags
+from absl.testing import absltest  # noqa: F401 (defines the test flags)
+
+# TensorFlow reads these when it is first imported.
+os.environ.setdefault('NO_GCE_CHECK', 'true')
+os.environ.setdefault('TF_CPP_MIN_LOG_LEVEL', '3')
+
+flags.FLAGS.mark_as_parsed()
