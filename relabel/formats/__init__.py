@@ -1,0 +1,1 @@
+"""Files of episodes and of goals: one module for each format."""

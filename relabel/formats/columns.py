@@ -1,0 +1,172 @@
+"""Named arrays that are read a block of rows at a time."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from relabel.episodes import errors, nest
+
+
+class Column:
+  """An array, in memory or in a file, to be read once from front to back."""
+
+  def __init__(
+    self,
+    shape: tuple[int, ...],
+    dtype: np.dtype,
+    fetch: Callable[[int, int], np.ndarray],
+  ) -> None:
+    """`fetch(start, stop)` returns rows; it is called for them in order."""
+    self.shape, self.dtype = shape, dtype
+    self.position = 0
+    self._fetch = fetch
+
+  @classmethod
+  def of(cls, array: np.ndarray) -> 'Column':
+    rows = np.atleast_1d(array)
+    return cls(array.shape, array.dtype, lambda start, stop: rows[start:stop])
+
+  @property
+  def rows(self) -> int:
+    return self.shape[0] if self.shape else 1
+
+  @property
+  def row_bytes(self) -> int:
+    return int(np.prod(self.shape[1:])) * self.dtype.itemsize
+
+  def read(self, count: int) -> np.ndarray:
+    """Returns the next `count` rows, or all that are left."""
+    start, self.position = self.position, min(self.position + count, self.rows)
+    return self._fetch(start, self.position)
+
+  def read_all(self) -> np.ndarray:
+    return self.read(self.rows).reshape(self.shape)
+
+
+# Columns by names like `observation/achieved_goal`.
+Table = dict[str, Column]
+
+
+def from_objects(name: str, value: Any) -> Table:
+  """Makes columns of what a pickle held: arrays, lists and dictionaries.
+
+  A list of dictionaries becomes a column for each key. What has no regular shape
+  becomes a column of no shape, for the format to refuse or to leave out.
+  """
+  if isinstance(value, np.ndarray) and value.dtype.hasobject:
+    value = value.tolist()
+  if isinstance(value, list | tuple) and value:
+    if all(isinstance(row, Mapping) for row in value):
+      keys = dict.fromkeys(key for row in value for key in row)
+      value = {key: [row.get(key) for row in value] for key in keys}
+  if not isinstance(value, Mapping):
+    return {name: Column.of(_regular(value))}
+  table = {}
+  for key, item in value.items():
+    table.update(from_objects(f'{name}/{key}' if name else str(key), item))
+  return table
+
+
+def _regular(value: Any) -> np.ndarray:
+  irregular = np.array(None)
+  try:
+    array = np.asarray(value)
+  except ValueError:
+    return irregular
+  if array.dtype.kind in 'SU' and not isinstance(value, np.ndarray):
+    array = np.array(value, object)  # Keeps trailing zero bytes.
+    is_text = any(
+      all(isinstance(item, kind) for item in array.flat)
+      for kind in (bytes, str)
+    )
+    return array if is_text else irregular
+  return irregular if array.dtype.hasobject else array
+
+
+def roots(table: Table) -> set[str]:
+  """Returns the first parts of the names."""
+  return {name.split('/')[0] for name in table}
+
+
+def nested(table: Table) -> dict[str, nest.Nest]:
+  """Turns names like `a/b` into dictionaries within dictionaries."""
+  result: dict[str, Any] = {}
+  for name in sorted(table, key=lambda name: name.count('/')):
+    *parents, key = name.split('/')
+    node = result
+    for parent in parents:
+      node = node.setdefault(parent, {})
+      if not isinstance(node, dict):
+        raise errors.InputError(
+          f'{parent} is an array, and also a part of {name}. Rename one.'
+        )
+    node[key] = table[name]
+  return result
+
+
+def check_rows(fields: nest.Nest, outer: tuple[int, ...], of: str) -> None:
+  """Checks that every column's shape begins with `outer`, as `of` does."""
+  for name, column in nest.named(fields).items():
+    if column.shape[: len(outer)] != outer:
+      found = f'shape {column.shape}' if column.shape else 'no regular shape'
+      raise errors.InputError(
+        f'{name} has {found}, but must begin with {outer}, as {of} does. Save '
+        'equally many rows of each, all of one size.'
+      )
+
+
+def spare(table: Table, known: set[str], outer: tuple[int, ...]) -> Table:
+  """Returns the other columns that can be extras, and warns of the rest."""
+  others = {k: v for k, v in table.items() if k.split('/')[0] not in known}
+  fit = {k: v for k, v in others.items() if v.shape[: len(outer)] == outer}
+  if lost := [k for k, v in others.items() if k not in fit and v.rows]:
+    errors.warn(
+      f'Left out {", ".join(lost)}: an extra needs one value, of one size, in '
+      'every row.'
+    )
+  return fit
+
+
+def blocks(
+  fields: nest.Nest,
+  chunk_bytes: int,
+  ends: Callable[[nest.Nest], np.ndarray] | None = None,
+) -> Iterator[tuple[nest.Nest, nest.Nest]]:
+  """Reads columns of equal length side by side.
+
+  Args:
+    fields: A nest of columns.
+    chunk_bytes: About how much to read at once.
+    ends: Says for all rows but the last of a block whether it may be cut after
+      them. By default it may be cut anywhere.
+
+  Yields:
+    At least one block, and with each the rows that were read beyond it.
+  """
+  leaves = nest.flatten(fields)
+  rows = max(chunk_bytes // max(sum(c.row_bytes for c in leaves), 1), 1)
+  rest = _read(fields, 0)
+  held = 0
+  while True:
+    block = _read(fields, max(rows, held))
+    if held:
+      block = nest.concatenate([rest, block])
+    size = cut = len(nest.flatten(block)[0])
+    done = leaves[0].position == leaves[0].rows
+    if ends and not done:
+      cut = int(ends(block).nonzero()[0].max(initial=-1)) + 1
+    rest, held = part(block, slice(cut, None)), size - cut
+    if cut or done:
+      yield part(block, slice(cut)), rest
+    if done:
+      return
+
+
+def part(block: nest.Nest, rows: slice) -> nest.Nest:
+  """Returns views of some rows of each array."""
+  return nest.map(lambda array: array[rows], block)
+
+
+def _read(fields: nest.Nest, count: int) -> nest.Nest:
+  return nest.map(lambda column: column.read(count), fields)
