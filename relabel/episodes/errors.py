@@ -37,3 +37,17 @@ def number(name: str, value: Any, low: float, high: float) -> float:
       f'{name} must be a number from {low:g} to {high:g}; got {value!r}.'
     )
   return float(value)
+
+
+def instance(name: str, value: Any, *methods: str) -> None:
+  """Checks that `value` is an object, not a class, with the given methods."""
+  if isinstance(value, type):
+    raise InputError(
+      f'{name} is the class {value.__name__}. Pass an instance: '
+      f'{value.__name__}(...).'
+    )
+  if not all(callable(getattr(value, method, None)) for method in methods):
+    raise InputError(
+      f'{value!r:.80} is no {name}, which needs the methods '
+      f'{", ".join(methods)}. Are the arguments in the right order?'
+    )

@@ -20,6 +20,7 @@ KINDS = {
   'lone_step': 'single frames with no next observation, skipped',
   'boundary_discount': 'episodes with discount 0 on the boundary frame only',
   'reset': 'resets in the middle of an episode',
+  'unjudged': "terminations with no head, which a time limit can't judge",
 }
 
 

@@ -1,6 +1,7 @@
 """Nests of arrays, in the order of `tf.nest` but without TensorFlow."""
 
-from collections.abc import Callable, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -116,3 +117,65 @@ def concatenate(nests: Sequence[Nest]) -> Nest:
     parts.append([leaves[name] for name in first])
   columns = zip(*parts, strict=True)
   return pack(nests[0], [np.concatenate(column) for column in columns])
+
+
+def field(observation: Nest, key: str) -> np.ndarray:
+  """Returns the array that `key`, or a path like `goals/desired`, names."""
+  if isinstance(observation, dict):
+    leaf = observation.get(key)
+    if isinstance(leaf, np.ndarray):
+      return leaf
+  leaves = named(observation)
+  if key not in leaves:
+    raise errors.InputError(
+      f'The observation has no array {key!r}: '
+      + (
+        'it is one flat array. Name columns, not keys (for goals, with '
+        'ConcatLayout).'
+        if isinstance(observation, np.ndarray)
+        else f'it has {list(leaves)}. Give one of those keys.'
+      )
+    )
+  return leaves[key]
+
+
+def assign(target: np.ndarray, values: np.ndarray) -> None:
+  """Does `target[...] = values`, several times faster for short strided rows."""
+  target, values = _as_items(target, values)
+  target[...] = values
+
+
+def put_rows(target: np.ndarray, index: np.ndarray, values: np.ndarray) -> None:
+  """Does `target[index] = values`, several times faster for short rows."""
+  target, values = _as_items(target, values)
+  target[index] = values
+
+
+def _as_items(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+  """Views the last axis as one opaque item, which spares NumPy an inner loop."""
+  if (
+    b.ndim > 1
+    and b.size > 256
+    and a.shape[1:] == b.shape[1:]
+    and a.dtype == b.dtype
+    and not a.dtype.hasobject
+    and a.strides[-1] == b.strides[-1] == a.itemsize
+  ):
+    item = np.dtype((np.void, a.itemsize * a.shape[-1]))
+    return a.view(item)[..., 0], b.view(item)[..., 0]
+  return a, b
+
+
+def contiguous(column: np.ndarray) -> np.ndarray:
+  """Returns `column`, or a C-contiguous copy of it if it is strided."""
+  if column.flags.c_contiguous:
+    return column
+  result = np.empty(column.shape, column.dtype)
+  assign(result, column)
+  return result
+
+
+def rows(nest: Nest) -> Iterator[Nest]:
+  """Yields the nest of each row in turn, for code that takes no batches."""
+  for i in range(len(flatten(nest)[0])):
+    yield map(operator.itemgetter(i), nest)

@@ -1,0 +1,133 @@
+"""Layouts: where an observation keeps its achieved and its desired goal."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from relabel.episodes import errors, nest
+
+
+class Layout(Protocol):
+  """Finds goals in observations [N, ...]. A goal is one array [N, ...]."""
+
+  def achieved(self, observation: nest.Nest) -> np.ndarray:
+    """Returns the goal that each observation has reached."""
+
+  def desired(self, observation: nest.Nest) -> np.ndarray:
+    """Returns the goal that each observation is asked to reach."""
+
+  def set_goal(self, observation: nest.Nest, goal: np.ndarray) -> nest.Nest:
+    """Sets the desired goal and all that depends on it; returns the result.
+
+    Args:
+      observation: A copy, which may be changed in place.
+      goal: The new desired goal of each observation.
+    """
+
+
+class ConcatLayout:
+  """Goals are columns of one array: `[... achieved ... | desired]`.
+
+  Args:
+    goal_size: The desired goal is this many entries at the end of the last
+      axis, which may be the channels of stacked images.
+    achieved_start: Where, on that axis, the achieved goal begins.
+  """
+
+  def __init__(self, goal_size: int, achieved_start: int = 0) -> None:
+    self.goal_size = errors.whole_number('goal_size', goal_size)
+    self.achieved_start = errors.whole_number(
+      'achieved_start', achieved_start, 0
+    )
+
+  def achieved(self, observation: nest.Nest) -> np.ndarray:
+    start = self.achieved_start
+    return self._checked(observation)[..., start : start + self.goal_size]
+
+  def desired(self, observation: nest.Nest) -> np.ndarray:
+    return self._checked(observation)[..., -self.goal_size :]
+
+  def set_goal(self, observation: nest.Nest, goal: np.ndarray) -> nest.Nest:
+    nest.assign(self.desired(observation), goal)
+    return observation
+
+  def _checked(self, observation: nest.Nest) -> np.ndarray:
+    if not isinstance(observation, np.ndarray):
+      raise errors.InputError(
+        'goal_size is for an observation that is one array, but this one has '
+        f'the fields {list(nest.named(observation))}. Name the goals with '
+        'achieved_key and desired_key (DictLayout).'
+      )
+    width = observation.shape[-1] if observation.ndim > 1 else 1
+    if self.achieved_start + 2 * self.goal_size > width:
+      raise errors.InputError(
+        f'The observation has {width} columns: too few for an achieved and a '
+        f'desired goal of goal_size {self.goal_size} with achieved_start '
+        f'{self.achieved_start}. Set goal_size to the length of one goal.'
+      )
+    return observation
+
+
+class DictLayout:
+  """Goals are entries of a dictionary, as in Gymnasium's goal environments.
+
+  Args:
+    achieved_key: A key, or a path like `goals/achieved`.
+    desired_key: The same, or several if the goal is stored more than once. The
+      first is read, and all are written.
+  """
+
+  def __init__(
+    self,
+    achieved_key: str = 'achieved_goal',
+    desired_key: str | Sequence[str] = 'desired_goal',
+  ) -> None:
+    self.achieved_key = achieved_key
+    self.desired_key = desired_key
+    self._desired_keys = (
+      [desired_key] if isinstance(desired_key, str) else list(desired_key)
+    )
+    if not self._desired_keys or achieved_key in self._desired_keys:
+      raise errors.InputError(
+        'achieved_key and desired_key must name different fields; got '
+        f'{achieved_key!r} and {desired_key!r}.'
+      )
+
+  def achieved(self, observation: nest.Nest) -> np.ndarray:
+    return nest.field(observation, self.achieved_key)
+
+  def desired(self, observation: nest.Nest) -> np.ndarray:
+    return nest.field(observation, self._desired_keys[0])
+
+  def set_goal(self, observation: nest.Nest, goal: np.ndarray) -> nest.Nest:
+    for key in self._desired_keys:
+      column = nest.field(observation, key)
+      if column.shape != goal.shape:
+        raise errors.InputError(
+          f'The desired_key {key!r} has shape {column.shape[1:]}, but goals '
+          f'have {goal.shape[1:]}. List only fields that hold the goal.'
+        )
+      nest.assign(column, goal)
+    return observation
+
+
+def set_goal(
+  layout: Layout, observation: nest.Nest, goal: np.ndarray
+) -> nest.Nest:
+  """Calls `layout.set_goal`, and checks that the observation keeps its types."""
+  if type(layout) in (ConcatLayout, DictLayout):
+    return layout.set_goal(observation, goal)
+  before = nest.row_types({'observation': observation})
+  result = layout.set_goal(observation, goal)
+  name = f'{type(layout).__name__}.set_goal'
+  if result is None:
+    raise errors.InputError(f'{name} must return the observation, not None.')
+  result = nest.to_numpy(result)
+  after = nest.row_types({'observation': result})
+  if problem := nest.differences(after, before):
+    raise errors.InputError(
+      f"{name} changed the observation's type: {problem}. Keep every field, "
+      'shape and dtype.'
+    )
+  return result

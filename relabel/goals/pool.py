@@ -1,0 +1,171 @@
+"""What a strategy chooses from, and what it answers with."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from relabel.episodes import errors, ranges
+from relabel.goals import source as source_lib
+
+# Bounds the scratch array of `GoalPool.distinct`.
+_SHUFFLE_ENTRIES = 1 << 22
+
+
+class Copies(NamedTuple):
+  """C copies to make. Those of one episode are made in the order given.
+
+  Attributes:
+    episode: [C], positions in the pool.
+    goal: [C, ...].
+    start: [C], the first step that each covers; by default 0.
+    stop: [C], one past the last step; by default all are covered.
+  """
+
+  episode: np.ndarray
+  goal: np.ndarray
+  start: np.ndarray | None = None
+  stop: np.ndarray | None = None
+
+
+class SafeFrames(NamedTuple):
+  """Columns [N] that number the safe frames of each episode, from frame 1 on.
+
+  Attributes:
+    rank: At frame t, how many of frames 1..t are safe.
+    select: At the episode's k-th position, its k-th safe frame.
+  """
+
+  rank: np.ndarray
+  select: np.ndarray
+
+
+def safe_frames(unsafe: np.ndarray, lengths: np.ndarray) -> SafeFrames:
+  """Indexes the safe frames of episodes that lie end to end."""
+  first = ranges.starts(lengths)
+  safe = ~unsafe
+  safe[first] = False
+  rank = safe.cumsum()
+  rank -= rank[first].repeat(lengths)
+  frame = safe.nonzero()[0]
+  begin = first.repeat(lengths)[frame]
+  select = np.zeros(len(safe), np.int64)
+  select[begin + rank[frame] - 1] = frame - begin
+  return SafeFrames(rank, select)
+
+
+class GoalPool:
+  """E episodes, and the frames in them that may serve as goals.
+
+  Those candidates are the frames from 1 to `num_steps` that aren't unsafe. In
+  every method, `episode` holds positions in the pool, frames are counted from
+  their episode's start, and the arguments broadcast.
+
+  Attributes:
+    episodes: [E], the positions 0 to E - 1.
+    num_steps: [E], the steps of each episode that a copy may cover.
+    state: Arrays that a strategy keeps from one pool to the next.
+  """
+
+  def __init__(
+    self,
+    source: source_lib.Source,
+    first: np.ndarray,
+    num_steps: np.ndarray,
+    safe: SafeFrames | None,
+    uniform: Callable[[np.ndarray, np.ndarray | int], np.ndarray],
+    state: dict[str, np.ndarray],
+  ) -> None:
+    self._source = source
+    self._first = first
+    self._safe = safe
+    self._uniform = uniform
+    self.episodes = np.arange(len(first))
+    self.num_steps = num_steps
+    self.state = state
+
+  @functools.cached_property
+  def own_goal(self) -> np.ndarray:
+    """[E, ...], the desired goal of each episode's last step."""
+    return self._source.desired(self._first + np.maximum(self.num_steps - 1, 0))
+
+  def count(
+    self, episode: np.ndarray, after: np.ndarray | int = 0
+  ) -> np.ndarray:
+    """Returns the number of candidates that come later than frame `after`."""
+    if self._safe is None:
+      return self.num_steps[episode] - after
+    first, rank = self._first[episode], self._safe.rank
+    return rank[first + self.num_steps[episode]] - rank[first + after]
+
+  def frame(
+    self, episode: np.ndarray, k: np.ndarray, after: np.ndarray | int = 0
+  ) -> np.ndarray:
+    """Returns the k-th of those candidates, for 0 <= k < `count`."""
+    if self._safe is None:
+      return k + after + 1
+    first = self._first[episode]
+    return self._safe.select[first + self._safe.rank[first + after] + k]
+
+  def achieved(self, episode: np.ndarray, frame: np.ndarray) -> np.ndarray:
+    """Returns the goals that those frames have reached."""
+    return self._source.achieved(self._first[episode] + frame)
+
+  def uniform(self, episode: np.ndarray, draw: np.ndarray | int) -> np.ndarray:
+    """Returns numbers in [0, 1). Give each draw of an episode its own number."""
+    return self._uniform(episode, draw)
+
+  def integers(
+    self, episode: np.ndarray, draw: np.ndarray | int, high: np.ndarray | int
+  ) -> np.ndarray:
+    """Returns uniform integers from 0 to `high` - 1, drawn like `uniform`."""
+    return (self._uniform(episode, draw) * high).astype(np.int64)
+
+  def distinct(
+    self, sizes: np.ndarray, limit: int
+  ) -> tuple[np.ndarray, np.ndarray]:
+    """Draws without replacement, using the draws numbered below `limit`.
+
+    Args:
+      sizes: [E]. Episode e draws from 0 to `sizes[e]` - 1.
+      limit: How many each episode draws, if it has that many to draw from.
+
+    Returns:
+      The episode of each draw, in order, and the integers drawn.
+    """
+    taken = np.minimum(sizes, limit)
+    episode, draw = ranges.owners(taken), ranges.spans(0, taken)
+    partner = draw + self.integers(episode, draw, sizes[episode] - draw)
+    offsets = ranges.starts(taken)
+    values = np.empty(len(episode), np.int64)
+    # The first steps of a Fisher-Yates shuffle, in many episodes at once.
+    for group in ranges.groups(sizes, _SHUFFLE_ENTRIES):
+      deck, top = ranges.spans(0, sizes[group]), ranges.starts(sizes[group])
+      for i in range(taken[group].max()):
+        active = taken[group] > i
+        out = offsets[group][active] + i
+        other = top[active] + partner[out]
+        values[out] = deck[other]
+        deck[other] = deck[top[active] + i]
+    return episode, values
+
+
+def cast_goals(goals: np.ndarray, like: np.ndarray) -> np.ndarray:
+  """Returns goals [N, ...] in the dtype of the stored goals `like`."""
+  if goals.shape[1:] != like.shape[1:]:
+    raise errors.InputError(
+      f'Each new goal has shape {goals.shape[1:]}, but the goals in the '
+      f'observation have {like.shape[1:]}. Give one goal a row, or correct '
+      'the layout (goal_size).'
+    )
+  if goals.dtype == like.dtype:
+    return goals
+  with np.errstate(invalid='ignore'):
+    cast = goals.astype(like.dtype)
+  if like.dtype.kind != 'f' and (cast != goals).any():
+    raise errors.InputError(
+      f"The observation's desired goal is {like.dtype}, which can't hold the "
+      f'goal value {goals[cast != goals][0]}. Give goals of that type.'
+    )
+  return cast

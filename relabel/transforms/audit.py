@@ -1,0 +1,120 @@
+"""Compares a layout and a reward with what the environment really did."""
+
+import numpy as np
+
+from relabel.episodes import errors, nest, ranges
+from relabel.goals import layouts
+from relabel.goals import source as source_lib
+from relabel.transforms import rules as rules_lib
+from relabel.transforms import run as run_lib
+
+# How many episodes of a run are audited.
+_EPISODES = 32
+
+
+def check(
+  rules: rules_lib.Rules, source: source_lib.EpisodeSource, run: run_lib.Run
+) -> None:
+  """Audits the first episodes of a run, and warns at most once."""
+  count = min(_EPISODES - run.counts['audited'], len(source.episodes))
+  if count <= 0:
+    return
+  run.counts['audited'] += count
+  if found := findings(rules, source, count):
+    run.counts['audited'] = _EPISODES
+    errors.warn(' '.join(found))
+
+
+def findings(
+  rules: rules_lib.Rules, source: source_lib.EpisodeSource, count: int
+) -> list[str]:
+  """Scores the first `count` episodes under their own goals; words the faults."""
+  episodes = source.episodes
+  frame = ranges.spans(episodes.starts[:count], source.num_steps[:count])
+  if not len(frame):
+    return []
+  reward, success = rules.score(source, frame, None)
+  found = [
+    _rewards(rules, source, frame, reward),
+    _endings(rules, source, frame, success),
+    _stale_goal(source, frame),
+  ]
+  return [finding for finding in found if finding]
+
+
+def _rewards(
+  rules: rules_lib.Rules,
+  source: source_lib.EpisodeSource,
+  frame: np.ndarray,
+  reward: np.ndarray,
+) -> str:
+  stored = source.frames.reward[frame]
+  differs = ~np.isclose(reward, stored, rtol=1e-4, atol=1e-5)
+  if rules.keep_other_rewards or not differs.any():
+    return ''
+  at = differs.argmax()
+  return (
+    f'Under their own goals, {differs.sum():,} of {len(frame):,} audited steps '
+    f'get another reward than the stored one: {_example(source, frame[at])} '
+    f'has {stored[at]:g} stored, but gets {reward[at]:g}. Check the layout and '
+    'the reward against the environment; if the stored reward has other terms, '
+    'set keep_other_rewards.'
+  )
+
+
+def _endings(
+  rules: rules_lib.Rules,
+  source: source_lib.EpisodeSource,
+  frame: np.ndarray,
+  success: np.ndarray,
+) -> str:
+  is_last = np.isin(frame + 1, source.episodes.boundaries)
+  went_on = frame[success & ~is_last]
+  stopped = frame[success & is_last & (source.frames.discount[frame] == 0)]
+  if rules.terminate and len(went_on):
+    return (
+      f'Copies are cut at their first success, but {_example(source, went_on[0])}'
+      ' is a success after which the source goes on. If the environment does '
+      'not stop at a success, turn terminate off.'
+    )
+  if not rules.terminate and len(stopped) and not len(went_on):
+    return (
+      f'Copies go on after a success, but at {_example(source, stopped[0])} the '
+      'source terminates with its first success. If the environment stops '
+      'there, turn terminate on.'
+    )
+  return ''
+
+
+def _stale_goal(source: source_lib.EpisodeSource, frame: np.ndarray) -> str:
+  """Finds a field that holds the desired goal, but keeps it under a new one."""
+  assert source.layout is not None
+  old, new = source.desired(frame), source.achieved(frame + 1)
+  # A goal of one value, such as all zeros, may equal a field by chance.
+  if np.array_equal(old, new) or (old == old.flat[0]).all():
+    return ''
+  observation = nest.take(source.frames.observation, frame)
+  observation = layouts.set_goal(
+    source.layout, observation, new.astype(old.dtype)
+  )
+  for name, column in nest.named({'observation': observation}).items():
+    if column.dtype == old.dtype and np.array_equal(column, old):
+      return (
+        f'{name} equals the desired goal in every audited frame, but the '
+        'layout leaves it unchanged. If it is a copy of the goal, add it to '
+        'desired_key, or write it in set_goal.'
+      )
+  return ''
+
+
+def _example(source: source_lib.EpisodeSource, frame: int) -> str:
+  episodes, at = source.episodes, np.array([frame])
+  episode = episodes.boundaries.searchsorted(frame)
+  achieved, desired = [
+    np.array2string(goal.ravel(), precision=3, threshold=8, max_line_width=999)
+    for goal in (source.achieved(at + 1), source.desired(at))
+  ]
+  return (
+    f'step {source.time(at)[0]} of the episode with id '
+    f'{episodes.facts["id"][episode]} (achieved {achieved}, desired {desired})'
+  )

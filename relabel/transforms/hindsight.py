@@ -1,0 +1,130 @@
+"""`Hindsight`: plans the copies of each episode, and makes them in chunks."""
+
+import zlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from relabel.episodes import errors, hashing, ranges
+from relabel.episodes.episodes import Episodes
+from relabel.goals import labels, layouts, rewards, strategies
+from relabel.goals import pool as pool_lib
+from relabel.goals import source as source_lib
+from relabel.transforms import audit, plans
+from relabel.transforms import rules as rules_lib
+from relabel.transforms import run as run_lib
+
+
+class Hindsight:
+  """Follows each episode with copies of it under other goals.
+
+  Args:
+    layout: Where the observation keeps its goals.
+    reward: Scores a step under a goal, as the environment does.
+    strategy: Chooses the goals, and the steps that each copy covers.
+    terminate: Whether a success ends the episode. Match the environment.
+    only_failed: Relabels only episodes whose last step is no success.
+    keep_original: Whether each episode itself comes out, before its copies.
+    skip_trivial: Drops copies whose goal is met at their first frame.
+    keep_other_rewards: Adds to each new reward what the stored one holds beyond
+      `reward` under the stored goal, such as a collision penalty.
+    unsafe_key: The key or column of a label that is 1 in unsafe states. Those
+      are never goals or successes, and reaching one never earns more than it
+      did.
+  """
+
+  def __init__(
+    self,
+    layout: layouts.Layout,
+    reward: rewards.Reward,
+    strategy: strategies.Strategy,
+    *,
+    terminate: bool = True,
+    only_failed: bool = False,
+    keep_original: bool = True,
+    skip_trivial: bool = False,
+    keep_other_rewards: bool = False,
+    unsafe_key: labels.Key | None = None,
+  ) -> None:
+    errors.instance('layout', layout, 'achieved', 'desired', 'set_goal')
+    errors.instance('reward', reward, '__call__')
+    errors.instance('strategy', strategy, 'propose')
+    self.layout = layout
+    self.reward = reward
+    self.strategy = strategy
+    self.terminate = bool(terminate)
+    self.only_failed = only_failed
+    self.keep_original = keep_original
+    self.skip_trivial = skip_trivial
+    self.keep_other_rewards = keep_other_rewards
+    self.unsafe_key = (
+      None if unsafe_key is None else labels.check_key('unsafe_key', unsafe_key)
+    )
+
+  def __call__(
+    self, episodes: Episodes, run: run_lib.Run
+  ) -> Iterator[Episodes]:
+    if not len(episodes):
+      yield episodes
+      return
+    rules = rules_of(self)
+    source = source_lib.EpisodeSource(episodes, self.layout, self.unsafe_key)
+    source.check_goals()
+    audit.check(rules, source, run)
+    succeeded = ended_in_success(rules, source)
+
+    plan = self._propose(source, run)
+    if self.only_failed:
+      plan = plan.select(~succeeded[plan.episode])
+    if self.skip_trivial:
+      plan = plan.select(~rules.already_met(source, plan.first, plan.goal))
+    run.counts['in'] += len(episodes)
+    run.counts['success_in'] += int(succeeded.sum())
+    run.counts['copies'] += len(plan.episode)
+    if self.keep_original:
+      plan = plans.with_originals(plan, source)
+      run.counts['success_out'] += int(succeeded.sum())
+    run.counts['out'] += len(plan.episode)
+
+    if not len(plan.episode):
+      yield episodes[:0]
+    for group in ranges.groups(plan.num_steps + 1, run.chunk_frames(episodes)):
+      chunk, successes = plans.carry_out(plan.select(group), rules, source)
+      run.counts['success_out'] += successes
+      yield chunk
+
+  def _propose(
+    self, source: source_lib.EpisodeSource, run: run_lib.Run
+  ) -> plans.Plan:
+    episodes = source.episodes
+    keys = hashing.mix(run.seed, episodes.facts['id'])
+    pool = pool_lib.GoalPool(
+      source,
+      episodes.starts,
+      source.num_steps,
+      None
+      if source.unsafe is None
+      else pool_lib.safe_frames(source.unsafe, episodes.lengths),
+      lambda episode, draw: hashing.uniform(keys[episode], draw),
+      run.state,
+    )
+    # The strategy's name keeps apart the copies of two stages of a chain.
+    name = type(self.strategy).__name__
+    salted = keys ^ zlib.crc32(name.encode())
+    return plans.from_copies(self.strategy.propose(pool), source, salted, name)
+
+
+def rules_of(hindsight: Hindsight) -> rules_lib.Rules:
+  return rules_lib.Rules(
+    hindsight.reward, hindsight.terminate, hindsight.keep_other_rewards
+  )
+
+
+def ended_in_success(
+  rules: rules_lib.Rules, source: source_lib.EpisodeSource
+) -> np.ndarray:
+  """Says for each episode whether its last real step reached its own goal."""
+  result = source.num_steps > 0
+  last = (source.episodes.starts + source.num_steps - 1)[result]
+  result[result] = rules.succeeded(source, last)
+  return result

@@ -1,0 +1,167 @@
+"""Plans of originals and copies, and the one gather that carries them out."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from relabel.episodes import episodes as episodes_lib
+from relabel.episodes import errors, hashing, nest, ranges
+from relabel.episodes.episodes import Episodes
+from relabel.episodes.frames import FIRST, LAST, mark_boundaries
+from relabel.goals import layouts
+from relabel.goals import pool as pool_lib
+from relabel.goals import source as source_lib
+from relabel.transforms import rules as rules_lib
+
+
+class Plan(NamedTuple):
+  """The C episodes to put out, in order. Every field is [C, ...].
+
+  Attributes:
+    episode: The source episode of each, never decreasing.
+    first: The position of its first frame in the source.
+    num_steps: The steps that it covers, before any cut.
+    goal: Its new goal. An original has its own here.
+    id: Its id.
+    is_copy: False for an original, which comes out as it is.
+  """
+
+  episode: np.ndarray
+  first: np.ndarray
+  num_steps: np.ndarray
+  goal: np.ndarray
+  id: np.ndarray
+  is_copy: np.ndarray
+
+  def select(self, key: slice | np.ndarray) -> Plan:
+    return Plan(*[column[key] for column in self])
+
+
+def from_copies(
+  copies: pool_lib.Copies,
+  source: source_lib.EpisodeSource,
+  keys: np.ndarray,
+  strategy: str,
+) -> Plan:
+  """Checks what a strategy proposed, and gives each copy an id.
+
+  Args:
+    copies: The proposal.
+    source: The episodes that it was made for.
+    keys: [episodes], from which the ids of each one's copies derive.
+    strategy: The strategy's name, for messages.
+
+  Returns:
+    A plan without the copies that cover no step.
+  """
+  episodes = source.episodes
+  if not isinstance(copies, pool_lib.Copies):
+    raise errors.InputError(
+      f'{strategy}.propose returned a {type(copies).__name__}. Return '
+      '`relabel.Copies(episode, goal)`.'
+    )
+  goal = np.asarray(copies.goal)
+  if not goal.size:
+    goal = source.desired(episodes.starts[:0])
+
+  def integers(name: str, low: np.ndarray | int, high: np.ndarray) -> np.ndarray:
+    values = np.asarray(getattr(copies, name))
+    if (
+      values.shape != goal.shape[:1]
+      or (values.size and values.dtype.kind not in 'iu')
+      or ((values < low) | (values > high)).any()
+    ):
+      raise errors.InputError(
+        f'{strategy}.propose gave a wrong `{name}` for goals {goal.shape}: '
+        f'{values!r:.80}. Give one integer for each goal: an episode of the '
+        'pool, and 0 <= start <= stop <= pool.num_steps[episode].'
+      )
+    return values.astype(np.int64, copy=False)
+
+  episode = integers('episode', 0, np.array(len(episodes) - 1))
+  stop = source.num_steps[episode]
+  if copies.stop is not None:
+    stop = integers('stop', 0, stop)
+  start = 0 if copies.start is None else integers('start', 0, stop)
+  goal = pool_lib.cast_goals(goal, source.desired(episodes.starts[:0]))
+  if goal.dtype.kind == 'f' and not np.isfinite(goal).all():
+    raise errors.InputError(
+      f'{strategy} gave a goal that is NaN or infinite as {goal.dtype}. Give '
+      'finite goals.'
+    )
+  first = episodes.starts[episode] + start
+  plan = Plan(
+    episode, first, stop - start, goal, episode, np.ones(len(goal), bool)
+  )
+  if (episode[1:] < episode[:-1]).any():
+    plan = plan.select(episode.argsort(kind='stable'))
+  number = ranges.spans(0, np.bincount(episode))
+  plan = plan._replace(id=hashing.mix(keys[plan.episode], number))
+  return plan if plan.num_steps.all() else plan.select(plan.num_steps > 0)
+
+
+def with_originals(plan: Plan, source: source_lib.EpisodeSource) -> Plan:
+  """Puts each episode of `source` before its copies."""
+  episodes = source.episodes
+  originals = Plan(
+    np.arange(len(episodes)),
+    episodes.starts,
+    episodes.lengths - 1,
+    source.desired(episodes.starts),
+    episodes.facts['id'],
+    np.zeros(len(episodes), bool),
+  )
+  both = Plan(*map(np.concatenate, zip(originals, plan, strict=True)))
+  return Plan(*nest.take(tuple(both), both.episode.argsort(kind='stable')))
+
+
+def carry_out(
+  plan: Plan, rules: rules_lib.Rules, source: source_lib.EpisodeSource
+) -> tuple[Episodes, int]:
+  """Returns the planned episodes, and how many copies end in success."""
+  assert source.layout is not None
+  episodes, is_copy = source.episodes, plan.is_copy
+  copy = is_copy.nonzero()[0]
+  outcome = rules.relabel(
+    source, plan.first[copy], plan.num_steps[copy], plan.goal.take(copy, axis=0)
+  )
+  lengths = plan.num_steps + 1
+  lengths[copy] = outcome.num_steps + 1
+  begin = ranges.starts(lengths)[copy]
+  boundary = begin + outcome.num_steps
+
+  index = ranges.spans(plan.first, lengths)
+  stored = episodes.frames
+  frames = nest.take(stored._replace(action=(), policy_info=()), index)
+  extras = nest.take(episodes.extras, index)
+  observation = layouts.set_goal(
+    source.layout, frames.observation, plan.goal.repeat(lengths, axis=0)
+  )
+  if len(copy) < len(is_copy):
+    # The originals are one stretch of the source, and pass bit for bit.
+    at = ranges.spans(ranges.starts(lengths)[~is_copy], lengths[~is_copy])
+    stretch = slice(index[at[0]], index[at[-1]] + 1)
+    for new, old in zip(
+      nest.flatten(observation), nest.flatten(stored.observation), strict=True
+    ):
+      nest.put_rows(new, at, old[stretch])
+  index[boundary] -= 1  # A boundary repeats the action of the step before it.
+  action, info = nest.take((stored.action, stored.policy_info), index)
+  frames = frames._replace(
+    observation=observation, action=action, policy_info=info
+  )
+  frames.reward[ranges.spans(begin, outcome.num_steps)] = outcome.reward
+  frames.step_type[begin] = FIRST
+  frames.next_step_type[boundary - 1] = LAST
+  frames.discount[boundary - 1] = outcome.discount
+  mark_boundaries(frames, boundary)
+
+  facts = nest.take(episodes.facts, plan.episode)
+  facts['source_id'][copy] = facts['id'][copy]
+  facts['id'] = plan.id
+  facts['filler'] &= ~is_copy
+  facts['headless'] |= plan.first != episodes.starts[plan.episode]
+  result = episodes_lib.unchecked(frames, lengths, extras, facts)
+  return result, int(outcome.success.sum())

@@ -1,0 +1,39 @@
+"""`Rescore`: new rewards under the stored goals."""
+
+from collections.abc import Iterator
+
+from relabel.episodes import errors
+from relabel.episodes.episodes import Episodes
+from relabel.goals import layouts, rewards
+from relabel.goals import source as source_lib
+from relabel.transforms import rules
+from relabel.transforms import run as run_lib
+
+
+class Rescore:
+  """Replaces the reward of every step; goals, ends and discounts stay.
+
+  The rewards that an episode came with are kept in `extras['true_reward']`. A
+  step into a filler boundary can't be judged, and keeps its reward.
+
+  Args:
+    reward: The new reward.
+    layout: Where the goals are, if the reward reads them.
+  """
+
+  def __init__(
+    self, reward: rewards.Reward, *, layout: layouts.Layout | None = None
+  ) -> None:
+    errors.instance('reward', reward, '__call__')
+    self.reward = reward
+    self.layout = layout
+
+  def __call__(
+    self, episodes: Episodes, run: run_lib.Run
+  ) -> Iterator[Episodes]:
+    source = source_lib.EpisodeSource(episodes, self.layout)
+    frame = source.real_steps()
+    reward = episodes.reward.copy()
+    reward[frame], _ = rules.Rules(self.reward).score(source, frame, None)
+    extras = {'true_reward': episodes.reward, **episodes.extras}
+    yield episodes.replace(reward=reward, extras=extras)

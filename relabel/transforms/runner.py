@@ -1,0 +1,147 @@
+"""Runs transforms: `Chain`, `stream` and `apply`."""
+
+import collections
+import secrets
+from collections.abc import Iterable, Iterator
+
+from relabel.episodes import errors, ranges
+from relabel.episodes.episodes import Episodes
+from relabel.transforms import run as run_lib
+from relabel.transforms import summary as summary_lib
+
+
+class Chain:
+  """Applies transforms one after the other, chunk by chunk."""
+
+  def __init__(self, *transforms: run_lib.Transform) -> None:
+    self.transforms = tuple(_checked(transform) for transform in transforms)
+
+  def __call__(
+    self, episodes: Episodes, run: run_lib.Run
+  ) -> Iterator[Episodes]:
+    chunks = iter([episodes])
+    for index, transform in enumerate(self.transforms):
+      chunks = _through(transform, chunks, run.stage(index))
+    return chunks
+
+
+class Runner:
+  """Feeds batches to a transform (None is a plain copy), and keeps count."""
+
+  def __init__(
+    self,
+    transform: run_lib.Transform | None,
+    seed: int | None = None,
+    chunk_bytes: int = run_lib.CHUNK_BYTES,
+  ) -> None:
+    self._transform = Chain() if transform is None else _checked(transform)
+    self.run = run_lib.Run(resolve_seed(seed), chunk_bytes)
+    self.totals: collections.Counter[str] = collections.Counter()
+    self.fragments: collections.Counter[str] = collections.Counter()
+
+  @property
+  def seed(self) -> int:
+    return self.run.seed
+
+  def feed(self, episodes: Episodes) -> Iterator[Episodes]:
+    """Yields the result in chunks. If it is empty, that is one empty chunk."""
+    self.fragments.update(episodes.fragments)
+    limit = self.run.chunk_frames(episodes)
+    empty, produced = None, False
+    for group in list(ranges.groups(episodes.lengths, limit)) or [slice(0)]:
+      whole = group == slice(0, len(episodes))
+      piece = episodes if whole else episodes[group]
+      self.totals['episodes_in'] += len(piece)
+      self.totals['frames_in'] += piece.num_frames
+      for chunk in _through(self._transform, [piece], self.run):
+        self.totals['episodes_out'] += len(chunk)
+        self.totals['frames_out'] += chunk.num_frames
+        if len(chunk):
+          produced = True
+          yield chunk
+        else:
+          empty = chunk
+    if not produced:
+      yield episodes[:0] if empty is None else empty
+
+  def summary(self) -> summary_lib.Summary:
+    """Returns the account of all that has been fed."""
+    every = [run.counts for _, run in self.run.walk()]
+    unjudged = collections.Counter(unjudged=sum(c['unjudged'] for c in every))
+    stages = [counts for counts in every if counts['in']]
+    first, last = (stages[0], stages[-1]) if stages else ({}, {})
+    return summary_lib.Summary(
+      episodes_in=self.totals['episodes_in'],
+      frames_in=self.totals['frames_in'],
+      episodes_out=self.totals['episodes_out'],
+      frames_out=self.totals['frames_out'],
+      copies=sum(counts['copies'] for counts in stages),
+      success_before=first['success_in'] / first['in'] if first else None,
+      success_after=(
+        last['success_out'] / last['out'] if last.get('out') else None
+      ),
+      fragments=dict(self.fragments + unjudged),
+    )
+
+
+def stream(
+  transform: run_lib.Transform,
+  episodes: Episodes | Iterable[Episodes],
+  *,
+  seed: int | None = None,
+) -> Iterator[Episodes]:
+  """Applies a transform lazily.
+
+  Args:
+    transform: `Hindsight`, a `Chain`, or any other.
+    episodes: The source, whole or in chunks. It is not changed.
+    seed: With the episodes' ids, this fixes the result. None draws a new one.
+
+  Returns:
+    The result in order, in chunks of a few megabytes or of one episode.
+  """
+  runner = Runner(transform, seed)
+  return (chunk for part in chunks_of(episodes) for chunk in runner.feed(part))
+
+
+def apply(
+  transform: run_lib.Transform,
+  episodes: Episodes | Iterable[Episodes],
+  *,
+  seed: int | None = None,
+) -> Episodes:
+  """Returns the chunks of `stream`, joined."""
+  chunks = list(stream(transform, episodes, seed=seed))
+  return Episodes.concatenate([c for c in chunks if len(c)] or chunks[:1])
+
+
+def resolve_seed(seed: int | None) -> int:
+  """Returns a checked seed, or a fresh one for None."""
+  if seed is None:
+    return secrets.randbits(63)
+  return errors.whole_number('seed', seed, 0) % 2**64
+
+
+def chunks_of(episodes: Episodes | Iterable[Episodes]) -> Iterator[Episodes]:
+  """Yields `episodes` itself, or the chunks in it."""
+  single = isinstance(episodes, Episodes | str) or hasattr(episodes, '_fields')
+  many = isinstance(episodes, Iterable) and not single
+  for chunk in episodes if many else [episodes]:
+    if not isinstance(chunk, Episodes):
+      raise errors.InputError(
+        f'Expected Episodes, not a {type(chunk).__name__}. Get them from '
+        '`load`, `read_episodes` or `Episodes.from_trajectory`.'
+      )
+    yield chunk
+
+
+def _checked(transform: run_lib.Transform) -> run_lib.Transform:
+  errors.instance('transform', transform, '__call__')
+  return transform
+
+
+def _through(
+  transform: run_lib.Transform, chunks: Iterable[Episodes], run: run_lib.Run
+) -> Iterator[Episodes]:
+  for chunk in chunks:
+    yield from chunks_of(transform(chunk, run))

@@ -1,0 +1,77 @@
+"""`TimeLimits`: tells a time limit from a termination."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from relabel.episodes import errors, nest, ranges
+from relabel.episodes import frames as frames_lib
+from relabel.episodes.episodes import Episodes
+from relabel.goals import layouts, rewards
+from relabel.goals import source as source_lib
+from relabel.transforms import rules
+from relabel.transforms import run as run_lib
+
+
+class TimeLimits:
+  """Turns a termination after exactly `steps` steps into a truncation.
+
+  Gym's time limit reaches TF-Agents as discount 0, which tells an agent that
+  nothing follows. Run this before `Hindsight`. Episodes with no head can't be
+  judged: they stay as they are, and the summary counts them.
+
+  Args:
+    steps: The environment's time limit.
+    reward: If given, a success at that very step stays a termination.
+    layout: Where the goals are, if the reward reads them.
+  """
+
+  def __init__(
+    self,
+    steps: int,
+    reward: rewards.Reward | None = None,
+    *,
+    layout: layouts.Layout | None = None,
+  ) -> None:
+    self.steps = errors.whole_number('steps', steps)
+    if reward is not None:
+      errors.instance('reward', reward, '__call__')
+    self.reward = reward
+    self.layout = layout
+
+  def __call__(
+    self, episodes: Episodes, run: run_lib.Run
+  ) -> Iterator[Episodes]:
+    last = episodes.boundaries - 1
+    headless, filler = episodes.facts['headless'], episodes.facts['filler']
+    terminated = episodes.discount[last] == 0
+    run.counts['unjudged'] += int((terminated & headless).sum())
+    timed_out = terminated & ~headless & (episodes.lengths == self.steps + 1)
+    if not timed_out.any():
+      yield episodes
+      return
+    source = source_lib.EpisodeSource(episodes, self.layout)
+    if self.reward is not None:
+      known = timed_out & ~filler
+      timed_out[known] = ~rules.Rules(self.reward).succeeded(source, last[known])
+    discount = episodes.discount.copy()
+    discount[last[timed_out]] = rules.truncated_discount(source, last[timed_out])
+    episodes = episodes.replace(discount=discount)
+    yield _drop_filler(episodes, timed_out & filler)
+
+
+def _drop_filler(episodes: Episodes, drop: np.ndarray) -> Episodes:
+  """Ends episodes a frame early: a truncation would bootstrap from filler."""
+  if not drop.any():
+    return episodes
+  keep = episodes.lengths - drop > 1
+  episodes, drop = episodes[keep], drop[keep]
+  lengths = episodes.lengths - drop
+  index = ranges.spans(episodes.starts, lengths)
+  boundaries = (lengths.cumsum() - 1)[drop]
+  return Episodes(
+    frames_lib.gather_episodes(episodes.frames, index, boundaries),
+    lengths,
+    extras=nest.take(episodes.extras, index),
+    facts={**episodes.facts, 'filler': episodes.facts['filler'] & ~drop},
+  )
