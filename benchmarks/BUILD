@@ -1,0 +1,13 @@
+load("//tools:defs.bzl", "relabel_tests", "sources")
+
+py_library(
+    name = "benchmarks",
+    testonly = True,
+    srcs = sources(),
+    deps = [
+        "//relabel",
+        "//relabel/testing",
+    ],
+)
+
+relabel_tests(deps = [":benchmarks"])

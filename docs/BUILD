@@ -1,0 +1,3 @@
+load("//tools:defs.bzl", "relabel_tests")
+
+relabel_tests(data = ["//:README.md"] + glob(["*.md"]))

@@ -1,0 +1,6 @@
+load("//tools:defs.bzl", "relabel_package")
+
+relabel_package(
+    name = "envs",
+    deps = ["//relabel/episodes"],
+)

@@ -1,0 +1,3 @@
+load("//tools:defs.bzl", "relabel_package")
+
+relabel_package(name = "episodes")

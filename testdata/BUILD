@@ -1,0 +1,8 @@
+filegroup(
+    name = "testdata",
+    srcs = glob(
+        ["**"],
+        exclude = ["BUILD"],
+    ),
+    visibility = ["//:__subpackages__"],
+)
