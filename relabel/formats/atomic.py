@@ -29,7 +29,6 @@ def check(path: str, overwrite: bool) -> None:
 @contextlib.contextmanager
 def replacing(path: str, overwrite: bool) -> Iterator[str]:
   """Yields a name beside `path` to write to, and renames it on success."""
-  check(path, overwrite)
   target = os.path.realpath(path)
   draft = os.path.join(
     os.path.dirname(target), f'.relabel-{secrets.token_hex(8)}.partial'

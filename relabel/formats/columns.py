@@ -51,15 +51,15 @@ Table = dict[str, Column]
 def from_objects(name: str, value: Any) -> Table:
   """Makes columns of what a pickle held: arrays, lists and dictionaries.
 
-  A list of dictionaries becomes a column for each key. What has no regular shape
+  A list of dictionaries becomes a column for each key. What is irregular
   becomes a column of no shape, for the format to refuse or to leave out.
   """
   if isinstance(value, np.ndarray) and value.dtype.hasobject:
     value = value.tolist()
-  if isinstance(value, list | tuple) and value:
-    if all(isinstance(row, Mapping) for row in value):
-      keys = dict.fromkeys(key for row in value for key in row)
-      value = {key: [row.get(key) for row in value] for key in keys}
+  is_list = isinstance(value, list | tuple) and len(value) > 0
+  if is_list and all(isinstance(row, Mapping) for row in value):
+    keys = dict.fromkeys(key for row in value for key in row)
+    value = {key: [row.get(key) for row in value] for key in keys}
   if not isinstance(value, Mapping):
     return {name: Column.of(_regular(value))}
   table = {}

@@ -2,7 +2,8 @@
 
 import contextlib
 import os
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import Any
 
 from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
@@ -20,8 +21,8 @@ def load(
   Args:
     path: An `.npz` of `Trajectory` fields, or an `.npz` or a pickle with a
       dictionary of transitions. No code in it is ever run.
-    boundary_terminates: Reads discount 0 on a boundary frame as a termination of
-      the step before it.
+    boundary_terminates: Reads discount 0 on a boundary frame as a termination
+      of the step before it.
 
   Returns:
     Its episodes. Their `fragments` count what was not a whole episode.
@@ -53,11 +54,19 @@ def save(
   """
   path = os.fspath(path)
   chunks = [episodes] if isinstance(episodes, Episodes) else episodes
+  write = writer_for(path, overwrite)
+  with atomic.replacing(path, overwrite) as draft:
+    write(_alike(chunks), draft)
+
+
+def writer_for(
+  path: str, overwrite: bool
+) -> Callable[[Iterable[Episodes], str], None]:
+  """Checks that `path` may be written, and finds its format by its name."""
+  atomic.check(path, overwrite)
   for known in _FORMATS:
     if known.write and known.suffix and path.lower().endswith(known.suffix):
-      with atomic.replacing(path, overwrite) as draft:
-        known.write(_alike(chunks), draft)
-      return
+      return known.write
   suffixes = ' or '.join(known.suffix for known in _FORMATS if known.suffix)
   raise errors.InputError(
     f'{path} names no format that can be written. End the name in {suffixes}.'
@@ -107,7 +116,7 @@ def field_types(episodes: Episodes) -> dict[str, str]:
   }
 
 
-def _alike(chunks: Iterable[Episodes]) -> Iterator[Episodes]:
+def _alike(chunks: Any) -> Iterator[Episodes]:
   """Checks that there are chunks, and that all have the same fields."""
   first = None
   for chunk in chunks if isinstance(chunks, Iterable) else [chunks]:

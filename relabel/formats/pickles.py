@@ -1,8 +1,8 @@
 """Reads pickles of plain containers and NumPy arrays, and runs no other code.
 
 A pickle never gets hold of NumPy's own constructors, which trust their
-arguments. It calls the stand-ins below, which check sizes against the bytes that
-are really there. They are the same whichever NumPy wrote the file.
+arguments. It calls the stand-ins below, which check sizes against the bytes
+that are really there. They are the same whichever NumPy wrote the file.
 """
 
 import collections
@@ -11,7 +11,7 @@ import math
 import pickle
 import re
 import struct
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -126,7 +126,7 @@ _ADMITTED = {
 class _Unpickler(pickle._Unpickler):
   """The unpickler written in Python: the one in C allocates before it reads."""
 
-  dispatch: Any = dict(pickle._Unpickler.dispatch)
+  dispatch: ClassVar[Any] = dict(pickle._Unpickler.dispatch)
   stack: list[Any]
   read: Any
 

@@ -78,7 +78,7 @@ def _encode_text(
 
 
 def _decode(table: columns.Table, name: str, kind: str | None) -> Any:
-  """Takes a column out of `table`, and gives it the type that it was saved in."""
+  """Takes a column out of `table`, with the type that it was saved in."""
   column = table.pop(name)
   if f'sizes/{name}' in table or kind in _TEXT:
     sizes = table.pop(f'sizes/{name}')

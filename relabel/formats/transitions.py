@@ -1,4 +1,4 @@
-"""Dictionaries of transitions, a row for each step, in an `.npz` or a pickle."""
+"""Dictionaries of transitions, a row a step, in an `.npz` or a pickle."""
 
 import collections
 from collections.abc import Iterator

@@ -1,0 +1,1 @@
+"""The binaries, which parse flags and call the library."""

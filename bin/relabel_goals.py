@@ -1,0 +1,124 @@
+"""Writes copies of episodes under other goals, with their rewards recomputed.
+
+relabel-goals --input=demos.pkl --output=out.npz --goal_size=6 --tolerance=0.2
+"""
+
+import functools
+import sys
+from collections.abc import Sequence
+
+from absl import flags
+
+from relabel.episodes import errors
+from relabel.episodes.episodes import Episodes
+from relabel.formats import goal_files
+from relabel.goals import strategies
+from relabel.jobs import cli, goal_flags
+from relabel.transforms import hindsight, runner, time_limits
+from relabel.transforms import run as run_lib
+
+_STRATEGIES = {
+  'final': strategies.Final,
+  'preset': strategies.Preset,
+  'every_state': strategies.EveryState,
+  'visited': strategies.Visited,
+  'future': strategies.Future,
+  'same_episode': strategies.SameEpisode,
+  'any_episode': strategies.AnyEpisode,
+}
+# The options of `Hindsight` that are on or off, with their defaults.
+_SWITCHES = {
+  'terminate': (True, 'End a copy at its first success.'),
+  'only_failed': (False, 'Relabel only episodes that missed their own goal.'),
+  'keep_original': (True, 'Write each episode before its copies.'),
+  'skip_trivial': (False, 'Drop copies that begin at their goal.'),
+  'keep_other_rewards': (
+    False,
+    'Keep what the stored reward holds beyond the reward for the goal.',
+  ),
+}
+
+
+def _define(values: cli.Flags) -> None:
+  integer = functools.partial(values.add, flags.DEFINE_integer)
+  text = functools.partial(values.add, flags.DEFINE_string)
+  cli.define_file_flags(values)
+  goal_flags.define(values)
+  values.add(
+    flags.DEFINE_enum,
+    'strategy',
+    'final',
+    list(_STRATEGIES),
+    'Where the new goals come from.',
+  )
+  integer(
+    'num_goals',
+    None,
+    'Goals for each episode, or with future for each step. Default: 5 with '
+    'preset, else 4.',
+    lower_bound=1,
+  )
+  text('goals', None, 'For preset: an .npy, JSON, CSV or text file of goals.')
+  for name, (default, about) in _SWITCHES.items():
+    values.add(flags.DEFINE_bool, name, default, about)
+  text(
+    'unsafe_key',
+    None,
+    'The key, or the column of a flat observation, that is 1 in unsafe states. '
+    'They never become goals.',
+  )
+  integer(
+    'time_limit',
+    None,
+    'Read a termination after exactly this many steps as a truncation, unless '
+    'it is a success.',
+    lower_bound=1,
+  )
+  integer('seed', None, 'Fixes the output, byte for byte.', lower_bound=0)
+
+
+def _work(values: cli.Flags) -> None:
+  with_strategy = f'with --strategy={values.strategy}'
+  if values.strategy != 'preset':
+    values.refuse(['goals'], f'{with_strategy}, only with --strategy=preset')
+  elif not values.goals:
+    raise errors.InputError('--strategy=preset needs goals. Pass --goals=FILE.')
+  is_random = values.strategy not in ('final', 'every_state')
+  if not is_random:
+    values.refuse(['num_goals'], with_strategy)
+  reward = goal_flags.reward(values)
+
+  def make_transform(first: Episodes) -> run_lib.Transform:
+    layout = goal_flags.layout(values, first)
+    options = {'num_goals': values.num_goals} if values.num_goals else {}
+    if values.goals:
+      shape = layout.desired(first.observation).shape[1:]
+      options['goals'] = goal_files.read(cli.resolve(values.goals), shape)
+    key = values.unsafe_key
+    if key and key.removeprefix('-').isdecimal():
+      key = int(key)
+    transform = hindsight.Hindsight(
+      layout,
+      reward,
+      _STRATEGIES[values.strategy](**options),
+      unsafe_key=key,
+      **{name: getattr(values, name) for name in _SWITCHES},
+    )
+    if values.time_limit is None:
+      return transform
+    return runner.Chain(
+      time_limits.TimeLimits(values.time_limit, reward=reward, layout=layout),
+      transform,
+    )
+
+  seed = cli.run_file_job(values, make_transform, values.seed)
+  if values.seed is None and is_random:
+    print(f'To repeat this output, pass --seed={seed}')
+
+
+def run(argv: Sequence[str] | None = None) -> int:
+  return cli.main('relabel-goals', __doc__ or '', _define, _work, argv)
+
+
+if __name__ == '__main__':
+  sys.exit(run())

@@ -1,0 +1,170 @@
+"""Reads rows of numbers as people type them and as spreadsheets save them.
+
+Each delimiter is tried with each decimal mark. The text is accepted only if all
+the readings that give rows of the wanted size agree.
+"""
+
+import csv
+import re
+import unicodedata
+from typing import NamedTuple
+
+import numpy as np
+
+from relabel.episodes import errors
+
+# Delimiters and decimal marks, the likeliest to explain a failure first.
+_DIALECTS = (
+  *[(delimiter, '.') for delimiter in ',;\t| '],
+  *[(delimiter, ',') for delimiter in ';\t| ,'],
+)
+_NUMBER = re.compile(
+  r'[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)', re.IGNORECASE
+)
+# Neither a spreadsheet's `#DIV/0!` nor a column named `#` is a comment.
+_COMMENT = re.compile(r'(^|\s)(//|#(?![,;\t#]|[A-Z/0]+[!?]|N/A)|#+ ).*')
+_THOUSANDS = re.compile(r'[-+]?[1-9]\d{0,2},\d{3}')
+
+
+class _Row(NamedTuple):
+  line: int
+  cells: list[str]
+  values: list[float | None]
+
+
+class _Misfit(errors.InputError):
+  """A dialect doesn't fit. `score` says how nearly it does."""
+
+  score = 0
+
+
+def parse(text: str, size: int) -> np.ndarray:
+  """Returns [rows, columns], with `size` columns if the text allows it."""
+  text = unicodedata.normalize('NFKC', text)
+  lines = re.sub('[\u2212\u2013]', '-', text).replace('\u200b', '').splitlines()
+  tables, misfits = [], []
+  for delimiter, decimal in _DIALECTS:
+    rows = _rows(lines, delimiter, decimal)
+    try:
+      tables.append(_table(rows, size))
+    except _Misfit as misfit:
+      misfit.score = sum(v is not None for row in rows for v in row.values)
+      misfits.append(misfit)
+  fitting = [table for table in tables if table.shape[1] == size]
+  if not fitting:
+    best = max(tables, key=np.size, default=None)
+    nearest = max(misfits, key=lambda misfit: misfit.score, default=_Misfit())
+    if best is None or nearest.score > best.size:
+      raise nearest
+    return best
+  best = fitting[0]
+  if any(not np.array_equal(t, best, equal_nan=True) for t in fitting):
+    raise errors.InputError(
+      'Its delimiters can be read in more than one way. Use commas between '
+      'numbers and points within them, throughout.'
+    )
+  return best
+
+
+def _rows(lines: list[str], delimiter: str, decimal: str) -> list[_Row]:
+  """Splits the lines that are neither blank nor comments."""
+  rows = []
+  for number, line in enumerate(lines, 1):
+    line = re.sub(r'^\s*\((.*)\),?\s*$', r'\1', _COMMENT.sub('', line))
+    if delimiter == ' ':
+      line = ' '.join(line.split())
+    try:
+      cells = next(
+        csv.reader([line], delimiter=delimiter, skipinitialspace=True)
+      )
+    except csv.Error:
+      cells = [line]
+    cells = [cell.strip() for cell in cells]
+    while cells and not cells[-1]:
+      cells.pop()
+    if cells:
+      rows.append(_Row(number, cells, [_number(c, decimal) for c in cells]))
+  return rows
+
+
+def _number(cell: str, decimal: str) -> float | None:
+  if decimal == ',' and '.' in cell:
+    return None
+  cell = cell.strip("'").replace(decimal, '.')
+  return float(cell) if _NUMBER.fullmatch(cell) else None
+
+
+def _is_title(row: _Row, size: int) -> bool:
+  """Tells a title or a header from a row of numbers with a mistake in it."""
+  words = re.split(r'[\s,;|]+', ' '.join(row.cells).strip())
+  numbers = sum(bool(_NUMBER.fullmatch(word.strip('"'))) for word in words)
+  begins_with_word = not re.match(r'[-+.]?\d', words[0])
+  is_short = len(row.cells) < size or len(row.cells) == 1
+  return begins_with_word and (not numbers or is_short)
+
+
+def _table(rows: list[_Row], size: int) -> np.ndarray:
+  first = next((i for i, r in enumerate(rows) if not _is_title(r, size)), None)
+  if first is None:
+    raise _Misfit('It holds no rows of numbers. Save one goal a row.')
+  titles = [row.cells for row in rows[:first]]
+  rows = [row for row in rows[first:] if row.cells not in titles]
+  header = titles[-1] if titles else []
+  if rows[0].cells == ['', *map(str, range(size))]:
+    header, rows = rows[0].cells, rows[1:] or rows  # What pandas writes.
+  while all(len(row.cells) > size for row in rows) and (
+    all(_is_note(row.cells[:1]) for row in rows) or _is_index(header, rows)
+  ):
+    rows = [_Row(row.line, row.cells[1:], row.values[1:]) for row in rows]
+    header = header[1:]
+  if all(_is_note(row.cells[size:]) for row in rows):
+    rows = [_Row(r.line, r.cells[:size], r.values[:size]) for r in rows]
+  for row in rows:
+    if None in row.values:
+      cell = row.cells[row.values.index(None)]
+      raise _Misfit(
+        f'Line {row.line} holds {cell[:40]!r} where a number should be. '
+        'Correct it, or remove the line.'
+      )
+    if len(row.cells) != len(rows[0].cells):
+      raise _Misfit(
+        f'Line {row.line} has {len(row.cells)} numbers, but line '
+        f'{rows[0].line} has {len(rows[0].cells)}. Give every goal as many.'
+      )
+  _refuse_ambiguity(rows, bool(titles))
+  return np.array([row.values for row in rows], np.float64)
+
+
+def _is_note(cells: list[str]) -> bool:
+  return all(
+    not c or (c[0].isalpha() and not _NUMBER.fullmatch(c)) for c in cells
+  )
+
+
+def _is_index(header: list[str], rows: list[_Row]) -> bool:
+  """Says whether the first column only numbers the rows."""
+  return (
+    len(header) == len(rows[0].cells)
+    and header[0].lower() in ('', '#', 'id', 'index', 'unnamed: 0')
+    and all(row.cells[0].isdigit() for row in rows)
+  )
+
+
+def _refuse_ambiguity(rows: list[_Row], has_header: bool) -> None:
+  top = rows[0]
+  if (
+    not has_header
+    and top.cells == [str(i) for i in range(len(top.cells))]
+    and len(rows) > 1
+    and not any(c.lstrip('-').isdigit() for r in rows[1:] for c in r.cells)
+  ):
+    raise _Misfit(
+      f'Line {top.line} may be a goal or may number the columns. Remove it, or '
+      'write its numbers with decimal points.'
+    )
+  commas = [(r.line, c) for r in rows for c in r.cells if ',' in c]
+  if commas and all(_THOUSANDS.fullmatch(cell) for _, cell in commas):
+    raise _Misfit(
+      f'Line {commas[0][0]} holds {commas[0][1]}, whose comma may mark '
+      'decimals or thousands. Use decimal points, and no marks for thousands.'
+    )

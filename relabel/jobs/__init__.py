@@ -1,0 +1,1 @@
+"""Whole jobs from file to file, and what the binaries share."""

@@ -1,0 +1,201 @@
+"""What every binary does: flags, help, short errors and one-line warnings."""
+
+import contextlib
+import os
+import re
+import signal
+import sys
+import textwrap
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from absl import flags
+
+from relabel.episodes import errors
+from relabel.episodes.episodes import Episodes
+from relabel.formats import base
+from relabel.jobs import file_job
+
+# How the library's messages name an argument, where that is not a flag's name.
+_PHRASES = {
+  r'(?<![\w/-])dims(?= )': 'goal_dims',
+  r'`success` \(--success_fn\)': 'success_fn',
+  r'turn (\w+) on\b': r'pass \1=True',
+  r'turn (\w+) off\b': r'pass \1=False',
+  r'; or pass vectorized=True[^.]*': '',
+}
+_ARGUMENT = re.compile(r"(?<![\w/.'-])([a-z_]+)(=True|=False)?(?![\w/]|\.\w)")
+
+
+class Flags:
+  """The flags of one run of a binary. absl's global flags are left alone."""
+
+  def __init__(self) -> None:
+    self._values = flags.FlagValues()
+    self._values.set_gnu_getopt()
+    self._names: list[str] = []
+
+  def add(
+    self, define: Callable[..., Any], name: str, *args: Any, **options: Any
+  ) -> None:
+    """Defines a flag, as in `add(flags.DEFINE_bool, name, default, help)`."""
+    define(name, *args, flag_values=self._values, **options)
+    self._names.append(name)
+
+  def __getattr__(self, name: str) -> Any:
+    return getattr(self._values, name)
+
+  def given(self, *names: str) -> list[str]:
+    """Returns those of the flags that were on the command line."""
+    return [name for name in names if self._values[name].present]
+
+  def refuse(self, names: Sequence[str], reason: str) -> None:
+    """Raises if any of these flags was given, since it would have no effect."""
+    if given := self.given(*names):
+      raise errors.InputError(f'--{given[0]} has no use {reason}. Remove it.')
+
+  def parse(self, argv: Sequence[str]) -> None:
+    try:
+      rest = self._values(list(argv))[1:]
+    except flags.Error as error:
+      raise errors.InputError(
+        f'{str(error).rstrip(".")}. See --help.'
+      ) from None
+    if rest:
+      raise errors.InputError(
+        f'{rest[0]!r} belongs to no flag. Write --name=value, and lists with '
+        'commas and no spaces.'
+      )
+
+  def usage(self) -> str:
+    lines = []
+    for name in self._names:
+      flag = self._values[name]
+      value = flag.default
+      if flag.boolean:
+        value = 'on' if value else 'off'
+      default = '' if value is None else f' Default: {value}.'
+      lines.append(f'  --[no]{name}' if flag.boolean else f'  --{name}')
+      lines.append(textwrap.indent(textwrap.fill(flag.help + default), ' ' * 6))
+    return '\n'.join(lines)
+
+  def reword(self, message: object) -> str:
+    """Puts a message of the library on one line, and in terms of flags."""
+
+    def as_flag(match: re.Match[str]) -> str:
+      name, value = match.groups()
+      if name in self._names and (value or '_' in name):  # Else it is prose.
+        return f'--no{name}' if value == '=False' else f'--{name}'
+      return match[0]
+
+    text = ' '.join(str(message).splitlines())
+    for phrase, wording in _PHRASES.items():
+      text = re.sub(phrase, wording, text)
+    return _ARGUMENT.sub(as_flag, text)
+
+
+def main(
+  name: str,
+  about: str,
+  define: Callable[[Flags], None],
+  work: Callable[[Flags], object],
+  argv: Sequence[str] | None = None,
+) -> int:
+  """Runs a binary and returns its exit status.
+
+  Args:
+    name: What the binary is called.
+    about: What `--help` says before the flags.
+    define: Adds the flags.
+    work: Does the job, once they are parsed.
+    argv: The arguments after the program's name; by default the process's.
+  """
+  argv = sys.argv[1:] if argv is None else argv
+  values = Flags()
+  define(values)
+  if {'-h', '-help', '--help', '--helpfull', '--helpshort'} & set(argv):
+    print(f'{about.strip()}\n\nFlags:\n{values.usage()}')
+    return 0
+
+  def say(kind: str, message: object) -> None:
+    print(f'{name}: {kind}: {values.reword(message)}', file=sys.stderr)
+
+  with warnings.catch_warnings(), _interrupt_on_sigterm():
+    warnings.simplefilter('default', errors.RelabelWarning)
+    warnings.showwarning = lambda message, *_, **__: say('warning', message)
+    try:
+      values.parse([name, *argv])
+      work(values)
+    except errors.InputError as error:
+      say('error', error)
+      return 1
+    except MemoryError:
+      say('error', 'Out of memory. Split the input, or save it as an .npz.')
+      return 1
+    except KeyboardInterrupt:
+      say('error', 'Interrupted.')
+      return 130
+  return 0
+
+
+@contextlib.contextmanager
+def _interrupt_on_sigterm() -> Iterator[None]:
+  """Lets a job that is told to stop remove its unfinished output."""
+  with contextlib.ExitStack() as stack:
+    if threading.current_thread() is threading.main_thread():
+      before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+      stack.callback(signal.signal, signal.SIGTERM, before)
+    yield
+
+
+def resolve(path: str) -> str:
+  """Finds a path from where the user stands, which `bazel run` has left."""
+  folder = os.environ.get('BUILD_WORKING_DIRECTORY', '')
+  return os.path.join(folder, os.path.expanduser(path))
+
+
+def define_file_flags(values: Flags) -> None:
+  """Adds the flags that `run_file_job` reads."""
+  add = values.add
+  add(
+    flags.DEFINE_multi_string,
+    'input',
+    None,
+    'The files to read, separated by commas: .npz, or .pkl with a dictionary '
+    'of transitions. Required.',
+  )
+  add(flags.DEFINE_string, 'output', None, 'The .npz to write. Required.')
+  add(flags.DEFINE_bool, 'overwrite', False, 'Replace an existing output.')
+  add(
+    flags.DEFINE_bool,
+    'boundary_terminates',
+    False,
+    'Read discount 0 on a boundary frame as a termination of the step before.',
+  )
+
+
+def run_file_job(
+  values: Flags,
+  make_transform: Callable[[Episodes], Any] | None = None,
+  seed: int | None = None,
+) -> int:
+  """Runs `file_job` by the flags, prints its summary and returns its seed."""
+  inputs = []
+  for value in values.input or ():
+    names = [value] if os.path.isfile(resolve(value)) else value.split(',')
+    inputs += [resolve(name.strip()) for name in names if name.strip()]
+  for name, value in (('input', inputs), ('output', values.output)):
+    if not value:
+      raise errors.InputError(f'Pass --{name}=FILE. See --help.')
+  summary, seed = file_job.run(
+    inputs,
+    resolve(values.output),
+    make_transform,
+    options=base.Options(values.boundary_terminates),
+    overwrite=values.overwrite,
+    seed=seed,
+  )
+  print(f'Wrote {values.output}\n{summary}')
+  return seed

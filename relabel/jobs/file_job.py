@@ -1,0 +1,121 @@
+"""Reads files, transforms the episodes and writes a file, chunk by chunk."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Generator, Iterator, Sequence
+
+import numpy as np
+
+from relabel.episodes import episodes as episodes_lib
+from relabel.episodes import errors, nest
+from relabel.episodes.episodes import Episodes
+from relabel.formats import base, files
+from relabel.jobs import progress
+from relabel.transforms import run as run_lib
+from relabel.transforms import runner as runner_lib
+from relabel.transforms import summary
+
+
+def run(
+  inputs: Sequence[str],
+  output: str,
+  make_transform: Callable[[Episodes], run_lib.Transform] | None = None,
+  *,
+  options: base.Options,
+  overwrite: bool = False,
+  seed: int | None = None,
+) -> tuple[summary.Summary, int]:
+  """Does the job. If it fails, `output` is left as it was.
+
+  Args:
+    inputs: One or more files with the same fields.
+    output: The file to write, which may be one of `inputs`. It is checked
+      before anything is read.
+    make_transform: Is given the first chunk, to fit a transform to its fields.
+      None copies.
+    options: How to read.
+    overwrite: Whether to replace a file that exists.
+    seed: Fixes the random draws. None draws a seed.
+
+  Returns:
+    What was done, and the seed.
+  """
+  files.writer_for(output, overwrite)
+  with contextlib.closing(_read(inputs, options)) as chunks:
+    first = next(chunks)
+    transform = make_transform(first.episodes) if make_transform else None
+    runner = runner_lib.Runner(transform, seed)
+    results = _feed(runner, itertools.chain([first], chunks))
+    try:
+      with contextlib.closing(results):
+        files.save(results, output, overwrite=overwrite)
+    except OSError as error:
+      raise errors.InputError(
+        f'{output} was not written: {error.strerror or error}. Make room for '
+        'twice its size, or write it elsewhere.'
+      ) from error
+  return runner.summary(), runner.seed
+
+
+def _feed(
+  runner: runner_lib.Runner, chunks: Iterator[base.Chunk]
+) -> Generator[Episodes, None, None]:
+  """Yields the results, and shows how far through the input they have come."""
+  frames, before = 0, 0.0
+  with progress.meter() as report:
+    for episodes, done in chunks:
+      passed = 0
+      for result in runner.feed(episodes):
+        yield result
+        frames += result.num_frames
+        is_source = np.isin(
+          episodes.facts['id'], result.facts['source_id'][-1:]
+        )
+        passed = is_source.nonzero()[0].max(initial=passed)
+        report(
+          before + (done - before) * passed / max(len(episodes), 1), frames
+        )
+      report(done, frames)
+      before = done
+
+
+def _read(
+  paths: Sequence[str], options: base.Options
+) -> Generator[base.Chunk, None, None]:
+  """Yields the checked chunks of all the files, as if they were one."""
+  for path in paths:
+    with files.naming(path), open(path, 'rb'):
+      pass  # A mistyped name should not wait for the files before it.
+  first = None
+  for shard, path in enumerate(paths):
+    count = 0
+    for episodes, done in files.read(path, options):
+      types = files.field_types(episodes)
+      first = first or types
+      with files.naming(path):
+        if problem := nest.differences(types, first):
+          raise errors.InputError(
+            f'{problem} in {paths[0]}. Only files with the same fields and '
+            'dtypes can be merged.'
+          )
+        _refuse_nan(episodes, count)
+      count += len(episodes)
+      yield base.Chunk(
+        episodes_lib.in_shard(episodes, shard), (shard + done) / len(paths)
+      )
+    if not count:
+      errors.warn(f'{path} holds no episodes.')
+
+
+def _refuse_nan(episodes: Episodes, before: int) -> None:
+  names = ('observation', 'action', 'reward', 'discount')
+  fields = {name: getattr(episodes, name) for name in names}
+  for name, column in nest.named(fields).items():
+    if column.dtype.kind in 'fc' and (bad := np.isnan(column)).any():
+      frame = bad.nonzero()[0][0]
+      episode = episodes.boundaries.searchsorted(frame)
+      raise errors.InputError(
+        f'{name} is NaN in episode {before + episode}, frame '
+        f'{frame - episodes.starts[episode]} (both counted from 0). Repair or '
+        'drop that episode; `relabel.load` reads the file as it is.'
+      )

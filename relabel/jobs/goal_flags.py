@@ -1,0 +1,156 @@
+"""The flags that give a layout and a reward."""
+
+import functools
+import importlib
+import os
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from absl import flags
+
+from relabel.episodes import errors
+from relabel.episodes.episodes import Episodes
+from relabel.goals import layouts, rewards
+from relabel.jobs import cli
+
+_CONCAT = ('goal_size', 'achieved_start')
+_DICT = ('achieved_key', 'desired_key')
+_SPARSE = ('tolerance', 'goal_dims', 'success_reward', 'failure_reward')
+
+
+def define(values: cli.Flags) -> None:
+  integer = functools.partial(values.add, flags.DEFINE_integer)
+  number = functools.partial(values.add, flags.DEFINE_float)
+  text = functools.partial(values.add, flags.DEFINE_string)
+  integer(
+    'goal_size',
+    None,
+    'For flat observations: how many final numbers are the desired goal.',
+    lower_bound=1,
+  )
+  integer(
+    'achieved_start',
+    0,
+    'For flat observations: where the achieved goal begins.',
+    lower_bound=0,
+  )
+  text('achieved_key', 'achieved_goal', 'For dictionaries: the achieved goal.')
+  text(
+    'desired_key',
+    'desired_goal',
+    'For dictionaries: the desired goal; several, with commas, if it is stored '
+    'more than once.',
+  )
+  number(
+    'tolerance',
+    None,
+    'A step succeeds within this Euclidean distance of the goal.',
+    lower_bound=0,
+  )
+  values.add(
+    flags.DEFINE_list,
+    'goal_dims',
+    None,
+    'The coordinates of a goal that count, as in 0,1,2. Default: all.',
+  )
+  number('success_reward', 1.0, 'The reward of a step that succeeds.')
+  number('failure_reward', 0.0, 'The reward of any other step.')
+  text(
+    'reward_fn',
+    None,
+    'In place of --tolerance: module:name of a function fn(obs) that gives the '
+    'reward for one next observation.',
+  )
+  text(
+    'success_fn',
+    None,
+    'module:name of a function fn(obs) that says whether that step succeeded. '
+    'Needed unless --reward_fn gives only 0 and 1.',
+  )
+
+
+def layout(values: cli.Flags, episodes: Episodes) -> layouts.Layout:
+  """Returns the layout that the flags give for these episodes."""
+  if isinstance(episodes.observation, Mapping):
+    keys = ', '.join(map(str, episodes.observation))
+    values.refuse(_CONCAT, f'where observations are dictionaries ({keys})')
+    return layouts.DictLayout(
+      values.achieved_key, values.desired_key.split(',')
+    )
+  values.refuse(_DICT, 'where observations are not dictionaries')
+  if values.goal_size is None:
+    raise errors.InputError(
+      'The observations are not dictionaries. Pass --goal_size: how many '
+      'numbers at their end are the desired goal.'
+    )
+  return layouts.ConcatLayout(values.goal_size, values.achieved_start)
+
+
+def reward(values: cli.Flags) -> rewards.Reward:
+  """Returns the reward that the flags give."""
+  if values.reward_fn is not None:
+    values.refuse(_SPARSE, 'beside --reward_fn')
+    success = None
+    if values.success_fn is not None:
+      success = _function('success_fn', values.success_fn)
+    return rewards.ObservationReward(
+      _function('reward_fn', values.reward_fn), success
+    )
+  values.refuse(['success_fn'], 'without --reward_fn')
+  if values.tolerance is None:
+    raise errors.InputError(
+      'Say when a goal is reached: pass --tolerance=DISTANCE, or '
+      '--reward_fn=module:name.'
+    )
+  try:
+    dims = values.goal_dims and [int(dim) for dim in values.goal_dims]
+  except ValueError:
+    raise errors.InputError(
+      '--goal_dims takes whole numbers separated by commas, as in 0,1,2; got '
+      f'{",".join(values.goal_dims)}.'
+    ) from None
+  return rewards.SparseReward(
+    values.tolerance, dims, values.success_reward, values.failure_reward
+  )
+
+
+def _function(flag: str, value: str) -> Callable[..., Any]:
+  """Imports `module:name`, looking in the user's folder first."""
+  module, _, name = value.rpartition(':')
+  if not module or not name:
+    raise errors.InputError(
+      f'--{flag}={value} names no function. Write module:name, as in '
+      'my_task:reward for `reward` in my_task.py.'
+    )
+  folder, module = os.path.split(module.removesuffix('.py'))
+  folder = os.path.abspath(cli.resolve(folder))
+  if folder not in sys.path:
+    sys.path.insert(0, folder)
+  try:
+    found = functools.reduce(
+      getattr, name.split('.'), importlib.import_module(module)
+    )
+  except Exception as error:  # Importing runs the user's code.
+    raise errors.InputError(
+      f"--{flag}={value} can't be loaded: {type(error).__name__}: {error}. The "
+      f'module must be installed, or lie in {folder}.'
+    ) from error
+  if not callable(found):
+    raise errors.InputError(
+      f'--{flag}={value} is a {type(found).__name__}. Name a function.'
+    )
+
+  def call(obs: Any) -> Any:
+    try:
+      return found(obs=obs)
+    except Exception as error:
+      inner = traceback.extract_tb(error.__traceback__)[1:2]
+      place = ''.join(f' at {f.filename}:{f.lineno}' for f in inner)
+      raise errors.InputError(
+        f'--{flag}={value} raised {type(error).__name__}{place}: {error}. It '
+        'is called as fn(obs=...), with one observation in NumPy arrays.'
+      ) from error
+
+  return call
