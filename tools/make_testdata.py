@@ -48,7 +48,6 @@ def goals() -> np.ndarray:
 
 def write(folder: pathlib.Path) -> None:
   episodes = demonstrations()
-  (folder / 'tabletop.npz').unlink(missing_ok=True)
   files.save(episodes, folder / 'tabletop.npz')
   (folder / 'tabletop_transitions.pkl').write_bytes(
     pickle.dumps(transitions(episodes), protocol=4)
