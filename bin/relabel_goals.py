@@ -111,9 +111,11 @@ def _work(values: cli.Flags) -> None:
       transform,
     )
 
-  seed = cli.run_file_job(values, make_transform, values.seed)
-  if values.seed is None and is_random:
-    print(f'To repeat this output, pass --seed={seed}')
+  # Even with no draws, the ids of copies depend on the seed.
+  seed = values.seed if is_random else values.seed or 0
+  drawn = cli.run_file_job(values, make_transform, seed)
+  if seed is None:
+    print(f'To repeat this output, pass --seed={drawn}')
 
 
 def run(argv: Sequence[str] | None = None) -> int:

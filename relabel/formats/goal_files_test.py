@@ -42,6 +42,8 @@ class GoalFilesTest(parameterized.TestCase):
     '[{"x": 1.5, "y": -2}, {"y": 3, "x": 0.25}]',
     '```json\n// Two.\n[[1.5, -2,], [0.25, 3],]\n```',
     'x,y,note\n1.5,-2,checked\n0.25,3,',
+    'Axis 0,Axis 1\n1.5,-2\n0.25,3',
+    '2024-01-02\nx,y\n1.5,-2\n0.25,3',
     '(1.5, -2),\n(0.25, 3)',
     '[1.5, -2]\n[0.25, 3]\n',
     str(np.array(_GOALS)),

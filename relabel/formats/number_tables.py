@@ -96,11 +96,12 @@ def _number(cell: str, decimal: str) -> float | None:
 
 def _is_title(row: _Row, size: int) -> bool:
   """Tells a title or a header from a row of numbers with a mistake in it."""
-  words = re.split(r'[\s,;|]+', ' '.join(row.cells).strip())
-  numbers = sum(bool(_NUMBER.fullmatch(word.strip('"'))) for word in words)
-  begins_with_word = not re.match(r'[-+.]?\d', words[0])
-  is_short = len(row.cells) < size or len(row.cells) == 1
-  return begins_with_word and (not numbers or is_short)
+  has_number = any(_NUMBER.fullmatch(c.replace(',', '.')) for c in row.cells)
+  begins_with_word = not re.match(r'[-+.,;|\s]*\d', ' '.join(row.cells))
+  is_date = bool(re.match(r'\d{4}-\d\d-\d\d', row.cells[0]))
+  return (begins_with_word or is_date) and (
+    not has_number or len(row.cells) < size
+  )
 
 
 def _table(rows: list[_Row], size: int) -> np.ndarray:

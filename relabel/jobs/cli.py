@@ -78,7 +78,8 @@ class Flags:
         value = 'on' if value else 'off'
       default = '' if value is None else f' Default: {value}.'
       lines.append(f'  --[no]{name}' if flag.boolean else f'  --{name}')
-      lines.append(textwrap.indent(textwrap.fill(flag.help + default), ' ' * 6))
+      about = flag.help.partition(';\n')[0]  # absl adds a line about repeats.
+      lines.append(textwrap.indent(textwrap.fill(about + default), ' ' * 6))
     return '\n'.join(lines)
 
   def reword(self, message: object) -> str:
