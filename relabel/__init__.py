@@ -5,9 +5,18 @@ The names below are the public interface. Each is imported on first use, so that
 """
 
 import importlib
+import importlib.metadata
+import os
 from typing import TYPE_CHECKING, Any
 
 __version__ = '0.1.0'
+
+# TF-Agents needs Keras 2, and fails to import where `tf.keras` is Keras 3.
+if any(
+  not keras.version.startswith('2.')
+  for keras in importlib.metadata.distributions(name='keras')
+):
+  os.environ.setdefault('TF_USE_LEGACY_KERAS', '1')
 
 _MODULES = {
   'episodes.episodes': ['Episodes'],
@@ -44,7 +53,42 @@ _SUBPACKAGES = ('envs',)
 _HOMES = {name: home for home, names in _MODULES.items() for name in names}
 
 if TYPE_CHECKING:
-  pass
+  from relabel import envs as envs
+  from relabel.episodes.episodes import Episodes as Episodes
+  from relabel.episodes.errors import InputError as InputError
+  from relabel.episodes.errors import RelabelWarning as RelabelWarning
+  from relabel.formats.files import load as load
+  from relabel.formats.files import save as save
+  from relabel.goals.layouts import ConcatLayout as ConcatLayout
+  from relabel.goals.layouts import DictLayout as DictLayout
+  from relabel.goals.layouts import Layout as Layout
+  from relabel.goals.pool import Copies as Copies
+  from relabel.goals.pool import GoalPool as GoalPool
+  from relabel.goals.rewards import DistanceReward as DistanceReward
+  from relabel.goals.rewards import ObservationReward as ObservationReward
+  from relabel.goals.rewards import Reward as Reward
+  from relabel.goals.rewards import SparseReward as SparseReward
+  from relabel.goals.steps import Steps as Steps
+  from relabel.goals.strategies import AnyEpisode as AnyEpisode
+  from relabel.goals.strategies import EveryState as EveryState
+  from relabel.goals.strategies import Final as Final
+  from relabel.goals.strategies import Future as Future
+  from relabel.goals.strategies import Preset as Preset
+  from relabel.goals.strategies import SameEpisode as SameEpisode
+  from relabel.goals.strategies import Strategy as Strategy
+  from relabel.goals.strategies import Visited as Visited
+  from relabel.replay.bulk import add_episodes as add_episodes
+  from relabel.replay.bulk import copy_replay_buffer as copy_replay_buffer
+  from relabel.replay.bulk import read_episodes as read_episodes
+  from relabel.transforms.hindsight import Hindsight as Hindsight
+  from relabel.transforms.rescore import Rescore as Rescore
+  from relabel.transforms.run import Run as Run
+  from relabel.transforms.run import Transform as Transform
+  from relabel.transforms.runner import Chain as Chain
+  from relabel.transforms.runner import apply as apply
+  from relabel.transforms.runner import stream as stream
+  from relabel.transforms.summary import Summary as Summary
+  from relabel.transforms.time_limits import TimeLimits as TimeLimits
 else:
   __all__ = sorted(_HOMES)
 

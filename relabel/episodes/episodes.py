@@ -14,7 +14,7 @@ from relabel.episodes import fragments as fragments_lib
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.frames import FIRST, LAST, MID, Frames
 
-# Facts that all episodes have, besides `id` and `source_id`, and their defaults.
+# Facts that all episodes have, besides `id` and `source_id`, with defaults.
 _DEFAULT_FACTS = {
   'task': np.int64(-1),
   'filler': np.False_,
@@ -41,7 +41,7 @@ class Episodes:
       attributes of their own, as in `episodes.reward`.
     lengths: [episodes], the number of frames in each episode.
     extras: Columns [num_frames, ...] that no policy sees.
-    facts: Columns [episodes, ...]. Always there are `id`; `source_id`, the id of
+    facts: Columns [episodes, ...]. Always there are `id`; `source_id`, that of
       the episode that a copy was made from (else its own); `task`, -1 if
       unknown; `filler`, whether the final observation only repeats the one
       before; `headless`, whether earlier steps are missing; and `imagined`.
@@ -98,7 +98,7 @@ class Episodes:
     Args:
       frames: A `Trajectory` of arrays or tensors, [time, ...] or [rows, time,
         ...]; or a list of the frames that a driver gave to an observer.
-      last_step: The `TimeStep` after the last frame, which closes open episodes.
+      last_step: The `TimeStep` after the last frame. It closes open episodes.
       extras: More columns, with the same outer shape as the frames.
       boundary_terminates: Reads discount 0 on a boundary frame as a termination
         of the step before it.
@@ -163,7 +163,7 @@ class Episodes:
     return frames_lib.as_trajectory(self.frames)
 
   def replace(self, **changes: Any) -> Episodes:
-    """Returns these episodes with other `Trajectory` fields, extras or facts."""
+    """Returns the episodes with other `Trajectory` fields, extras or facts."""
     extras = changes.pop('extras', self.extras)
     facts = changes.pop('facts', self.facts)
     return Episodes(
@@ -265,9 +265,9 @@ def from_split(split: fragments_lib.Split, first_id: int = 0) -> Episodes:
 
 
 def in_shard(episodes: Episodes, shard: int) -> Episodes:
-  """Makes ids differ from those of other shards. Shard 0 keeps its own."""
-  mask = hashing.mix(shard) if shard else 0
-  ids = {name: episodes.facts[name] ^ mask for name in ('id', 'source_id')}
+  """Gives one of several inputs ids that differ from the others'."""
+  facts = episodes.facts
+  ids = {name: hashing.mix(shard, facts[name]) for name in ('id', 'source_id')}
   return unchecked(
     episodes.frames,
     episodes.lengths,
@@ -275,6 +275,19 @@ def in_shard(episodes: Episodes, shard: int) -> Episodes:
     {**episodes.facts, **ids},
     episodes.fragments,
   )
+
+
+def chunks_of(episodes: Any) -> Iterator[Episodes]:
+  """Yields `episodes` itself if it is `Episodes`, or else the chunks in it."""
+  single = isinstance(episodes, Episodes | str) or hasattr(episodes, '_fields')
+  many = isinstance(episodes, Iterable) and not single
+  for chunk in episodes if many else [episodes]:
+    if not isinstance(chunk, Episodes):
+      raise errors.InputError(
+        f'Expected Episodes, but got a {type(chunk).__name__}. Get them from '
+        '`load`, `read_episodes` or `Episodes.from_trajectory`.'
+      )
+    yield chunk
 
 
 def frame_bytes(episodes: Episodes) -> int:

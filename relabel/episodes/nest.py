@@ -1,6 +1,7 @@
 """Nests of arrays, in the order of `tf.nest` but without TensorFlow."""
 
 import operator
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -44,13 +45,13 @@ def named(nest: Nest) -> dict[str, Any]:
 
 
 def to_numpy(nest: Nest) -> Nest:
-  """Turns tensors into arrays, and the wrappers of `tf.Module` into builtins."""
+  """Turns tensors into arrays, and `tf.Module`'s wrappers into builtins."""
   if isinstance(nest, np.ndarray):
     return nest
   nest = getattr(nest, '__wrapped__', nest)
   if isinstance(nest, Mapping):
     items = {key: to_numpy(value) for key, value in nest.items()}
-    return type(nest)(items) if type(nest).__name__ == 'OrderedDict' else items
+    return OrderedDict(items) if isinstance(nest, OrderedDict) else items
   if isinstance(nest, list):
     return [to_numpy(value) for value in nest]
   if isinstance(nest, tuple):
@@ -140,7 +141,7 @@ def field(observation: Nest, key: str) -> np.ndarray:
 
 
 def assign(target: np.ndarray, values: np.ndarray) -> None:
-  """Does `target[...] = values`, several times faster for short strided rows."""
+  """Does `target[...] = values`, several times faster for strided rows."""
   target, values = _as_items(target, values)
   target[...] = values
 
@@ -152,7 +153,7 @@ def put_rows(target: np.ndarray, index: np.ndarray, values: np.ndarray) -> None:
 
 
 def _as_items(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-  """Views the last axis as one opaque item, which spares NumPy an inner loop."""
+  """Views the last axis as one opaque item, to spare NumPy an inner loop."""
   if (
     b.ndim > 1
     and b.size > 256

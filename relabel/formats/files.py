@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
+from relabel.episodes import episodes as episodes_lib
 from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
 from relabel.formats import atomic, base, columns, trajectories, transitions
@@ -53,10 +54,9 @@ def save(
     OSError: Writing failed, as on a full disk.
   """
   path = os.fspath(path)
-  chunks = [episodes] if isinstance(episodes, Episodes) else episodes
   write = writer_for(path, overwrite)
   with atomic.replacing(path, overwrite) as draft:
-    write(_alike(chunks), draft)
+    write(_alike(episodes), draft)
 
 
 def writer_for(
@@ -119,12 +119,7 @@ def field_types(episodes: Episodes) -> dict[str, str]:
 def _alike(chunks: Any) -> Iterator[Episodes]:
   """Checks that there are chunks, and that all have the same fields."""
   first = None
-  for chunk in chunks if isinstance(chunks, Iterable) else [chunks]:
-    if not isinstance(chunk, Episodes):
-      raise errors.InputError(
-        f'Expected Episodes, but got a {type(chunk).__name__}. '
-        '`Episodes.from_trajectory` makes them from a Trajectory.'
-      )
+  for chunk in episodes_lib.chunks_of(chunks):
     types = field_types(chunk)
     first = first or types
     if problem := nest.differences(types, first):

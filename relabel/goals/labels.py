@@ -29,7 +29,7 @@ def view(observation: nest.Nest, key: Key) -> np.ndarray:
         f'The unsafe label {key!r} has shape {labels.shape[1:]}. Name a field '
         'with one number for each frame.'
       )
-    return labels[(slice(None), *[0] * (labels.ndim - 1))]
+    return labels.squeeze(tuple(range(1, labels.ndim)))
   if not (
     isinstance(observation, np.ndarray)
     and observation.ndim == 2

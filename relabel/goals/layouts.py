@@ -115,7 +115,7 @@ class DictLayout:
 def set_goal(
   layout: Layout, observation: nest.Nest, goal: np.ndarray
 ) -> nest.Nest:
-  """Calls `layout.set_goal`, and checks that the observation keeps its types."""
+  """Calls `layout.set_goal`, and checks that no field changes its type."""
   if type(layout) in (ConcatLayout, DictLayout):
     return layout.set_goal(observation, goal)
   before = nest.row_types({'observation': observation})

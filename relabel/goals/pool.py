@@ -113,7 +113,7 @@ class GoalPool:
     return self._source.achieved(self._first[episode] + frame)
 
   def uniform(self, episode: np.ndarray, draw: np.ndarray | int) -> np.ndarray:
-    """Returns numbers in [0, 1). Give each draw of an episode its own number."""
+    """Returns numbers in [0, 1). Number an episode's draws apart."""
     return self._uniform(episode, draw)
 
   def integers(

@@ -18,7 +18,7 @@ class Strategy(Protocol):
   """Chooses the copies to make."""
 
   def propose(self, pool: pool_lib.GoalPool, /) -> pool_lib.Copies:
-    """Returns copies of the pool's episodes; the pool supplies all randomness."""
+    """Returns copies of the pool's episodes, using only its randomness."""
 
 
 class Final:
@@ -32,7 +32,7 @@ class Final:
 
 
 class EveryState:
-  """One copy for each frame, which ends there: about T * T / 2 frames in all."""
+  """One copy for each frame, which ends there: about T * T / 2 frames."""
 
   def propose(self, pool: pool_lib.GoalPool) -> pool_lib.Copies:
     counts = pool.count(pool.episodes)

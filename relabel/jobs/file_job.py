@@ -100,9 +100,9 @@ def _read(
           )
         _refuse_nan(episodes, count)
       count += len(episodes)
-      yield base.Chunk(
-        episodes_lib.in_shard(episodes, shard), (shard + done) / len(paths)
-      )
+      if len(paths) > 1:
+        episodes = episodes_lib.in_shard(episodes, shard)
+      yield base.Chunk(episodes, (shard + done) / len(paths))
     if not count:
       errors.warn(f'{path} holds no episodes.')
 

@@ -28,7 +28,7 @@ def check(
 def findings(
   rules: rules_lib.Rules, source: source_lib.EpisodeSource, count: int
 ) -> list[str]:
-  """Scores the first `count` episodes under their own goals; words the faults."""
+  """Scores the first `count` episodes as stored, and words the faults."""
   episodes = source.episodes
   frame = ranges.spans(episodes.starts[:count], source.num_steps[:count])
   if not len(frame):
@@ -73,15 +73,15 @@ def _endings(
   stopped = frame[success & is_last & (source.frames.discount[frame] == 0)]
   if rules.terminate and len(went_on):
     return (
-      f'Copies are cut at their first success, but {_example(source, went_on[0])}'
-      ' is a success after which the source goes on. If the environment does '
-      'not stop at a success, turn terminate off.'
+      'Copies are cut at their first success, but the source goes on after one '
+      f'at {_example(source, went_on[0])}. If the environment does not stop at '
+      'a success, turn terminate off.'
     )
   if not rules.terminate and len(stopped) and not len(went_on):
     return (
-      f'Copies go on after a success, but at {_example(source, stopped[0])} the '
-      'source terminates with its first success. If the environment stops '
-      'there, turn terminate on.'
+      'Copies go on after a success, but the source terminates with its first, '
+      f'at {_example(source, stopped[0])}. If the environment stops there, '
+      'turn terminate on.'
     )
   return ''
 

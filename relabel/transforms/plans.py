@@ -66,7 +66,9 @@ def from_copies(
   if not goal.size:
     goal = source.desired(episodes.starts[:0])
 
-  def integers(name: str, low: np.ndarray | int, high: np.ndarray) -> np.ndarray:
+  def integers(
+    name: str, low: np.ndarray | int, high: np.ndarray
+  ) -> np.ndarray:
     values = np.asarray(getattr(copies, name))
     if (
       values.shape != goal.shape[:1]

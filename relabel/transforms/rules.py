@@ -114,5 +114,5 @@ class Rules:
 def truncated_discount(
   source: source_lib.Source, frame: np.ndarray
 ) -> np.ndarray:
-  """Returns the discount of the step before each step, or 1 if there is none."""
+  """Returns the discount of the step before each step, or else 1."""
   return np.where(source.time(frame) > 0, source.frames.discount[frame - 1], 1)

@@ -4,6 +4,7 @@ import collections
 import secrets
 from collections.abc import Iterable, Iterator
 
+from relabel.episodes import episodes as episodes_lib
 from relabel.episodes import errors, ranges
 from relabel.episodes.episodes import Episodes
 from relabel.transforms import run as run_lib
@@ -101,7 +102,8 @@ def stream(
     The result in order, in chunks of a few megabytes or of one episode.
   """
   runner = Runner(transform, seed)
-  return (chunk for part in chunks_of(episodes) for chunk in runner.feed(part))
+  parts = episodes_lib.chunks_of(episodes)
+  return (chunk for part in parts for chunk in runner.feed(part))
 
 
 def apply(
@@ -122,19 +124,6 @@ def resolve_seed(seed: int | None) -> int:
   return errors.whole_number('seed', seed, 0) % 2**64
 
 
-def chunks_of(episodes: Episodes | Iterable[Episodes]) -> Iterator[Episodes]:
-  """Yields `episodes` itself, or the chunks in it."""
-  single = isinstance(episodes, Episodes | str) or hasattr(episodes, '_fields')
-  many = isinstance(episodes, Iterable) and not single
-  for chunk in episodes if many else [episodes]:
-    if not isinstance(chunk, Episodes):
-      raise errors.InputError(
-        f'Expected Episodes, not a {type(chunk).__name__}. Get them from '
-        '`load`, `read_episodes` or `Episodes.from_trajectory`.'
-      )
-    yield chunk
-
-
 def _checked(transform: run_lib.Transform) -> run_lib.Transform:
   errors.instance('transform', transform, '__call__')
   return transform
@@ -144,4 +133,4 @@ def _through(
   transform: run_lib.Transform, chunks: Iterable[Episodes], run: run_lib.Run
 ) -> Iterator[Episodes]:
   for chunk in chunks:
-    yield from chunks_of(transform(chunk, run))
+    yield from episodes_lib.chunks_of(transform(chunk, run))

@@ -53,9 +53,13 @@ class TimeLimits:
     source = source_lib.EpisodeSource(episodes, self.layout)
     if self.reward is not None:
       known = timed_out & ~filler
-      timed_out[known] = ~rules.Rules(self.reward).succeeded(source, last[known])
+      timed_out[known] = ~rules.Rules(self.reward).succeeded(
+        source, last[known]
+      )
     discount = episodes.discount.copy()
-    discount[last[timed_out]] = rules.truncated_discount(source, last[timed_out])
+    discount[last[timed_out]] = rules.truncated_discount(
+      source, last[timed_out]
+    )
     episodes = episodes.replace(discount=discount)
     yield _drop_filler(episodes, timed_out & filler)
 

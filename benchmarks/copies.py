@@ -1,0 +1,117 @@
+"""Stored copies: relabel against a frame-by-frame loop and a plain copy."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from absl import app
+from tf_agents.replay_buffers import tf_uniform_replay_buffer
+from tf_agents.trajectories import trajectory
+
+import relabel
+from benchmarks import measure
+from relabel.episodes import nest
+from relabel.episodes.frames import FIRST, LAST
+
+_TOLERANCE = 0.2
+# The loop gets only so many episodes: its cost for each frame is constant.
+_LOOP_EPISODES = 2
+
+
+def _buffer(like: relabel.Episodes, frames: int) -> Any:
+  spec = nest.map(
+    lambda column: tf.TensorSpec(column.shape[1:], column.dtype),
+    like.to_trajectory(),
+  )
+  return tf_uniform_replay_buffer.TFUniformReplayBuffer(spec, 1, frames)
+
+
+def _frame_loop(source: Any, target: Any, goals: list[list[int]]) -> None:
+  """What people write by hand: eager ops and `add_batch` for every frame."""
+  stored = source.gather_all()
+  target.clear()
+
+  def frame(t: int) -> trajectory.Trajectory:
+    return tf.nest.map_structure(lambda x: x[:, t], stored)
+
+  def with_goal(observation: Any, goal: Any) -> Any:
+    return tf.concat([observation[:, :6], goal], axis=1)
+
+  length = stored.step_type.shape[1] // len(goals)
+  for episode, frames in enumerate(goals):
+    first = episode * length
+    for t in range(first, first + length):
+      target.add_batch(frame(t))
+    for j in frames:
+      goal = stored.observation[:, first + j, :6]
+      for t in range(first, first + j):
+        step, reached = frame(t), stored.observation[:, t + 1]
+        done = bool(tf.norm(reached[:, :6] - goal) <= _TOLERANCE)
+        step = step.replace(
+          observation=with_goal(step.observation, goal),
+          reward=tf.constant([float(done)]),
+          discount=tf.constant([1.0 - done]),
+          next_step_type=tf.constant([LAST]) if done else step.next_step_type,
+        )
+        target.add_batch(step)
+        if done:
+          break
+      target.add_batch(
+        step.replace(
+          step_type=tf.constant([LAST]),
+          observation=with_goal(reached, goal),
+          next_step_type=tf.constant([FIRST]),
+          reward=tf.zeros(1),
+          discount=tf.ones(1),
+        )
+      )
+
+
+def main(argv: Sequence[str]) -> None:
+  del argv
+  episodes = measure.walks(2000, 100)
+  hindsight = relabel.Hindsight(
+    relabel.ConcatLayout(6),
+    relabel.SparseReward(_TOLERANCE),
+    relabel.Visited(4),
+  )
+  output = relabel.apply(hindsight, episodes, seed=0)
+  source = _buffer(episodes, episodes.num_frames)
+  target = _buffer(episodes, output.num_frames)
+  few = episodes[:_LOOP_EPISODES]
+  expected = output[: 5 * _LOOP_EPISODES]
+  loop_source = _buffer(few, few.num_frames)
+  loop_target = _buffer(few, expected.num_frames)
+  relabel.add_episodes(source, episodes)
+  relabel.add_episodes(loop_source, few)
+  # The loop is told the frames that relabel drew, so that results compare.
+  goals = (expected.lengths.reshape(-1, 5)[:, 1:] - 1).tolist()
+
+  seconds = measure.interleaved(
+    {
+      'frame loop': lambda: _frame_loop(loop_source, loop_target, goals),
+      'buffer to buffer': lambda: relabel.copy_replay_buffer(
+        source, target, hindsight, seed=0
+      ),
+      'in memory': lambda: relabel.apply(hindsight, episodes, seed=0),
+      'plain copy': lambda: nest.map(np.copy, output.frames),
+    },
+    rounds=5,
+  )
+  for buffer, right in ((loop_target, expected), (target, output)):
+    found = relabel.read_episodes(buffer).frames
+    np.testing.assert_equal(nest.flatten(found), nest.flatten(right.frames))
+
+  rates = {name: output.num_frames / time for name, time in seconds.items()}
+  rates['frame loop'] = expected.num_frames / seconds['frame loop']
+  print(f'{episodes.num_frames:,} frames in, {output.num_frames:,} out')
+  for name, rate in rates.items():
+    print(
+      f'{name:18}{rate:14,.0f} frames/s{rate / rates["frame loop"]:10,.0f} x '
+      f'the loop{rates["plain copy"] / rate:12,.1f} x the time of a plain copy'
+    )
+
+
+if __name__ == '__main__':
+  app.run(main)

@@ -1,0 +1,47 @@
+"""Matches frames with the data spec of a buffer."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from relabel.episodes import errors, nest
+from relabel.episodes import frames as frames_lib
+from relabel.episodes.frames import Frames
+
+
+class Spec:
+  """A `Trajectory` of array or tensor specs.
+
+  Attributes:
+    empty: No frames, with the spec's nests, dtypes and shapes.
+  """
+
+  def __init__(self, data_spec: Any) -> None:
+    if not all(hasattr(data_spec, name) for name in Frames._fields):
+      raise errors.InputError(
+        f"The buffer's data_spec is a {type(data_spec).__name__}. It must be a "
+        'Trajectory, such as `agent.collect_data_spec`.'
+      )
+    self.empty = frames_lib.as_frames(tf.nest.map_structure(_empty, data_spec))
+    self._types = nest.row_types(self.empty)
+
+  def conform(self, frames: Frames) -> Frames:
+    """Checks frames [N, ...], and returns them in the spec's own nests."""
+    if problem := nest.differences(nest.row_types(frames), self._types):
+      raise errors.InputError(
+        f"The frames don't match the buffer's data_spec: {problem} in the "
+        'spec. Change the spec, or convert the data with '
+        '`episodes.replace(field=...)`.'
+      )
+    columns = nest.named(frames)
+    return self.pack([columns[name] for name in self._types])
+
+  def pack(self, leaves: list[Any]) -> Frames:
+    """Returns leaves, in the order of `tf.nest.flatten`, as frames."""
+    return nest.pack(self.empty, leaves)
+
+
+def _empty(spec: Any) -> np.ndarray:
+  dtype = tf.as_dtype(spec.dtype).as_numpy_dtype
+  return np.zeros((0, *tf.TensorShape(spec.shape).as_list()), dtype)
