@@ -95,13 +95,11 @@ def _work(values: cli.Flags) -> None:
       shape = layout.desired(first.observation).shape[1:]
       options['goals'] = goal_files.read(cli.resolve(values.goals), shape)
     key = values.unsafe_key
-    if key and key.removeprefix('-').isdecimal():
-      key = int(key)
     transform = hindsight.Hindsight(
       layout,
       reward,
       _STRATEGIES[values.strategy](**options),
-      unsafe_key=key,
+      unsafe_key=None if key is None else goal_flags.label_key(key),
       **{name: getattr(values, name) for name in _SWITCHES},
     )
     if values.time_limit is None:

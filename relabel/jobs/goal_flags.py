@@ -1,4 +1,4 @@
-"""The flags that give a layout and a reward."""
+"""The flags that give a layout, a reward and an unsafe label."""
 
 import functools
 import importlib
@@ -12,7 +12,7 @@ from absl import flags
 
 from relabel.episodes import errors
 from relabel.episodes.episodes import Episodes
-from relabel.goals import layouts, rewards
+from relabel.goals import labels, layouts, rewards
 from relabel.jobs import cli
 
 _CONCAT = ('goal_size', 'achieved_start')
@@ -114,6 +114,11 @@ def reward(values: cli.Flags) -> rewards.Reward:
   return rewards.SparseReward(
     values.tolerance, dims, values.success_reward, values.failure_reward
   )
+
+
+def label_key(value: str) -> labels.Key:
+  """Reads the flag for an unsafe label: a whole number names a column."""
+  return int(value) if value.removeprefix('-').isdecimal() else value
 
 
 def _function(flag: str, value: str) -> Callable[..., Any]:
