@@ -2,5 +2,8 @@ load("//tools:defs.bzl", "relabel_package")
 
 relabel_package(
     name = "envs",
-    deps = ["//relabel/episodes"],
+    deps = [
+        "//relabel/episodes",
+        "//relabel/goals",
+    ],
 )

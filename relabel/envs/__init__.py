@@ -1,5 +1,16 @@
-"""Small goal-conditioned tasks, as TF-Agents environments. Loads TensorFlow."""
+"""Goal-conditioned tasks for TF-Agents, and their inputs. Loads TensorFlow."""
 
+from relabel.envs.bit_flipping import BitFlipping
+from relabel.envs.goal_inputs import GoalInputs
+from relabel.envs.gymnasium_env import GymnasiumEnv
+from relabel.envs.success import SuccessRate
 from relabel.envs.tabletop import Tabletop, TabletopDemonstrator
 
-__all__ = ['Tabletop', 'TabletopDemonstrator']
+__all__ = [
+  'BitFlipping',
+  'GoalInputs',
+  'GymnasiumEnv',
+  'SuccessRate',
+  'Tabletop',
+  'TabletopDemonstrator',
+]

@@ -9,6 +9,7 @@ from tf_agents.policies import py_policy
 from tf_agents.specs import array_spec
 from tf_agents.trajectories import policy_step, time_step
 
+from relabel.envs import seeds, success
 from relabel.episodes import errors
 
 _MUG, _HAND, _GOAL = slice(0, 2), slice(2, 4), slice(4, 6)
@@ -53,7 +54,7 @@ class Tabletop(py_environment.PyEnvironment):
     """
     super().__init__(handle_auto_reset=True)
     self._max_steps = errors.whole_number('max_steps', max_steps)
-    self._random = _generator(seed)
+    self._random = seeds.generator(seed)
     self._observation = np.zeros(6, np.float32)
     self._steps = 0
 
@@ -62,6 +63,9 @@ class Tabletop(py_environment.PyEnvironment):
 
   def action_spec(self) -> array_spec.BoundedArraySpec:
     return _ACTION_SPEC
+
+  def get_info(self) -> dict[str, np.float32]:
+    return success.info(self._reached())
 
   def _reset(self) -> time_step.TimeStep:
     mug = self._random.uniform(-_SPREAD, _SPREAD, 2)
@@ -83,11 +87,15 @@ class Tabletop(py_environment.PyEnvironment):
       now[_MUG] = (now[_MUG] + move).clip(-1, 1)
     now[_HAND] = (now[_HAND] + move).clip(-1, 1)
     self._steps += 1
-    if math.dist(now[_MUG], now[_GOAL]) <= self.tolerance:
+    if self._reached():
       return time_step.termination(now.copy(), reward=1.0)
     if self._steps == self._max_steps:
       return time_step.truncation(now.copy(), reward=0.0)
     return time_step.transition(now.copy(), reward=0.0)
+
+  def _reached(self) -> bool:
+    now = self._observation
+    return math.dist(now[_MUG], now[_GOAL]) <= self.tolerance
 
   def _place(self, mug: np.ndarray, low: float, high: float) -> np.ndarray:
     """Draws a point [2] at a distance from `low` to `high` from the mug."""
@@ -110,7 +118,7 @@ class TabletopDemonstrator(py_policy.PyPolicy):
     """
     super().__init__(time_step.time_step_spec(_OBSERVATION_SPEC), _ACTION_SPEC)
     self._noise = errors.number('noise', noise, 0, math.inf)
-    self._random = _generator(seed)
+    self._random = seeds.generator(seed)
 
   def _action(
     self, time_step: Any, policy_state: Any, seed: Any = None
@@ -127,9 +135,3 @@ def _holds(observation: np.ndarray) -> np.ndarray:
   """Says whether the mug is in reach, for observations [..., 6]."""
   gap = observation[..., _MUG] - observation[..., _HAND]
   return np.linalg.norm(gap, axis=-1) <= _REACH
-
-
-def _generator(seed: int | None) -> np.random.Generator:
-  if seed is not None:
-    errors.whole_number('seed', seed, 0)
-  return np.random.default_rng(seed)

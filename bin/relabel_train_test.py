@@ -1,0 +1,100 @@
+"""Tests of relabel-train, on runs too short to learn."""
+
+import contextlib
+import io
+import json
+import pathlib
+import subprocess
+import sys
+
+import tensorflow as tf
+from absl.testing import absltest, parameterized
+from tensorboard.backend.event_processing import event_accumulator
+
+from bin import relabel_train
+from relabel.training import tasks
+
+_SHORT = (
+  '--eval_episodes=4',
+  '--capacity=5000',
+  '--hidden=8',
+  '--batch_size=8',
+)
+_BITS = ('--task=bits', '--num_bits=4', '--eval_every=100', '--n_step=2')
+
+
+class RelabelTrainTest(parameterized.TestCase):
+  def setUp(self):
+    super().setUp()
+    self.folder = pathlib.Path(self.create_tempdir().full_path)
+
+  def _run(self, *args, status=0):
+    text = io.StringIO()
+    with contextlib.redirect_stderr(text), contextlib.redirect_stdout(text):
+      got = relabel_train.run([f'--output={self.folder}', *_SHORT, *args])
+    self.assertEqual(got, status, text.getvalue())
+    return text.getvalue()
+
+  def _record(self):
+    return json.loads((self.folder / 'run.json').read_text())
+
+  def _stored(self, part):
+    reader = tf.train.load_checkpoint(str(self.folder / 'checkpoint'))
+    (name,) = [k for k in reader.get_variable_to_shape_map() if part in k]
+    return reader.get_tensor(name)
+
+  def test_writes_a_run_and_resumes_it(self):
+    self._run(*_BITS, '--steps=200')
+    first, frames = self._record(), self._stored('_last_id')
+    self.assertStartsWith((self.folder / 'curve.png').read_bytes()[1:], b'PNG')
+    logs = event_accumulator.EventAccumulator(str(self.folder / 'tensorboard'))
+    self.assertContainsSubset(
+      ['eval/success', 'Relabel/copies'], logs.Reload().Tags()['tensors']
+    )
+    self.assertIn('pass --resume', self._run(*_BITS, status=1))
+    self.assertIn('seed 0', self._run(*_BITS, '--resume', '--seed=1', status=1))
+
+    text = self._run(*_BITS, '--steps=300', '--resume')
+    self.assertIn(f'from step {first["curve"][-1]["steps"]} ', text)
+    self.assertEqual(self._record()['curve'][:-1], first['curve'])
+    self.assertGreater(self._stored('_last_id'), frames)
+
+    record = json.dumps({**first, 'format_version': 2})
+    (self.folder / 'run.json').write_text(record)
+    self.assertIn('version 2', self._run(*_BITS, '--resume', status=1))
+
+  def test_trains_sac_on_a_gymnasium_id(self):
+    text = self._run(
+      '--task=FetchReach-v4', '--steps=300', '--max_episode_steps=5'
+    )
+    self.assertIn('SAC on FetchReach-v4', text)
+    self.assertEqual(self._stored('_train_step_counter'), 100)
+
+  def test_finds_out_whether_a_success_ends_an_episode(self):
+    self.assertFalse(tasks.gymnasium('FetchReach-v4').transform.terminate)
+    self.assertTrue(tasks.gymnasium('parking-v0').transform.terminate)
+
+  @parameterized.parameters(
+    ([], 'Pass --task'),
+    (['--task=tabletop', '--num_bits=3'], '--num_bits has no use'),
+    (['--task=tabletop', '--n_step=3'], '--n_step must be 1'),
+    (['--task=bits', '--steps=0'], 'steps must be'),
+    (['--task=bits', '--hidden=a'], 'hidden must be'),
+    (['--task=CartPole-v1'], 'no goal environment'),
+  )
+  def test_bad_input(self, args, message):
+    self.assertIn(message, self._run(*args, status=1))
+    self.assertEmpty(list(self.folder.iterdir()))
+
+  def test_help_loads_no_tensorflow(self):
+    code = (
+      'import sys; from bin import relabel_train; '
+      'relabel_train.run(["--help"]); sys.exit("tensorflow" in sys.modules)'
+    )
+    done = subprocess.run([sys.executable, '-c', code], capture_output=True)
+    self.assertEqual(done.returncode, 0, done.stderr)
+    self.assertIn(b'--[no]resume', done.stdout)
+
+
+if __name__ == '__main__':
+  absltest.main()

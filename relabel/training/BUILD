@@ -1,0 +1,13 @@
+load("//tools:defs.bzl", "relabel_package")
+
+relabel_package(
+    name = "training",
+    deps = [
+        "//relabel/envs",
+        "//relabel/episodes",
+        "//relabel/formats",
+        "//relabel/goals",
+        "//relabel/replay",
+        "//relabel/transforms",
+    ],
+)

@@ -1,0 +1,1 @@
+"""Trains an agent on a goal task, with or without relabeling."""

@@ -1,0 +1,149 @@
+"""A run in a folder: its record, checkpoint, TensorBoard logs and picture."""
+
+import dataclasses
+import json
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+from tf_agents.utils import common
+
+from relabel.episodes import errors
+from relabel.formats import atomic
+from relabel.training import curves, tasks
+from relabel.training import settings as settings_lib
+from relabel.training import trainer as trainer_lib
+
+# Of run.json, and of the checkpoint beside it.
+_FORMAT_VERSION = 1
+_RECORD = 'run.json'
+# The settings that may differ when a run is resumed.
+_CHANGEABLE = ('steps', 'eval_every', 'eval_episodes')
+_SECONDS_BETWEEN_CHECKPOINTS = 30
+
+
+def train(
+  task: tasks.Task,
+  settings: settings_lib.Settings,
+  folder: str,
+  *,
+  resume: bool = False,
+  say: Callable[[str], object] = print,
+) -> curves.Curve:
+  """Trains, keeping the run in `folder`, and returns its whole curve.
+
+  Args:
+    task: What to learn.
+    settings: How.
+    folder: A new or empty folder, unless it is resumed.
+    resume: Goes on from the folder's checkpoint, if it has one.
+    say: Gets the lines of progress.
+  """
+  record = {
+    'format_version': _FORMAT_VERSION,
+    'task': task.name,
+    'settings': json.loads(json.dumps(dataclasses.asdict(settings))),
+  }
+  curve = _earlier_curve(folder, record, resume)
+  trainer = trainer_lib.Trainer(task, settings)
+  try:
+    os.makedirs(folder, exist_ok=True)
+    _write(folder, record, curve)
+  except OSError as error:
+    raise errors.InputError(
+      f"{folder} can't be written: {error.strerror}. Choose another folder."
+    ) from None
+  checkpointer = _restore(folder, trainer)
+  start = int(trainer.steps.numpy())
+  # The record is written first, so it may be ahead of the checkpoint.
+  curve = [point for point in curve if point.steps <= start]
+  title = f'{trainer.algorithm} on {task.name}'
+  say(f'{title}, from step {start:,} of {settings.steps:,}')
+  if not curves.can_plot():
+    errors.warn('No picture is drawn without: pip install "relabel[plot]"')
+
+  writer = tf.summary.create_file_writer(os.path.join(folder, 'tensorboard'))
+  began = saved = time.monotonic()
+  for point in trainer.run():
+    curve.append(point)
+    _write(folder, record, curve)
+    with writer.as_default():
+      tf.summary.scalar('eval/success', point.success, point.steps)
+      tf.summary.scalar('eval/return', point.episode_return, point.steps)
+      tf.summary.scalar('train/loss', trainer.loss, point.steps)
+      trainer.observer.tf_summaries(trainer.steps)
+    writer.flush()
+    is_due = time.monotonic() - saved >= _SECONDS_BETWEEN_CHECKPOINTS
+    if is_due or len(curve) == 1 or point.steps >= settings.steps:
+      checkpointer.save(point.steps)
+      saved = time.monotonic()
+    if curves.can_plot():
+      label = f'relabel={settings.relabel}'
+      curves.plot({label: [curve]}, title, os.path.join(folder, 'curve.png'))
+    say(
+      f'{point.steps:>9,} steps  success {point.success:4.0%}  return '
+      f'{point.episode_return:7.2f}  {time.monotonic() - began:4.0f} s'
+    )
+  writer.close()
+  return curve
+
+
+def _write(folder: str, record: dict[str, Any], curve: curves.Curve) -> None:
+  points = [point._asdict() for point in curve]
+  with (
+    atomic.replacing(os.path.join(folder, _RECORD), overwrite=True) as draft,
+    open(draft, 'w') as file,
+  ):
+    json.dump({**record, 'curve': points}, file, indent=1)
+
+
+def _earlier_curve(
+  folder: str, record: dict[str, Any], resume: bool
+) -> curves.Curve:
+  """Returns the curve that the folder holds, if it is of this same run."""
+  if not os.path.isdir(folder) or not os.listdir(folder):
+    return []
+  path = os.path.join(folder, _RECORD)
+  if not resume or not os.path.exists(path):
+    raise errors.InputError(
+      f'{folder} is not empty. Choose a new folder'
+      + (', or pass resume=True.' if os.path.exists(path) else '.')
+    )
+  try:
+    with open(path) as file:
+      stored = json.load(file)
+    if (version := stored['format_version']) != _FORMAT_VERSION:
+      raise errors.InputError(
+        f'{path} has format version {version}, but this relabel reads '
+        f'{_FORMAT_VERSION}. Upgrade relabel.'
+      )
+    # A setting that is newer than the record had its default then.
+    old = {**dataclasses.asdict(settings_lib.Settings()), **stored['settings']}
+    old['task'] = stored['task']
+    curve = [curves.Point(**point) for point in stored['curve']]
+  except errors.InputError:
+    raise
+  except (OSError, ValueError, KeyError, TypeError) as error:
+    raise errors.InputError(
+      f'{path} is no record of a run ({error!r}). Choose a new folder.'
+    ) from None
+  for name, value in {'task': record['task'], **record['settings']}.items():
+    if name not in _CHANGEABLE and old[name] != value:
+      raise errors.InputError(
+        f'The run in {folder} has {name} {old[name]!r}, not {value!r}. Resume '
+        'it as it was started, or choose a new folder.'
+      )
+  return curve
+
+
+def _restore(folder: str, trainer: trainer_lib.Trainer) -> common.Checkpointer:
+  path = os.path.join(folder, 'checkpoint')
+  try:
+    return common.Checkpointer(path, max_to_keep=1, **trainer.state())
+  except (tf.errors.OpError, ValueError, IndexError) as error:
+    raise errors.InputError(
+      f"The checkpoint in {path} can't be read ({error!s:.200}). Delete it to "
+      'start again.'
+    ) from None

@@ -1,0 +1,102 @@
+"""The settings of a run, and those that learn each task. No TensorFlow."""
+
+import dataclasses
+
+from relabel.episodes import errors
+
+# How experience is relabeled: not at all, or as stored copies.
+MODES = ('none', 'copies')
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+  """A run alternates `collect_steps` steps with `updates` gradient updates.
+
+  Steps are those of the environments, summed over all of them.
+
+  Attributes:
+    relabel: One of `MODES`.
+    seed: Fixes the environments, the weights, the goals and the batches.
+    steps: The run ends with the first round that reaches this many.
+    initial_steps: The steps before the first update.
+    num_envs: How many environments are stepped side by side.
+    collect_steps: The steps of a round.
+    updates: The updates of a round. DQN copies its target network once in it.
+    batch_size: The windows of an update.
+    n_step: The steps in DQN's return.
+    capacity: The frames that the replay buffer holds.
+    hidden: The widths of the networks' layers.
+    learning_rate: Adam's.
+    gamma: The discount.
+    epsilon: How often DQN explores.
+    alpha: SAC's first weight of entropy.
+    scale_inputs: Whether observations are centred and scaled.
+    eval_every: The steps between evaluations.
+    eval_episodes: The episodes of an evaluation.
+  """
+
+  relabel: str = 'copies'
+  seed: int = 0
+  steps: int = 10_000
+  initial_steps: int = 250
+  num_envs: int = 1
+  collect_steps: int = 50
+  updates: int = 50
+  batch_size: int = 256
+  n_step: int = 1
+  capacity: int = 1_000_000
+  hidden: tuple[int, ...] = (64, 64)
+  learning_rate: float = 1e-3
+  gamma: float = 0.95
+  epsilon: float = 0.2
+  alpha: float = 0.1
+  scale_inputs: bool = True
+  eval_every: int = 500
+  eval_episodes: int = 40
+
+  def __post_init__(self) -> None:
+    if self.relabel not in MODES:
+      raise errors.InputError(
+        f'relabel must be one of {", ".join(MODES)}; got {self.relabel!r}.'
+      )
+    for field in dataclasses.fields(self):
+      if field.type is int:
+        least = 0 if field.name in ('seed', 'initial_steps') else 1
+        errors.whole_number(field.name, getattr(self, field.name), least)
+    for width in self.hidden:
+      errors.whole_number('hidden', width)
+    errors.number('learning_rate', self.learning_rate, 1e-9, 1)
+    errors.number('gamma', self.gamma, 0.01, 1)
+    errors.number('epsilon', self.epsilon, 0, 1)
+    errors.number('alpha', self.alpha, 1e-9, 1e3)
+
+
+def bit_flipping(num_bits: int) -> Settings:
+  """Rounds of about 16 episodes, as in Andrychowicz et al. (2017)."""
+  return Settings(
+    steps=max(20_000, 10_000 * (num_bits - 15)),
+    initial_steps=0,
+    num_envs=16,
+    collect_steps=16 * num_bits,
+    updates=40,
+    batch_size=128,
+    hidden=(256,),
+    gamma=0.98,
+    eval_every=2_000 if num_bits < 20 else 5_000,
+    eval_episodes=200,
+  )
+
+
+TABLETOP = Settings(
+  steps=40_000,
+  initial_steps=2_000,
+  num_envs=8,
+  collect_steps=200,
+  updates=50,
+  gamma=0.9,
+  alpha=0.01,
+  eval_every=4_000,
+  eval_episodes=100,
+)
+# Chosen on FetchReach.
+GYMNASIUM = Settings(steps=5_000)

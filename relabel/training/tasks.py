@@ -1,0 +1,95 @@
+"""What is trained on: environments, and the transform that relabels them."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from relabel import envs
+from relabel.episodes import errors
+from relabel.goals import goal_env, layouts, rewards, strategies
+from relabel.training import settings as settings_lib
+from relabel.transforms import hindsight
+from relabel.transforms import run as run_lib
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+  """A task. Discrete actions are learned by DQN, and continuous ones by SAC.
+
+  Attributes:
+    name: Tells it from other tasks, in pictures and when a run is resumed.
+    make_env: Is called with `seed=`, and returns an unbatched `PyEnvironment`
+      whose `get_info()` holds `is_success`.
+    transform: Relabels its episodes.
+    layout: Where its goals are, for the scaling of inputs.
+    settings: Those that learn it.
+  """
+
+  name: str
+  make_env: Callable[..., Any]
+  transform: run_lib.Transform
+  layout: layouts.Layout | None
+  settings: settings_lib.Settings
+
+
+def bit_flipping(num_bits: int = 15) -> Task:
+  errors.whole_number('num_bits', num_bits, 2)
+  layout = layouts.ConcatLayout(num_bits)
+  reward = rewards.SparseReward(0, success_reward=0, failure_reward=-1)
+  return Task(
+    f'{num_bits} bits',
+    functools.partial(envs.BitFlipping, num_bits),
+    hindsight.Hindsight(layout, reward, strategies.Future(4)),
+    layout,
+    settings_lib.bit_flipping(num_bits),
+  )
+
+
+def tabletop() -> Task:
+  layout = layouts.ConcatLayout(envs.Tabletop.goal_size)
+  reward = rewards.SparseReward(envs.Tabletop.tolerance)
+  # A mug that nobody touches meets all its goals, and teaches nothing.
+  transform = hindsight.Hindsight(
+    layout, reward, strategies.Future(4), skip_trivial=True
+  )
+  return Task(
+    'tabletop', envs.Tabletop, transform, layout, settings_lib.TABLETOP
+  )
+
+
+def gymnasium(
+  name: str,
+  *,
+  terminate: bool | None = None,
+  max_episode_steps: int | None = None,
+) -> Task:
+  """Returns the task of a Gymnasium goal environment.
+
+  Args:
+    name: Its id.
+    terminate: Whether a success ends an episode. By default what its
+      `compute_terminated` says of a reached goal, and True if it has none.
+    max_episode_steps: A time limit in place of its own.
+  """
+  options = {}
+  if max_episode_steps is not None:
+    errors.whole_number('max_episode_steps', max_episode_steps)
+    options['max_episode_steps'] = max_episode_steps
+  make_env = functools.partial(envs.GymnasiumEnv, name, **options)
+  env = make_env(seed=0)
+  reward, layout = goal_env.GoalEnvReward(env), layouts.DictLayout()
+  goal = layout.desired(env.reset().observation)
+  given = {**options, **({} if terminate is None else {'terminate': terminate})}
+  if terminate is None:
+    ends = goal_env.find_method(env, 'compute_terminated')
+    terminate = ends is None or bool(ends(goal, goal, {}))
+  transform = hindsight.Hindsight(
+    layout,
+    reward,
+    strategies.Future(4),
+    terminate=terminate,
+    keep_other_rewards=True,
+  )
+  title = ', '.join([name, *(f'{key}={value}' for key, value in given.items())])
+  return Task(title, make_env, transform, layout, settings_lib.GYMNASIUM)

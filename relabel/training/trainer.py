@@ -1,0 +1,156 @@
+"""The training loop: collect, relabel, update, evaluate."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.drivers import py_driver
+from tf_agents.environments import batched_py_environment
+from tf_agents.policies import greedy_policy, py_tf_eager_policy
+from tf_agents.replay_buffers import tf_uniform_replay_buffer
+from tf_agents.utils import common
+
+from relabel import envs
+from relabel.episodes import nest
+from relabel.replay import datasets, observers
+from relabel.training import agents, curves, evaluation, tasks
+from relabel.training import settings as settings_lib
+
+# The uses of the seed.
+_SCALING, _COLLECTION, _EVALUATION, _RELABELING, _SAMPLING, _WEIGHTS = range(6)
+# Evaluation runs this many environments for each that collects.
+_EVAL_ENVS = 8
+
+
+class Trainer:
+  """Trains an agent on a task. It seeds TensorFlow and `random` globally.
+
+  Attributes:
+    agent: The TF-Agents agent.
+    algorithm: 'DQN' or 'SAC'.
+    observer: Relabels what is collected, and stores it.
+    steps: A variable with the environment steps so far.
+    loss: A variable with the loss of the latest update.
+  """
+
+  def __init__(self, task: tasks.Task, settings: settings_lib.Settings) -> None:
+    self._task = task
+    self._settings = settings
+    self.steps = common.create_variable('steps')
+    self.loss = common.create_variable('loss', dtype=tf.float32)
+    with task.make_env(seed=self._seed(_SCALING)) as env:
+      self.algorithm = agents.choose(env.action_spec(), settings)
+      inputs = envs.GoalInputs(env.observation_spec())
+      if settings.scale_inputs:
+        inputs = envs.GoalInputs.from_env(
+          env, layout=task.layout, seed=self._seed(_SCALING)
+        )
+      tf.keras.utils.set_random_seed(self._seed(_WEIGHTS))
+      self.agent = agents.build(env, inputs, settings)
+    self._buffer = tf_uniform_replay_buffer.TFUniformReplayBuffer(
+      self.agent.collect_data_spec, batch_size=1, max_length=settings.capacity
+    )
+    self.observer = observers.RelabelObserver(
+      self._buffer,
+      task.transform if settings.relabel == 'copies' else None,
+      seed=self._seed(_RELABELING),
+    )
+
+  def state(self) -> dict[str, Any]:
+    """Returns what a checkpoint must hold, by name."""
+    return {
+      'agent': self.agent,
+      'buffer': self._buffer,
+      'observer': self.observer,
+      'steps': self.steps,
+    }
+
+  def run(self) -> Iterator[curves.Point]:
+    """Trains on from `steps`, and yields each evaluation; the last ends it."""
+    settings = self._settings
+    env = batched_py_environment.BatchedPyEnvironment(
+      self._envs(_COLLECTION, settings.num_envs), multithreading=False
+    )
+    count = min(settings.eval_episodes, _EVAL_ENVS * settings.num_envs)
+    eval_envs = self._envs(_EVALUATION, count)
+    greedy = _NumpyPolicy(greedy_policy.GreedyPolicy(self.agent.policy))
+    update = self._updater()
+    steps = int(self.steps.numpy())
+
+    def count_steps(frame: Any) -> None:
+      nonlocal steps
+      steps += int(np.sum(~frame.is_boundary()))
+
+    driver = py_driver.PyDriver(
+      env,
+      _NumpyPolicy(self.agent.collect_policy),
+      [self.observer, count_steps],
+      max_steps=settings.collect_steps,
+    )
+    try:
+      now = env.reset()
+      while steps < settings.steps:
+        every = settings.eval_every
+        due = min((steps // every + 1) * every, settings.steps)
+        while steps < due:
+          now, _ = driver.run(now)
+          if steps >= settings.initial_steps and self._buffer.num_frames() > 0:
+            update()
+        self.steps.assign(steps)
+        means = evaluation.evaluate(greedy, eval_envs, settings.eval_episodes)
+        yield curves.Point(steps, *means)
+    finally:
+      for each in (env, *eval_envs):
+        each.close()
+
+  def _updater(self) -> Callable[[], None]:
+    """Returns a function that does all the updates of a round."""
+    settings = self._settings
+    # The buffer stands still during a round, so one draw serves all of it.
+    rounds = iter(
+      datasets.as_dataset(
+        self._buffer,
+        settings.updates * settings.batch_size,
+        settings.n_step + 1,
+        gamma=settings.gamma,
+        seed=self._seed(_SAMPLING),
+      )
+    )
+
+    def train(windows: Any) -> None:
+      def update(done: tf.Tensor) -> tuple[tf.Tensor]:
+        rows = done * settings.batch_size + tf.range(settings.batch_size)
+        batch = tf.nest.map_structure(lambda x: tf.gather(x, rows), windows)
+        self.loss.assign(self.agent.train(batch).loss)
+        return (done + 1,)
+
+      tf.while_loop(
+        lambda done: done < settings.updates,
+        update,
+        (0,),
+        parallel_iterations=1,
+      )
+
+    # XLA is faster, but ignores the seeds of the draws in SAC's losses.
+    graph = common.function(train, jit_compile=self.algorithm == 'DQN')
+    return lambda: graph(next(rounds)[0])
+
+  def _envs(self, use: int, count: int) -> list[Any]:
+    make = self._task.make_env
+    return [make(seed=self._seed(use, index)) for index in range(count)]
+
+  def _seed(self, use: int, index: int = 0) -> int:
+    """Depends on the steps too, so that a resumed run meets new episodes."""
+    key = [self._settings.seed, use, index, int(self.steps.numpy())]
+    return int(np.random.default_rng(key).integers(2**31))
+
+
+class _NumpyPolicy(py_tf_eager_policy.PyTFEagerPolicy):
+  """Acts on batches. Its base class would hand tensors to the environments."""
+
+  def __init__(self, policy: Any) -> None:
+    super().__init__(policy, use_tf_function=True, batch_time_steps=False)
+
+  def _action(self, *args: Any, **options: Any) -> Any:
+    return nest.map(np.asarray, super()._action(*args, **options))
