@@ -13,6 +13,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 from absl import flags
 
@@ -22,7 +23,7 @@ from relabel.training import settings as settings_lib
 
 _INTEGER, _FLOAT = flags.DEFINE_integer, flags.DEFINE_float
 # Flags that override the setting of the same name.
-_SETTINGS = (
+_SETTINGS: tuple[tuple[Any, str, str], ...] = (
   (_INTEGER, 'steps', 'The environment steps to train for, in all.'),
   (_INTEGER, 'n_step', "The steps in DQN's return."),
   (_INTEGER, 'batch_size', 'The samples of an update.'),

@@ -141,9 +141,12 @@ def _earlier_curve(
 def _restore(folder: str, trainer: trainer_lib.Trainer) -> common.Checkpointer:
   path = os.path.join(folder, 'checkpoint')
   try:
-    return common.Checkpointer(path, max_to_keep=1, **trainer.state())
+    checkpointer = common.Checkpointer(path, max_to_keep=1, **trainer.state())
   except (tf.errors.OpError, ValueError, IndexError) as error:
     raise errors.InputError(
       f"The checkpoint in {path} can't be read ({error!s:.200}). Delete it to "
       'start again.'
     ) from None
+  # An optimizer's variables are restored at its first update, if there is one.
+  checkpointer.initialize_or_restore().expect_partial()
+  return checkpointer
