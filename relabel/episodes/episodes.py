@@ -21,6 +21,7 @@ _DEFAULT_FACTS = {
   'headless': np.False_,
   'imagined': np.False_,
 }
+_STANDARD_FACTS = ('id', 'source_id', *_DEFAULT_FACTS)
 
 
 def _field(name: str) -> Any:
@@ -42,7 +43,7 @@ class Episodes:
     lengths: [episodes], the number of frames in each episode.
     extras: Columns [num_frames, ...] that no policy sees.
     facts: Columns [episodes, ...]. Always there are `id`; `source_id`, that of
-      the episode that a copy was made from (else its own); `task`, -1 if
+      the original that a copy stems from (else its own); `task`, -1 if
       unknown; `filler`, whether the final observation only repeats the one
       before; `headless`, whether earlier steps are missing; and `imagined`.
     fragments: How many fragments of each kind were met in the source.
@@ -163,15 +164,27 @@ class Episodes:
     return frames_lib.as_trajectory(self.frames)
 
   def replace(self, **changes: Any) -> Episodes:
-    """Returns the episodes with other `Trajectory` fields, extras or facts."""
+    """Returns the episodes with other `Trajectory` fields, extras or facts.
+
+    The standard facts, such as `id` and `filler`, stay unless they are given.
+    """
     extras = changes.pop('extras', self.extras)
-    facts = changes.pop('facts', self.facts)
+    facts = {name: self.facts[name] for name in _STANDARD_FACTS}
+    facts.update(changes.pop('facts', self.facts))
     return Episodes(
       self.frames._replace(**changes),
       self.lengths,
       extras=extras,
       facts=facts,
       fragments=self.fragments,
+    )
+
+  def renumbered(self, first_id: int = 0) -> Episodes:
+    """Returns the episodes as sources of their own, with ids that count up."""
+    ids = np.arange(first_id, first_id + len(self))
+    facts = {**self.facts, 'id': ids, 'source_id': ids}
+    return unchecked(
+      self.frames, self.lengths, self.extras, facts, self.fragments
     )
 
   @functools.cached_property
@@ -316,7 +329,7 @@ def _complete(facts: Mapping[str, Any], count: int) -> dict[str, np.ndarray]:
   for name, default in _DEFAULT_FACTS.items():
     if name not in result:
       result[name] = np.full(count, default)
-  for name in ('id', 'source_id', *_DEFAULT_FACTS):
+  for name in _STANDARD_FACTS:
     dtype = _DEFAULT_FACTS.get(name, np.int64(0)).dtype
     column = result[name]
     if column.ndim != 1 or (column.size and column.dtype.kind not in 'biu'):

@@ -131,6 +131,21 @@ class FragmentsTest(absltest.TestCase):
     self.assertEqual(episodes.observation[:, 0].tolist(), [0, 1])
     self.assertRegex(warned[0], "last_step doesn't follow")
 
+  def test_older_last_step_warns(self):
+    frames = data.cut(data.line([0, 1, 2]).frames, [0])
+    older = step(MID, [5, 99])
+    older.reward = np.float32(7)
+    with data.caught() as warned:
+      relabel.Episodes.from_trajectory(frames, last_step=older)
+    self.assertRegex(warned[0], 'reward of last_step')
+
+  def test_replacing_facts_keeps_filler(self):
+    frames = data.cut(data.line([0, 1], discount=0).frames, [0])
+    episodes = relabel.Episodes.from_trajectory(frames).replace(
+      facts={'x': [1]}
+    )
+    self.assertTrue(episodes.facts['filler'].all())
+
   def test_filler_is_found_again_by_its_mark_alone(self):
     frames = data.line([0, 1, 1], discount=0).frames
     marked = fragments.mark_filler(frames, np.array([2]))

@@ -20,6 +20,7 @@ KINDS = {
   'lone_step': 'single frames with no next observation, skipped',
   'boundary_discount': 'episodes with discount 0 on the boundary frame only',
   'reset': 'resets in the middle of an episode',
+  'jump': 'episodes that end at a jump with no flag',
   'unjudged': "terminations with no head, which a time limit can't judge",
 }
 
@@ -82,6 +83,7 @@ def split(
   if last_step is not None:
     step_type, final = _read_last_step(last_step, frames, len(row_lengths))
     closed = _closable(~whole & at_row_end, after[last], step_type[row])
+    _check_rewards(last_step, frames, last[closed], row[closed])
   filler = ~whole & ~closed & (after[last] == LAST)
   filler &= frames.discount[last] == 0
   lengths = size + (closed | filler)
@@ -233,3 +235,24 @@ def _closable(
       'time step that `driver.run()` returned.'
     )
   return is_open & fits
+
+
+def _check_rewards(
+  last_step: Any, frames: Frames, last: np.ndarray, row: np.ndarray
+) -> None:
+  """Warns of an older time step, as far as its reward or discount shows it."""
+  for name in ('reward', 'discount'):
+    stored = getattr(frames, name)
+    given = np.ravel(getattr(last_step, name, ()))
+    if (
+      isinstance(stored, np.ndarray)
+      and stored.ndim == 1
+      and len(given) == np.size(last_step.step_type)
+      and not np.allclose(given[row], stored[last])
+    ):
+      errors.warn(
+        f'The {name} of last_step is not that of the last frame. If it is an '
+        'older time step, the episode now ends with a move that never '
+        'happened: pass the one that the latest `driver.run()` returned.'
+      )
+      return

@@ -92,3 +92,8 @@ def mark_boundaries(frames: Frames, where: Any) -> None:
   frames.discount[where] = 1
   for column in nest.flatten(frames.reward):
     column[where] = 0
+
+
+def lengths_of(frames: Frames) -> np.ndarray:
+  """Returns the number of frames in each of the whole episodes in `frames`."""
+  return np.diff((frames.step_type == LAST).nonzero()[0], prepend=-1)

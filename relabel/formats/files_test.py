@@ -250,7 +250,7 @@ class TransitionsTest(_Case):
     for chunk_bytes in (1, 300, 10**6):
       got = self.in_chunks(chunk_bytes)
       self.assert_same(got, want)
-      self.assertEqual(got.fragments['reset'], jumps)
+      self.assertEqual(got.fragments['jump'], jumps)
 
   def test_dictionaries_and_infos(self):
     states = [{'a': np.float32([x]), 'b': np.nan} for x in range(3)]

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from relabel.episodes import episodes as episodes_lib
-from relabel.episodes import errors, fragments, nest
+from relabel.episodes import errors, fragments, nest, structure
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import FIRST, LAST, Frames
-from relabel.formats import base, columns, npz, structure
+from relabel.formats import base, columns, npz
 
 VERSION = 1
 _FIELDS = (*Frames._fields, 'extras', 'facts')

@@ -125,7 +125,7 @@ def _episodes(block: dict[str, Any], first_id: int, is_last: bool) -> Episodes:
     lengths,
     extras=nest.take(block['extras'], index),
     facts={'id': np.arange(first_id, first_id + len(lengths))},
-    fragments=+collections.Counter(reset=int(jumps.sum())),
+    fragments=+collections.Counter(jump=int(jumps.sum())),
   )
 
 

@@ -112,6 +112,11 @@ class DictLayout:
     return observation
 
 
+def check(layout: Layout | None) -> None:
+  if layout is not None:
+    errors.instance('layout', layout, 'achieved', 'desired', 'set_goal')
+
+
 def set_goal(
   layout: Layout, observation: nest.Nest, goal: np.ndarray
 ) -> nest.Nest:
@@ -119,7 +124,7 @@ def set_goal(
   if type(layout) in (ConcatLayout, DictLayout):
     return layout.set_goal(observation, goal)
   before = nest.row_types({'observation': observation})
-  result = layout.set_goal(observation, goal)
+  result = layout.set_goal(observation, goal.copy())
   name = f'{type(layout).__name__}.set_goal'
   if result is None:
     raise errors.InputError(f'{name} must return the observation, not None.')

@@ -82,7 +82,8 @@ class GoalPool:
     self._safe = safe
     self._uniform = uniform
     self.episodes = np.arange(len(first))
-    self.num_steps = num_steps
+    self.num_steps = num_steps.view()
+    self.episodes.flags.writeable = self.num_steps.flags.writeable = False
     self.state = state
 
   @functools.cached_property
@@ -94,15 +95,18 @@ class GoalPool:
     self, episode: np.ndarray, after: np.ndarray | int = 0
   ) -> np.ndarray:
     """Returns the number of candidates that come later than frame `after`."""
+    steps = self.num_steps[episode]
+    _check_range('count', 'after', after, steps + 1)
     if self._safe is None:
-      return self.num_steps[episode] - after
+      return steps - after
     first, rank = self._first[episode], self._safe.rank
-    return rank[first + self.num_steps[episode]] - rank[first + after]
+    return rank[first + steps] - rank[first + after]
 
   def frame(
     self, episode: np.ndarray, k: np.ndarray, after: np.ndarray | int = 0
   ) -> np.ndarray:
     """Returns the k-th of those candidates, for 0 <= k < `count`."""
+    _check_range('frame', 'k', k, self.count(episode, after))
     if self._safe is None:
       return k + after + 1
     first = self._first[episode]
@@ -110,6 +114,7 @@ class GoalPool:
 
   def achieved(self, episode: np.ndarray, frame: np.ndarray) -> np.ndarray:
     """Returns the goals that those frames have reached."""
+    _check_range('achieved', 'frame', frame, self.num_steps[episode] + 1)
     return self._source.achieved(self._first[episode] + frame)
 
   def uniform(self, episode: np.ndarray, draw: np.ndarray | int) -> np.ndarray:
@@ -149,6 +154,21 @@ class GoalPool:
         values[out] = deck[other]
         deck[other] = deck[top[active] + i]
     return episode, values
+
+
+def _check_range(
+  method: str, name: str, values: np.ndarray | int, stop: np.ndarray
+) -> None:
+  """Keeps a strategy from reading past its episode, into another."""
+  outside = (values >= stop) | (values < 0)
+  if outside.any():
+    value, limit = [
+      np.broadcast_to(x, outside.shape)[outside][0] for x in (values, stop)
+    ]
+    raise errors.InputError(
+      f'pool.{method} got {name}={value} for an episode that allows only '
+      f'0 <= {name} < {limit}. Bound it by pool.num_steps or pool.count.'
+    )
 
 
 def cast_goals(goals: np.ndarray, like: np.ndarray) -> np.ndarray:

@@ -1,10 +1,11 @@
 """`Steps`, the batch that a reward scores."""
 
 import functools
+from typing import NoReturn
 
 import numpy as np
 
-from relabel.episodes import nest
+from relabel.episodes import errors, nest
 from relabel.goals import layouts
 from relabel.goals import source as source_lib
 
@@ -39,6 +40,12 @@ class Steps:
 
   def __len__(self) -> int:
     return len(self._frame)
+
+  def __getitem__(self, key: object) -> NoReturn:
+    raise errors.InputError(
+      'A reward gets a batch of Steps, not an observation. Wrap a function of '
+      'the observation in ObservationReward.'
+    )
 
   @functools.cached_property
   def achieved_goal(self) -> np.ndarray:

@@ -36,7 +36,7 @@ def drawn(strategy, episodes, seed=0, **options):
 
 
 def many(episode, count=2000):
-  return episode[np.zeros(count, int)].replace(facts={})
+  return episode[np.zeros(count, int)].renumbered()
 
 
 def with_unsafe(states, unsafe):

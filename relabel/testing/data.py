@@ -60,7 +60,7 @@ def line(states, goal=99, discount=1.0):
 def lines(*episodes, **kwargs):
   """Several of `line`, with ids from 0."""
   parts = [line(states, **kwargs) for states in episodes]
-  return relabel.Episodes.concatenate(parts).replace(facts={})
+  return relabel.Episodes.concatenate(parts).renumbered()
 
 
 def cut(frames, key):

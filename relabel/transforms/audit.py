@@ -35,9 +35,9 @@ def findings(
     return []
   reward, success = rules.score(source, frame, None)
   found = [
-    _rewards(rules, source, frame, reward),
+    _rewards(rules, source, frame, reward, success),
     _endings(rules, source, frame, success),
-    _stale_goal(source, frame),
+    _new_goal(source, frame),
   ]
   return [finding for finding in found if finding]
 
@@ -47,18 +47,25 @@ def _rewards(
   source: source_lib.EpisodeSource,
   frame: np.ndarray,
   reward: np.ndarray,
+  success: np.ndarray,
 ) -> str:
   stored = source.frames.reward[frame]
   differs = ~np.isclose(reward, stored, rtol=1e-4, atol=1e-5)
-  if rules.keep_other_rewards or not differs.any():
+  higher = differs & (stored > reward)
+  # Rare high rewards where we see no success at all are most likely successes.
+  missed = higher.any() and not differs.all() and not success.any()
+  if not missed and (rules.keep_other_rewards or not differs.any()):
     return ''
-  at = differs.argmax()
+  at = (higher if missed else differs).argmax()
   return (
     f'Under their own goals, {differs.sum():,} of {len(frame):,} audited steps '
     f'get another reward than the stored one: {_example(source, frame[at])} '
     f'has {stored[at]:g} stored, but gets {reward[at]:g}. Check the layout and '
-    'the reward against the environment; if the stored reward has other terms, '
-    'set keep_other_rewards.'
+    'the reward against the environment'
+  ) + (
+    ': by them, no audited step is a success.'
+    if missed
+    else '; if the stored reward has other terms, set keep_other_rewards.'
   )
 
 
@@ -86,17 +93,26 @@ def _endings(
   return ''
 
 
-def _stale_goal(source: source_lib.EpisodeSource, frame: np.ndarray) -> str:
-  """Finds a field that holds the desired goal, but keeps it under a new one."""
+def _new_goal(source: source_lib.EpisodeSource, frame: np.ndarray) -> str:
+  """Tries a new goal, and looks for places where the old one stays."""
   assert source.layout is not None
-  old, new = source.desired(frame), source.achieved(frame + 1)
-  # A goal of one value, such as all zeros, may equal a field by chance.
-  if np.array_equal(old, new) or (old == old.flat[0]).all():
+  old = source.desired(frame)
+  new = source.achieved(frame + 1).astype(old.dtype)
+  if np.array_equal(old, new):
     return ''
   observation = nest.take(source.frames.observation, frame)
-  observation = layouts.set_goal(
-    source.layout, observation, new.astype(old.dtype)
-  )
+  observation = layouts.set_goal(source.layout, observation, new)
+  found = np.asarray(source.layout.desired(observation))
+  if not np.array_equal(found, new) and (
+    new.dtype.kind != 'f'
+    or not np.allclose(found, new, atol=1e-3 * np.abs(new).max())
+  ):
+    return (
+      "After the layout's set_goal, its `desired` doesn't give the new goal "
+      'back. Make set_goal write into the observation that it returns.'
+    )
+  if (old == old.flat[0]).all():  # Any field may be all zeros, by chance.
+    return ''
   for name, column in nest.named({'observation': observation}).items():
     if column.dtype == old.dtype and np.array_equal(column, old):
       return (

@@ -1,6 +1,5 @@
 """`Hindsight`: plans the copies of each episode, and makes them in chunks."""
 
-import zlib
 from collections.abc import Iterator
 
 import numpy as np
@@ -46,7 +45,7 @@ class Hindsight:
     keep_other_rewards: bool = False,
     unsafe_key: labels.Key | None = None,
   ) -> None:
-    errors.instance('layout', layout, 'achieved', 'desired', 'set_goal')
+    layouts.check(layout)
     errors.instance('reward', reward, '__call__')
     errors.instance('strategy', strategy, 'propose')
     self.layout = layout
@@ -108,10 +107,10 @@ class Hindsight:
       lambda episode, draw: hashing.uniform(keys[episode], draw),
       run.state,
     )
-    # The strategy's name keeps apart the copies of two stages of a chain.
-    name = type(self.strategy).__name__
-    salted = keys ^ zlib.crc32(name.encode())
-    return plans.from_copies(self.strategy.propose(pool), source, salted, name)
+    copies = self.strategy.propose(pool)
+    # Two stages of a chain must not give their copies the same ids.
+    keys = hashing.mix(keys, len(run.path), *run.path)
+    return plans.from_copies(copies, source, keys, type(self.strategy).__name__)
 
 
 def rules_of(hindsight: Hindsight) -> rules_lib.Rules:

@@ -1,5 +1,7 @@
 """Compares `Hindsight` with the reference loop, and with known answers."""
 
+import types
+
 import hypothesis
 import numpy as np
 import tree
@@ -262,6 +264,30 @@ class PluginTest(absltest.TestCase):
     with self.assertRaisesRegex(relabel.InputError, 'TooFar.*stop'):
       copies(data.lines([0, 1], [10, 11]), TooFar())
 
+  def test_pool_never_reads_another_episode(self):
+    for read in (
+      lambda pool: pool.achieved(pool.episodes, -1),
+      lambda pool: pool.frame(0, 2),
+      lambda pool: pool.count(pool.episodes, after=5),
+    ):
+      strategy = types.SimpleNamespace(propose=read)
+      with self.assertRaisesRegex(relabel.InputError, 'allows only'):
+        copies(data.lines([0, 1, 2], [10, 11, 12]), strategy)
+
+  def test_layout_may_change_the_goal_it_is_given(self):
+    class Spoiler(relabel.ConcatLayout):
+      def set_goal(self, observation, goal):
+        super().set_goal(observation, goal)
+        goal -= 1
+        return observation
+
+    def match(obs):
+      return obs[0] == obs[1]
+
+    reward = relabel.ObservationReward(match, match)
+    result = copies(data.line([0, 1, 2]), relabel.Final(), reward, Spoiler(1))
+    self.assertEqual(result.reward.tolist(), [0, 1, 0])
+
 
 class BadInputTest(absltest.TestCase):
   def test_messages(self):
@@ -281,6 +307,9 @@ class BadInputTest(absltest.TestCase):
         whole, relabel.Final(), relabel.SparseReward(0, None, 0.5)
       ),
       'holds 99': lambda: copies(line, relabel.Final(), unsafe_key=1),
+      'ObservationReward': lambda: copies(
+        line, relabel.Final(), lambda obs: obs[0]
+      ),
       'from_trajectory': lambda: copies(line.frames, relabel.Final()),
     }.items():
       with self.assertRaisesRegex(relabel.InputError, pattern):
@@ -308,6 +337,21 @@ class AuditTest(absltest.TestCase):
     self.assertIn('terminate off', text)
     (text,) = self.warnings(data.line([0, 1], 1, discount=0), terminate=False)
     self.assertIn('terminate on', text)
+
+  def test_other_rewards_do_not_hide_missed_successes(self):
+    episodes = data.line([0, 1, 2]).replace(reward=np.float32([-1, 0, 0]))
+    (text,) = self.warnings(episodes, keep_other_rewards=True)
+    self.assertIn('no audited step is a success', text)
+    penalized = episodes.replace(reward=np.float32([-1, -6, 0]))
+    self.assertEmpty(self.warnings(penalized, keep_other_rewards=True))
+
+  def test_layout_that_writes_nothing(self):
+    class Idle(relabel.ConcatLayout):
+      def set_goal(self, observation, goal):
+        return observation
+
+    (text,) = self.warnings(data.line([0, 1]), layout=Idle(1))
+    self.assertIn("doesn't give the new goal", text)
 
   def test_stale_copy_of_the_goal(self):
     episodes = data.line([0, 1])

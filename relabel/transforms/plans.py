@@ -161,7 +161,6 @@ def carry_out(
   mark_boundaries(frames, boundary)
 
   facts = nest.take(episodes.facts, plan.episode)
-  facts['source_id'][copy] = facts['id'][copy]
   facts['id'] = plan.id
   facts['filler'] &= ~is_copy
   facts['headless'] |= plan.first != episodes.starts[plan.episode]

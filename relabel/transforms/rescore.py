@@ -25,6 +25,7 @@ class Rescore:
     self, reward: rewards.Reward, *, layout: layouts.Layout | None = None
   ) -> None:
     errors.instance('reward', reward, '__call__')
+    layouts.check(layout)
     self.reward = reward
     self.layout = layout
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Iterable, Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -31,8 +31,11 @@ class Run:
     state: Arrays that the transform may keep. Observers checkpoint them.
   """
 
-  def __init__(self, seed: int, chunk_bytes: int = CHUNK_BYTES) -> None:
+  def __init__(
+    self, seed: int, chunk_bytes: int = CHUNK_BYTES, path: tuple[int, ...] = ()
+  ) -> None:
     self.seed = seed
+    self.path = path
     self.state: dict[str, np.ndarray] = {}
     self.counts: collections.Counter[str] = collections.Counter()
     self._chunk_bytes = chunk_bytes
@@ -45,13 +48,32 @@ class Run:
   def stage(self, index: int) -> Run:
     """Returns the run of a transform's `index`-th inner transform."""
     while len(self._stages) <= index:
-      self._stages.append(Run(self.seed, self._chunk_bytes))
+      path = (*self.path, len(self._stages))
+      self._stages.append(Run(self.seed, self._chunk_bytes, path))
     return self._stages[index]
 
-  def walk(
-    self, path: tuple[int, ...] = ()
-  ) -> Iterator[tuple[tuple[int, ...], Run]]:
-    """Yields this run and all its stages, in order, each with its path."""
-    yield path, self
-    for index, stage in enumerate(self._stages):
-      yield from stage.walk((*path, index))
+  def walk(self) -> Iterator[Run]:
+    """Yields this run and all its stages, in order."""
+    yield self
+    for stage in self._stages:
+      yield from stage.walk()
+
+  def snapshot(self) -> dict[str, Any]:
+    """Returns a nest that `restore` takes. It shares the arrays of `state`."""
+    return {
+      'state': dict(self.state),
+      'counts': dict(self.counts),
+      'stages': [stage.snapshot() for stage in self._stages],
+    }
+
+  def restore(self, snapshot: dict[str, Any]) -> None:
+    self.state = dict(snapshot['state'])
+    self.counts = counter(snapshot['counts'])
+    self._stages = []
+    for index, stage in enumerate(snapshot['stages']):
+      self.stage(index).restore(stage)
+
+
+def counter(counts: dict[str, Any]) -> collections.Counter[str]:
+  """Returns stored counts, which may have become arrays, as integers."""
+  return collections.Counter({name: int(n) for name, n in counts.items()})

@@ -3,6 +3,9 @@
 import collections
 import secrets
 from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
 
 from relabel.episodes import episodes as episodes_lib
 from relabel.episodes import errors, ranges
@@ -36,6 +39,7 @@ class Runner:
     chunk_bytes: int = run_lib.CHUNK_BYTES,
   ) -> None:
     self._transform = Chain() if transform is None else _checked(transform)
+    self._chunk_bytes = chunk_bytes
     self.run = run_lib.Run(resolve_seed(seed), chunk_bytes)
     self.totals: collections.Counter[str] = collections.Counter()
     self.fragments: collections.Counter[str] = collections.Counter()
@@ -65,22 +69,49 @@ class Runner:
     if not produced:
       yield episodes[:0] if empty is None else empty
 
+  def snapshot(self) -> dict[str, Any]:
+    """Returns a nest from which `restore` takes up the work again."""
+    return {
+      'seed': np.uint64(self.seed),
+      'run': self.run.snapshot(),
+      'totals': dict(self.totals),
+      'fragments': dict(self.fragments),
+    }
+
+  def restore(self, snapshot: dict[str, Any]) -> None:
+    self.run = run_lib.Run(int(snapshot['seed']), self._chunk_bytes)
+    self.run.restore(snapshot['run'])
+    self.totals = run_lib.counter(snapshot['totals'])
+    self.fragments = run_lib.counter(snapshot['fragments'])
+
+  def successes(self) -> collections.Counter[str]:
+    """Counts the episodes into the first `Hindsight` and out of the last."""
+    stages = [run.counts for run in self.run.walk() if run.counts['in']]
+    result: collections.Counter[str] = collections.Counter()
+    for side, stage in (('in', 0), ('out', -1)) if stages else ():
+      for name in (side, f'success_{side}'):
+        result[name] = stages[stage][name]
+    return result
+
   def summary(self) -> summary_lib.Summary:
     """Returns the account of all that has been fed."""
-    every = [run.counts for _, run in self.run.walk()]
+    every = [run.counts for run in self.run.walk()]
     unjudged = collections.Counter(unjudged=sum(c['unjudged'] for c in every))
-    stages = [counts for counts in every if counts['in']]
-    first, last = (stages[0], stages[-1]) if stages else ({}, {})
+    limits = [counts['truncated'] for counts in every if 'truncated' in counts]
+    counts = self.successes()
+    before, after = [
+      counts[f'success_{side}'] / counts[side] if counts[side] else None
+      for side in ('in', 'out')
+    ]
     return summary_lib.Summary(
       episodes_in=self.totals['episodes_in'],
       frames_in=self.totals['frames_in'],
       episodes_out=self.totals['episodes_out'],
       frames_out=self.totals['frames_out'],
-      copies=sum(counts['copies'] for counts in stages),
-      success_before=first['success_in'] / first['in'] if first else None,
-      success_after=(
-        last['success_out'] / last['out'] if last.get('out') else None
-      ),
+      copies=sum(counts['copies'] for counts in every),
+      success_before=before,
+      success_after=after,
+      truncated=sum(limits) if limits else None,
       fragments=dict(self.fragments + unjudged),
     )
 

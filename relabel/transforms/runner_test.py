@@ -22,6 +22,13 @@ class ChainTest(absltest.TestCase):
     stepwise = relabel.apply(second, relabel.apply(first, episodes), seed=3)
     reference.assert_same(reference.unpack(chained), reference.unpack(stepwise))
 
+  def test_copies_of_copies_have_own_ids_and_name_their_original(self):
+    hindsight = relabel.Hindsight(data.LINE, data.MATCH, relabel.Visited(2))
+    episodes = data.lines(range(9), range(10, 15))
+    result = relabel.apply(relabel.Chain(hindsight, hindsight), episodes)
+    self.assertLen(set(result.facts['id']), len(result))
+    self.assertEqual(set(result.facts['source_id']), {0, 1})
+
   def test_users_transform_keeps_state(self):
     def every_other(episodes, run):
       seen = run.state.get('seen', 0)
@@ -56,7 +63,7 @@ class ChainTest(absltest.TestCase):
     self.assertEqual(
       str(job.summary()),
       'In:  2 episodes, 5 frames, 50.0% end in success\n'
-      'Out: 3 episodes, 8 frames, 66.7% end in success (1 are copies)\n'
+      'Out: 3 episodes, 8 frames, 66.7% end in success (copies: 1)\n'
       'Fragments: episodes with no boundary frame, ended a frame early: 1',
     )
 
@@ -98,6 +105,7 @@ class TimeLimitsTest(absltest.TestCase):
     (result,) = job.feed(relabel.Episodes.from_trajectory(frames))
     self.assertEqual(result.discount.tolist(), [1, 0, 1])
     self.assertEqual(job.summary().fragments, {'no_head': 1, 'unjudged': 1})
+    self.assertIn('read as time limits: 0', str(job.summary()))
 
   def test_never_bootstraps_from_filler(self):
     episodes = without_boundary(data.line([0, 1, 2], discount=0))

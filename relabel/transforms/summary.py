@@ -18,6 +18,8 @@ class Summary:
     success_before: The share of the episodes given to `Hindsight` whose last
       step was a success; None if nothing was relabeled.
     success_after: The same for the episodes that came out of it.
+    truncated: How many terminations `TimeLimits` turned into truncations; None
+      if it didn't run.
     fragments: How many fragments of each kind the sources held.
   """
 
@@ -28,14 +30,18 @@ class Summary:
   copies: int
   success_before: float | None
   success_after: float | None
+  truncated: int | None
   fragments: dict[str, int]
 
   def __str__(self) -> str:
     before = _line(self.episodes_in, self.frames_in, self.success_before)
     after = _line(self.episodes_out, self.frames_out, self.success_after)
-    copies = f' ({self.copies:,} are copies)' if self.copies else ''
+    copies = f' (copies: {self.copies:,})' if self.copies else ''
+    limits = ''
+    if self.truncated is not None:
+      limits = f'Terminations read as time limits: {self.truncated:,}\n'
     return (
-      f'In:  {before}\nOut: {after}{copies}\n'
+      f'In:  {before}\nOut: {after}{copies}\n{limits}'
       f'Fragments: {fragments_lib.describe(self.fragments)}'
     )
 

@@ -36,6 +36,7 @@ class TimeLimits:
     self.steps = errors.whole_number('steps', steps)
     if reward is not None:
       errors.instance('reward', reward, '__call__')
+    layouts.check(layout)
     self.reward = reward
     self.layout = layout
 
@@ -47,6 +48,7 @@ class TimeLimits:
     terminated = episodes.discount[last] == 0
     run.counts['unjudged'] += int((terminated & headless).sum())
     timed_out = terminated & ~headless & (episodes.lengths == self.steps + 1)
+    run.counts['truncated'] += 0  # The summary reports a count of none, too.
     if not timed_out.any():
       yield episodes
       return
@@ -56,6 +58,7 @@ class TimeLimits:
       timed_out[known] = ~rules.Rules(self.reward).succeeded(
         source, last[known]
       )
+    run.counts['truncated'] += int(timed_out.sum())
     discount = episodes.discount.copy()
     discount[last[timed_out]] = rules.truncated_discount(
       source, last[timed_out]
