@@ -22,6 +22,7 @@ _MODULES = {
   'episodes.episodes': ['Episodes'],
   'episodes.errors': ['InputError', 'RelabelWarning'],
   'formats.files': ['load', 'save'],
+  'goals.goal_env': ['GoalEnvReward'],
   'goals.layouts': ['ConcatLayout', 'DictLayout', 'Layout'],
   'goals.pool': ['Copies', 'GoalPool'],
   'goals.rewards': [
@@ -42,12 +43,17 @@ _MODULES = {
     'Visited',
   ],
   'replay.bulk': ['add_episodes', 'copy_replay_buffer', 'read_episodes'],
+  'replay.datasets': ['as_dataset'],
+  'replay.observers': ['RelabelObserver', 'UnsafeLabelObserver'],
+  'replay.reverb_target': ['ReverbTarget'],
+  'sampling.windows': ['SampleInfo'],
   'transforms.hindsight': ['Hindsight'],
   'transforms.rescore': ['Rescore'],
   'transforms.run': ['Run', 'Transform'],
   'transforms.runner': ['Chain', 'apply', 'stream'],
   'transforms.summary': ['Summary'],
   'transforms.time_limits': ['TimeLimits'],
+  'transforms.unsafe': ['UnsafeLabels'],
 }
 _SUBPACKAGES = ('envs',)
 _HOMES = {name: home for home, names in _MODULES.items() for name in names}
@@ -59,6 +65,7 @@ if TYPE_CHECKING:
   from relabel.episodes.errors import RelabelWarning as RelabelWarning
   from relabel.formats.files import load as load
   from relabel.formats.files import save as save
+  from relabel.goals.goal_env import GoalEnvReward as GoalEnvReward
   from relabel.goals.layouts import ConcatLayout as ConcatLayout
   from relabel.goals.layouts import DictLayout as DictLayout
   from relabel.goals.layouts import Layout as Layout
@@ -80,6 +87,13 @@ if TYPE_CHECKING:
   from relabel.replay.bulk import add_episodes as add_episodes
   from relabel.replay.bulk import copy_replay_buffer as copy_replay_buffer
   from relabel.replay.bulk import read_episodes as read_episodes
+  from relabel.replay.datasets import as_dataset as as_dataset
+  from relabel.replay.observers import RelabelObserver as RelabelObserver
+  from relabel.replay.observers import (
+    UnsafeLabelObserver as UnsafeLabelObserver,
+  )
+  from relabel.replay.reverb_target import ReverbTarget as ReverbTarget
+  from relabel.sampling.windows import SampleInfo as SampleInfo
   from relabel.transforms.hindsight import Hindsight as Hindsight
   from relabel.transforms.rescore import Rescore as Rescore
   from relabel.transforms.run import Run as Run
@@ -89,6 +103,7 @@ if TYPE_CHECKING:
   from relabel.transforms.runner import stream as stream
   from relabel.transforms.summary import Summary as Summary
   from relabel.transforms.time_limits import TimeLimits as TimeLimits
+  from relabel.transforms.unsafe import UnsafeLabels as UnsafeLabels
 else:
   __all__ = sorted(_HOMES)
 

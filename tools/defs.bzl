@@ -5,10 +5,12 @@ _LAYERS = [
     ["episodes"],
     ["goals"],
     ["transforms"],
+    ["sampling"],
     ["replay"],
     ["formats"],
     ["envs"],
     ["jobs"],
+    ["training"],
 ]
 
 PACKAGES = ["//relabel/" + name for layer in _LAYERS for name in layer]

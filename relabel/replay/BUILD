@@ -4,6 +4,8 @@ relabel_package(
     name = "replay",
     deps = [
         "//relabel/episodes",
+        "//relabel/goals",
+        "//relabel/sampling",
         "//relabel/transforms",
     ],
 )

@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 from relabel.episodes import episodes as episodes_lib
-from relabel.episodes import errors
+from relabel.episodes import errors, fragments, nest
 from relabel.episodes.episodes import Episodes
-from relabel.replay import internals, sinks
+from relabel.replay import internals, sinks, targets
 from relabel.transforms import run as run_lib
 from relabel.transforms import runner as runner_lib
 from relabel.transforms import summary as summary_lib
@@ -21,11 +23,14 @@ def read_episodes(
   """Returns the episodes in a buffer, row by row and oldest first.
 
   Args:
-    replay_buffer: A buffer of `Trajectory` frames. It is not changed.
+    replay_buffer: A uniform (TF or Py) or episodic buffer. It is not changed.
     last_step: The `TimeStep` that the driver returned. It holds the observation
       after each row's last frame, which the buffer may still lack.
     boundary_terminates: As in `Episodes.from_trajectory`.
   """
+  targets.require_eager('read_episodes')
+  if slots := internals.episode_slots(replay_buffer):
+    return _read_slots(slots, last_step, boundary_terminates)
   ring = internals.ring(replay_buffer)
   if ring is None:
     raise errors.InputError(
@@ -47,7 +52,10 @@ def add_episodes(
   A buffer with several rows is padded to an even length with boundary frames.
   Extras and facts are left out: a buffer has no place for them.
   """
-  _write_once(sinks.open_sink(replay_buffer), episodes_lib.chunks_of(episodes))
+  targets.require_eager('add_episodes')
+  _write_once(
+    targets.open_sink(replay_buffer), episodes_lib.chunks_of(episodes)
+  )
 
 
 def copy_replay_buffer(
@@ -56,6 +64,7 @@ def copy_replay_buffer(
   transform: run_lib.Transform | None = None,
   *,
   last_step: Any = None,
+  boundary_terminates: bool = False,
   seed: int | None = None,
 ) -> summary_lib.Summary:
   """Writes the episodes of one buffer into another, through a transform.
@@ -65,15 +74,21 @@ def copy_replay_buffer(
     target: As for `add_episodes`. It may be `source`.
     transform: `Hindsight` or any other; None makes a plain copy.
     last_step: As for `read_episodes`.
+    boundary_terminates: The same.
     seed: Fixes the random draws. Each call numbers its episodes from 0, so in a
       loop pass a new seed each time, or None.
 
   Returns:
     The counts of what was read and written.
   """
+  targets.require_eager('copy_replay_buffer')
   runner = runner_lib.Runner(transform, seed)
-  sink = sinks.open_sink(target)
-  chunks = runner.feed(read_episodes(source, last_step=last_step))
+  sink = targets.open_sink(target)
+  chunks = runner.feed(
+    read_episodes(
+      source, last_step=last_step, boundary_terminates=boundary_terminates
+    )
+  )
   if source is target:
     sink.last_step = last_step
     chunks = _warn_of_originals(chunks)
@@ -81,46 +96,43 @@ def copy_replay_buffer(
   return runner.summary()
 
 
-def write(sink: sinks.RowSink, chunks: Iterable[Episodes]) -> int:
-  """Hands one batch to a sink, and returns its number of frames.
-
-  Nothing is handed over until all of the batch has been made and checked. Only
-  a batch larger than the buffer goes in parts, which bounds the memory used.
-  """
-  limit = sink.capacity or float('inf')
-  held: list[tuple[Any, Any]] = []
-  total = written = 0
-
-  def release() -> None:
-    for frames, lengths in held:
-      sink.queues.push(frames, lengths)
-      sink.write(flush=False)
-    held.clear()
-
-  for chunk in filter(len, chunks):
-    held.append((sink.prepare(chunk), chunk.lengths))
-    total += chunk.num_frames
-    if total - written > limit:
-      release()
-      written = total
-  release()
-  if total > limit:
-    errors.warn(
-      f'{total:,} frames were written into a buffer that holds {limit:,}, so '
-      'the first of them are gone. Use a larger buffer, or make fewer copies.'
+def _read_slots(
+  slots: internals.EpisodeSlots, last_step: Any, boundary_terminates: bool
+) -> Episodes:
+  stored = slots.read()
+  open_ids = [] if last_step is None else slots.open_ids()
+  if open_ids is None:
+    if np.size(last_step.step_type) != 1:
+      raise errors.InputError(
+        "An EpisodicReplayBuffer doesn't know which episode belongs to which "
+        'row of last_step. Pass its StatefulEpisodicReplayBuffer.'
+      )
+    open_ids = [max(stored, default=-1)]
+  empty = slots.spec.empty
+  newest = [stored.pop(i, empty) for i in open_ids]
+  parts = [
+    fragments.split(
+      nest.concatenate(rows),
+      np.array([len(frames.step_type) for frames in rows]),
+      last_step=step,
+      boundary_terminates=boundary_terminates,
     )
-  return total
+    for rows, step in (([empty, *stored.values()], None), (newest, last_step))
+    if rows
+  ]
+  return Episodes.concatenate(map(episodes_lib.from_split, parts)).renumbered()
 
 
-def _write_once(sink: sinks.RowSink, chunks: Iterable[Episodes]) -> None:
-  total = write(sink, chunks)
+def _write_once(sink: sinks.Sink, chunks: Iterable[Episodes]) -> None:
+  total = sink.add(chunks)
   sink.write(flush=True)
+  sink.close()
   padding = sink.queues.padding
   if 10 * padding > total + padding:
     errors.warn(
       f'{padding:,} of the {total + padding:,} frames written are padding, '
       "which evens out the buffer's rows. Write more episodes at a time, or "
-      'use a buffer with batch_size=1.'
+      "use one RelabelObserver's add() for repeated writes."
     )
 
 

@@ -82,8 +82,17 @@ class RowQueues:
       self.sizes[row] += len(frames.step_type)
     return tail.step_type.shape[1]
 
-  def pop(self, flush: bool) -> Frames | None:
-    """Removes a block [rows, n, ...] from the queues; None if n would be 0."""
+  def pop(self, flush: bool, piecewise: bool = False) -> Frames | None:
+    """Removes a block [rows, n, ...] from the queues; None if none is ready.
+
+    Args:
+      flush: Whether to pad, so that nothing is left.
+      piecewise: Lets a single row give only its oldest piece, with no copy.
+    """
+    if piecewise and len(self.sizes) == 1 and self.sizes[0]:
+      frames = self._queues[0].pop(0)
+      self.sizes[0] -= len(frames.step_type)
+      return _index(frames, None)
     count = max(self.sizes) if flush else min(self.sizes)
     if not count:
       return None

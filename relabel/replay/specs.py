@@ -23,7 +23,7 @@ class Spec:
         f"The buffer's data_spec is a {type(data_spec).__name__}. It must be a "
         'Trajectory, such as `agent.collect_data_spec`.'
       )
-    self.empty = frames_lib.as_frames(tf.nest.map_structure(_empty, data_spec))
+    self.empty = empty_frames(data_spec)
     self._types = nest.row_types(self.empty)
 
   def conform(self, frames: Frames) -> Frames:
@@ -40,6 +40,10 @@ class Spec:
   def pack(self, leaves: list[Any]) -> Frames:
     """Returns leaves, in the order of `tf.nest.flatten`, as frames."""
     return nest.pack(self.empty, leaves)
+
+
+def empty_frames(data_spec: Any) -> Frames:
+  return frames_lib.as_frames(tf.nest.map_structure(_empty, data_spec))
 
 
 def _empty(spec: Any) -> np.ndarray:

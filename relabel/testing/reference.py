@@ -191,3 +191,13 @@ def final(task):
     return [(goal, 0, steps) for goal, _, _ in last]
 
   return propose
+
+
+def window(episode, t, size, gamma):
+  """Returns the window that starts at step t, and its mask."""
+  frames = copy.deepcopy(episode[t:-1][:size])
+  mask = [float(k < len(frames)) for k in range(size - 1)]
+  while len(frames) < size:
+    boundary = boundary_after(episode[-2], episode[-1]['observation'])
+    frames.append({**boundary, 'discount': 1 / gamma})
+  return frames, mask

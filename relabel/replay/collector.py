@@ -1,0 +1,220 @@
+"""Gathers the frames that a driver delivers, one call a step, into episodes."""
+
+from typing import Any
+
+import numpy as np
+
+from relabel.episodes import episodes as episodes_lib
+from relabel.episodes import errors, fragments, nest, ranges
+from relabel.episodes import frames as frames_lib
+from relabel.episodes.episodes import Episodes
+from relabel.episodes.frames import FIRST, LAST, Frames
+
+# With no stated limit, open episodes are cut when they reach either of these.
+_MAX_STEPS = 100_000
+_MAX_BYTES = 1 << 30
+
+
+class Collector:
+  """Keeps a copy of the open episode of each environment.
+
+  Args:
+    max_steps: Cuts an episode after this many steps; the rest is a new one.
+    like: Frames in whose dtypes to keep those fields that can be cast to them,
+      as a buffer's `add_batch` would.
+  """
+
+  def __init__(self, max_steps: int | None, like: Frames | None) -> None:
+    self._stated = max_steps is not None
+    self._limit = _MAX_STEPS
+    if max_steps is not None:
+      self._limit = errors.whole_number('max_episode_steps', max_steps)
+    self._dtypes = {k: x.dtype for k, x in nest.named(like or ()).items()}
+    self._frames: Frames | None = None  # [rows, room, ...]
+    self._columns: list[np.ndarray] = []  # Its leaves.
+    self._sizes = np.zeros(0, np.int64)
+    self._rows = np.zeros(0, np.int64)
+    self._previous: list[tuple[int, np.ndarray]] | None = []
+
+  def observe(
+    self, frame: Any, leaves: list[Any], watch: bool = True
+  ) -> Episodes | None:
+    """Takes one frame of each row, and returns the episodes that it ends.
+
+    Args:
+      frame: Anything with the frame's nests. Only the first one is read.
+      leaves: Its leaves, arrays or tensors, with or without a batch axis.
+      watch: False if the arrays are on loan, and must not be kept.
+    """
+    arrays = [np.asarray(leaf) for leaf in leaves]
+    if arrays[0].ndim == 0:
+      arrays = [array[None] for array in arrays]
+    if self._frames is None:
+      self._allocate(frames_lib.as_frames(nest.pack(frame, arrays)))
+    assert self._frames is not None
+    self._check(arrays)
+    rows, sizes = self._rows, self._sizes
+    longest = sizes.max()
+    if longest == self._columns[0].shape[1]:
+      self._resize(min(2 * longest, self._limit + 1))
+    at = (rows, sizes) if len(rows) > 1 else np.s_[:, longest]
+    for column, array in zip(self._columns, arrays, strict=True):
+      column[at] = array
+    if watch:
+      self._watch_for_reuse(leaves, arrays)
+
+    kind = arrays[0]
+    expected = self._frames.next_step_type[rows, sizes - 1]
+    broken = ((kind != expected) | (kind == FIRST)) & (sizes > 0)
+    sizes += 1
+    ended = kind == LAST
+    if longest < self._limit and not (broken | ended).any():
+      return None
+    cut = (sizes > self._limit) & ~broken & ~ended
+    if cut.any() and not self._stated:
+      errors.warn(
+        f'An episode has lasted {self._limit:,} steps, and was cut there. If '
+        'the task never resets, pass max_episode_steps.'
+      )
+    return self._finish(ended | broken | cut, broken & ~ended, cut)
+
+  def reset(self) -> Episodes | None:
+    """Ends all open episodes as fragments. Another batch size may follow."""
+    nothing = np.zeros(len(self._sizes), bool)
+    episodes = None
+    if self._sizes.any():
+      episodes = self._finish(self._sizes > 0, nothing, nothing)
+    self.restore({})
+    return episodes
+
+  def snapshot(self) -> dict[str, Any]:
+    """Returns the open episodes as a nest that `restore` takes."""
+    if not self._sizes.any():
+      return {}
+    frames = nest.map(lambda x: x[:, : self._sizes.max()], self._frames)
+    return {'frames': frames, 'sizes': self._sizes}
+
+  def restore(self, snapshot: dict[str, Any]) -> None:
+    self._frames, self._sizes = None, np.zeros(0, np.int64)
+    self._previous = None if self._previous is None else []
+    if snapshot:
+      frames = Frames(*snapshot['frames'])
+      self._allocate(nest.map(lambda x: x[:, 0], frames))
+      self._frames, self._columns = frames, nest.flatten(frames)
+      self._sizes = snapshot['sizes']
+
+  def _allocate(self, frame: Frames) -> None:
+    rows = len(frame.step_type)
+    frames_lib.check_columns(frame, (rows,), 'environment')
+    if frame.step_type.ndim != 1:
+      raise errors.InputError(
+        f'An observer takes one frame of each environment, not step types of '
+        f'shape {frame.step_type.shape}. Pass whole episodes to `add`.'
+      )
+    self._columns = []
+    for name, array in nest.named(frame).items():
+      dtype = self._dtypes.get(name, array.dtype)
+      if not np.can_cast(array.dtype, dtype, 'same_kind'):
+        dtype = array.dtype  # The sink will name the mismatch.
+      dtype = np.dtype(object) if dtype.kind in 'SU' else dtype
+      self._columns.append(
+        np.full((rows, 1, *array.shape[1:]), _blank(dtype), dtype)
+      )
+    self._frames = nest.pack(frame, self._columns)
+    self._rows, self._sizes = np.arange(rows), np.zeros(rows, np.int64)
+    self._observations = range(1, 1 + len(nest.flatten(frame.observation)))
+    if not self._stated:
+      size = sum(column.nbytes for column in self._columns)
+      self._limit = max(min(_MAX_STEPS, _MAX_BYTES // size), 1)
+
+  def _resize(self, room: int) -> None:
+    old = self._columns
+    room = max(room, old[0].shape[1] + 1)
+    self._columns = [
+      np.full((len(x), room, *x.shape[2:]), _blank(x.dtype), x.dtype)
+      for x in old
+    ]
+    for new, column in zip(self._columns, old, strict=True):
+      new[:, : column.shape[1]] = column
+    self._frames = nest.pack(self._frames, self._columns)
+
+  def _check(self, arrays: list[np.ndarray]) -> None:
+    if len(arrays) == len(self._columns) and all(
+      array.shape[1:] == column.shape[2:]
+      and array.shape[:1] == column.shape[:1]
+      and (
+        array.dtype == column.dtype
+        or np.can_cast(array.dtype, column.dtype, 'same_kind')
+      )
+      for array, column in zip(arrays, self._columns, strict=True)
+    ):
+      return
+    now = ', '.join(nest.type_name(x.dtype, x.shape) for x in arrays)
+    before = nest.row_types(self._frames, outer_rank=2)
+    raise errors.InputError(
+      f'This frame, {now}, differs from the earlier ones: {len(self._rows)} '
+      f'rows of {before}. Give each driver an observer of its own, or call '
+      'reset() between them.'
+    )
+
+  def _watch_for_reuse(self, leaves: list[Any], arrays: list[Any]) -> None:
+    """Warns if the environment has overwritten the last frame's observation."""
+    if self._previous is None:
+      return
+    for i, before in self._previous:
+      if np.may_share_memory(before, arrays[i]):
+        kept = self._columns[i][self._rows, self._sizes - 1]
+        now = before.astype(kept.dtype)
+        if now[self._sizes > 0].tobytes() != kept[self._sizes > 0].tobytes():
+          self._previous = None
+          errors.warn(
+            'Consecutive frames share memory: the environment changes its '
+            'observation in place, so each frame holds the next state instead '
+            'of its own. Make `_reset` and `_step` return copies.'
+          )
+          return
+    self._previous = [
+      (i, arrays[i])
+      for i in self._observations
+      if isinstance(leaves[i], np.ndarray)
+    ]
+
+  def _finish(
+    self, done: np.ndarray, broken: np.ndarray, cut: np.ndarray
+  ) -> Episodes:
+    """Empties the rows `done`, in which the newest frame may begin the next.
+
+    Args:
+      done: [rows], a mask.
+      broken: Those whose newest frame doesn't belong to the open episode.
+      cut: Those whose newest frame is also the open episode's boundary.
+
+    Returns:
+      What those rows held.
+    """
+    room = self._columns[0].shape[1]
+    sizes = (self._sizes - broken)[done]
+    index = ranges.spans(self._rows[done] * room, sizes)
+    flat = nest.map(
+      lambda x: x.reshape(len(x) * room, *x.shape[2:]), self._frames
+    )
+    boundaries = (sizes.cumsum() - 1)[cut[done]]
+    split = fragments.split(
+      frames_lib.gather_episodes(flat, index, boundaries), sizes
+    )
+    again = (broken | cut).nonzero()[0]
+    if len(again):
+      newest = again, self._sizes[again] - 1
+      resets = broken[again] & (
+        flat.step_type[again * room + newest[1]] == FIRST
+      )
+      resets &= flat.next_step_type[again * room + newest[1] - 1] != LAST
+      split.fragments.update(['reset'] * int(resets.sum()))
+      for column in self._columns:
+        column[again, 0] = column[newest]
+    self._sizes[done] = (broken | cut)[done]
+    return episodes_lib.from_split(split)
+
+
+def _blank(dtype: np.dtype) -> Any:
+  return b'' if dtype.hasobject else 0

@@ -1,0 +1,253 @@
+"""Observers that take the place of `replay_buffer.add_batch` under a driver."""
+
+import collections
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from relabel.episodes import archive, nest
+from relabel.episodes import episodes as episodes_lib
+from relabel.episodes import frames as frames_lib
+from relabel.episodes.episodes import Episodes
+from relabel.replay import collector, specs, targets
+from relabel.transforms import run as run_lib
+from relabel.transforms import runner as runner_lib
+from relabel.transforms import summary as summary_lib
+from relabel.transforms import unsafe
+
+_CHECKPOINT_VERSION = 1
+
+
+class RelabelObserver(tf.train.experimental.PythonState):
+  """Collects frames into episodes, transforms them, and writes them in bulk.
+
+  It works under any driver, eager or in a graph, with or without a batch axis.
+  An episode is written when its boundary frame arrives.
+
+  Args:
+    replay_buffer: A uniform, episodic or Reverb buffer, or any object with
+      `add_batch`. Its rows need not match the number of environments.
+    transform: `Hindsight` or any other; None stores episodes as they are.
+    seed: Fixes the random draws.
+    max_episode_steps: Cuts longer episodes into truncated ones of this many
+      steps, for tasks that never reset.
+
+  Attributes:
+    unwritten: Episodes on which the transform or the spec check failed. They
+      are tried again before the next write; empty the list to give them up.
+  """
+
+  def __init__(
+    self,
+    replay_buffer: Any,
+    transform: run_lib.Transform | None = None,
+    *,
+    seed: int | None = None,
+    max_episode_steps: int | None = None,
+  ) -> None:
+    self._runner = runner_lib.Runner(transform, seed)
+    self._sink = targets.open_sink(replay_buffer)
+    spec = self._sink.spec
+    self._collector = collector.Collector(
+      max_episode_steps, spec.empty if spec else None
+    )
+    self._lock = threading.RLock()
+    self._next_id = 0
+    self._reported: collections.Counter[str] = collections.Counter()
+    self.unwritten: list[Episodes] = []
+
+  def __call__(self, trajectory: Any) -> tuple[()]:
+    """Takes one frame of each environment."""
+    if not hasattr(trajectory, 'next_step_type'):
+      frames_lib.as_frames(trajectory)  # Says what is wrong with it.
+    if not tf.executing_eagerly():
+      self._observe_op(trajectory)
+      return ()
+    with self._lock:
+      self._take(self._collector.observe(trajectory, nest.flatten(trajectory)))
+    return ()
+
+  def add(self, episodes: Episodes | Iterable[Episodes]) -> None:
+    """Transforms and writes whole episodes, such as demonstrations."""
+    targets.require_eager('add')
+    with self._lock:
+      self._process(map(self._numbered, episodes_lib.chunks_of(episodes)))
+      self._sink.write(flush=False)
+
+  def flush(self) -> None:
+    """Writes all finished episodes, padding rows. Open episodes stay open."""
+    targets.require_eager('flush')
+    with self._lock:
+      try:
+        self._retry(write=True)
+      finally:
+        self._sink.write(flush=True)
+
+  def reset(self) -> None:
+    """Ends the open episodes as fragments, and writes them."""
+    targets.require_eager('reset')
+    with self._lock:
+      self._take(self._collector.reset())
+
+  def close(self) -> None:
+    """Does `reset` and `flush`, and releases any connection."""
+    with self._lock:
+      try:
+        self.reset()
+      finally:
+        self._sink.write(flush=True)
+      self.flush()
+      self._sink.close()
+
+  def summary(self) -> summary_lib.Summary:
+    """Returns the counts of all episodes so far."""
+    with self._lock:
+      return self._runner.summary()
+
+  def tf_summaries(self, train_step: Any = None) -> None:
+    """Writes the counters to the default summary writer, for TensorBoard.
+
+    The shares of success cover the episodes since the last call.
+
+    Args:
+      train_step: The step to record them at.
+    """
+    targets.require_eager('tf_summaries')
+    with self._lock:
+      total, counts = self.summary(), self._runner.successes()
+      recent, self._reported = counts - self._reported, counts
+    values: dict[str, float] = {
+      'episodes': total.episodes_in,
+      'copies': total.copies,
+    }
+    for name, side in (('success_before', 'in'), ('success_after', 'out')):
+      if recent[side]:
+        values[name] = recent[f'success_{side}'] / recent[side]
+    for name, value in values.items():
+      tf.summary.scalar(f'Relabel/{name}', value, step=train_step)
+
+  def serialize(self) -> bytes:
+    """Returns the state, for `tf.train.Checkpoint`."""
+    with self._lock:
+      state = {
+        'runner': self._runner.snapshot(),
+        'next_id': self._next_id,
+        'open': self._collector.snapshot(),
+        'rows': len(self._sink.queues.sizes),
+        'queues': self._sink.queues.waiting(),
+        'cursor': self._sink.cursor,
+        'unwritten': [(e.frames, e.lengths, e.facts) for e in self.unwritten],
+      }
+      return archive.dumps(state, _CHECKPOINT_VERSION)
+
+  def deserialize(self, string_value: bytes) -> None:
+    """Restores what `serialize` returned."""
+    state = archive.loads(string_value, _CHECKPOINT_VERSION)
+    with self._lock:
+      self._sink.restore(
+        int(state['rows']), state['queues'], int(state['cursor'])
+      )
+      self._runner.restore(state['runner'])
+      self._reported = self._runner.successes()
+      self._next_id = int(state['next_id'])
+      self._collector.restore(state['open'])
+      self.unwritten = [
+        Episodes(frames, lengths, facts=facts)
+        for frames, lengths, facts in state['unwritten']
+      ]
+
+  def _observe_op(self, trajectory: Any) -> None:
+    sink = self._sink
+    leaves = [tf.convert_to_tensor(x) for x in tf.nest.flatten(trajectory)]
+    # The callback must not hold on to the tensors of the graph.
+    nests = tf.nest.map_structure(lambda _: 0, trajectory)
+
+    def observe(*arrays: np.ndarray) -> np.bool_:
+      episodes = self._collector.observe(nests, list(arrays), watch=False)
+      self._take(episodes, write=not sink.in_graph)
+      return np.bool_(sink.ready())
+
+    (ready,) = self._callback(observe, leaves, [tf.bool])
+    if sink.in_graph:
+      rank = leaves[0].shape.rank or 0
+      like = specs.empty_frames(
+        tf.nest.pack_sequence_as(
+          trajectory, [tf.TensorSpec(x.shape[rank:], x.dtype) for x in leaves]
+        )
+      )
+
+      def write() -> Any:
+        with tf.control_dependencies([sink.write_op(self._callback, like)]):
+          return tf.constant(True)
+
+      ready.set_shape([])
+      tf.cond(ready, write, lambda: tf.constant(False))
+
+  def _callback(
+    self, fn: Callable[..., Any], inputs: list[Any], dtypes: list[Any]
+  ) -> list[Any]:
+    def locked(*arrays: np.ndarray) -> Any:
+      with self._lock:
+        return fn(*arrays)
+
+    return tf.nest.flatten(tf.numpy_function(locked, inputs, dtypes))
+
+  def _take(self, episodes: Episodes | None, write: bool = True) -> None:
+    if episodes is not None:
+      self.unwritten.append(self._numbered(episodes))
+      self._retry(write)
+
+  def _retry(self, write: bool) -> None:
+    """Processes `unwritten`; what fails stays there, and holds up no other."""
+    failure = None
+    for episodes in list(self.unwritten):
+      try:
+        self._process([episodes], write)
+      except Exception as error:
+        failure = failure or error
+        continue
+      self.unwritten.remove(episodes)
+    if write:
+      self._sink.write(flush=False)
+    if failure:
+      raise failure
+
+  def _process(self, batch: Iterable[Episodes], write: bool = True) -> None:
+    """Queues a batch in the sink. After an error it is not counted."""
+    before = self._runner.snapshot()
+    try:
+      chunks = (chunk for part in batch for chunk in self._runner.feed(part))
+      self._sink.add(chunks, write=write)
+    except BaseException:
+      self._runner.restore(before)
+      raise
+
+  def _numbered(self, episodes: Episodes) -> Episodes:
+    self._next_id += len(episodes)
+    return episodes.renumbered(self._next_id - len(episodes))
+
+
+class UnsafeLabelObserver(RelabelObserver):
+  """A `RelabelObserver` of `UnsafeLabels(**options)`.
+
+  Args:
+    replay_buffer: As for `RelabelObserver`.
+    max_episode_steps: The same.
+    **options: The arguments of `UnsafeLabels`.
+  """
+
+  def __init__(
+    self,
+    replay_buffer: Any,
+    *,
+    max_episode_steps: int | None = None,
+    **options: Any,
+  ) -> None:
+    super().__init__(
+      replay_buffer,
+      unsafe.UnsafeLabels(**options),
+      max_episode_steps=max_episode_steps,
+    )

@@ -1,0 +1,128 @@
+"""Writes episodes into a Reverb table."""
+
+from typing import Any
+
+import numpy as np
+
+from relabel.episodes import errors, nest, ranges
+from relabel.episodes import frames as frames_lib
+from relabel.episodes.episodes import Episodes
+from relabel.episodes.frames import Frames
+from relabel.replay import internals, sinks, specs
+from relabel.sampling import windows
+
+
+class ReverbTarget:
+  """A Reverb table as a target, with options. A bare buffer works too.
+
+  Each step of an episode starts one item of the buffer's `sequence_length`,
+  padded as `as_dataset` pads. With `sequence_length=None`, each episode is one
+  item.
+
+  Args:
+    replay_buffer: A `ReverbReplayBuffer`, which names the server and the table.
+    gamma: The agent's discount factor. Required if `sequence_length` is over 2.
+    priority: The priority of new items.
+  """
+
+  def __init__(
+    self,
+    replay_buffer: Any,
+    *,
+    gamma: float | None = None,
+    priority: float = 1.0,
+  ) -> None:
+    if not is_reverb_buffer(replay_buffer):
+      raise errors.InputError(
+        f'Expected a ReverbReplayBuffer, not a {type(replay_buffer).__name__}. '
+        "Make one with the server's address and the table's name."
+      )
+    self.replay_buffer = replay_buffer
+    self.gamma = windows.check_gamma(gamma)
+    self.priority = errors.number('priority', priority, 0, np.inf)
+
+
+def is_reverb_buffer(buffer: Any) -> bool:
+  return hasattr(buffer, 'py_client') and hasattr(buffer, 'get_table_info')
+
+
+class ReverbSink(sinks.Sink):
+  """Sends each batch, and waits until the server has it."""
+
+  unit = 'items'
+  spec: specs.Spec
+
+  def __init__(self, target: ReverbTarget) -> None:
+    buffer = target.replay_buffer
+    super().__init__(specs.Spec(buffer.data_spec), int(buffer.capacity))
+    self._client = buffer.py_client
+    self._table, self._length = internals.reverb_table(buffer)
+    self._priority = target.priority
+    self._writer: Any = None
+    if self._length is not None:
+      if self._length > 2 and target.gamma is None:
+        raise errors.InputError(
+          f"Items of {self._length} frames need the agent's gamma for their "
+          'padding. Pass relabel.ReverbTarget(buffer, gamma=...).'
+        )
+      self._discount = windows.boundary_discount(self._length, target.gamma)
+
+  def close(self) -> None:
+    self._writer = None
+
+  def _size(self, episodes: Episodes) -> int:
+    steps = episodes.num_frames - len(episodes)
+    return len(episodes) if self._length is None else steps
+
+  def _write(self, flush: bool) -> None:
+    frames = nest.map(lambda x: x[0], self._pop(flush))
+    lengths = frames_lib.lengths_of(frames)
+    try:
+      if self._length is None:
+        self._send_episodes(frames, lengths)
+      else:
+        self._send_windows(frames, lengths, self._length)
+    except BaseException:
+      self.close()  # The next write starts from a clean history.
+      self.queues.append(0, frames)
+      raise
+
+  def _send_episodes(self, frames: Frames, lengths: np.ndarray) -> None:
+    for start, length in zip(ranges.starts(lengths), lengths, strict=True):
+      # An episode goes as a single step, whose shape a writer can't change.
+      with self._client.trajectory_writer(num_keep_alive_refs=1) as writer:
+        leaves = [x[start : start + length] for x in nest.flatten(frames)]
+        writer.append(leaves)
+        item = [column[-1] for column in writer.history]
+        writer.create_item(self._table, self._priority, item)
+
+  def _send_windows(
+    self, frames: Frames, lengths: np.ndarray, size: int
+  ) -> None:
+    padded = lengths + size - 2
+    time = ranges.spans(0, padded)
+    steps = (lengths - 1).repeat(padded)
+    first = ranges.starts(lengths).repeat(padded)
+    frames = nest.take(frames, first + np.minimum(time, steps))
+    frames_lib.mark_boundaries(frames, time >= steps)
+    frames.discount[time >= steps] = self._discount
+    # One more column tells the writer that a window ends at this frame.
+    columns = [*nest.flatten(frames), (time >= size - 1).astype(np.int32)]
+    if self._writer is None:
+      self._writer = self._window_writer(len(columns), size)
+    for row in zip(*columns, strict=True):
+      self._writer.append(row)
+    self._writer.end_episode()
+
+  def _window_writer(self, columns: int, size: int) -> Any:
+    from reverb import structured_writer
+
+    structure = (None,) * columns
+    step = structured_writer.create_reference_step(structure)
+    config = structured_writer.create_config(
+      pattern=[column[-size:] for column in step[:-1]],
+      table=self._table,
+      conditions=[structured_writer.Condition.data(structure)[-1] == 1],
+      priority=structured_writer.constant_priority_fn(self._priority),
+    )
+    return self._client.structured_writer([config])

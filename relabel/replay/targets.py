@@ -1,0 +1,34 @@
+"""Chooses the sink for a buffer."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from relabel.episodes import errors
+from relabel.replay import internals, reverb_target, sinks
+
+
+def open_sink(buffer: Any) -> sinks.Sink:
+  if reverb_target.is_reverb_buffer(buffer):
+    buffer = reverb_target.ReverbTarget(buffer)
+  if isinstance(buffer, reverb_target.ReverbTarget):
+    return reverb_target.ReverbSink(buffer)
+  if slots := internals.episode_slots(buffer):
+    return sinks.EpisodicSink(slots)
+  ring = internals.ring(buffer)
+  if ring and ring.plain:
+    return sinks.RingSink(ring)
+  if not callable(getattr(buffer, 'add_batch', None)):
+    raise errors.InputError(
+      f"Can't write into a {type(buffer).__name__}. Pass the replay buffer "
+      'itself, or another object with add_batch.'
+    )
+  return sinks.AddBatchSink(buffer)
+
+
+def require_eager(name: str) -> None:
+  if not tf.executing_eagerly():
+    raise errors.InputError(
+      f'{name} works in Python, and a graph would run it only once, when it is '
+      'traced. Call it outside tf.function and common.function.'
+    )

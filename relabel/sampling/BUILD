@@ -1,0 +1,10 @@
+load("//tools:defs.bzl", "relabel_package")
+
+relabel_package(
+    name = "sampling",
+    deps = [
+        "//relabel/episodes",
+        "//relabel/goals",
+        "//relabel/transforms",
+    ],
+)

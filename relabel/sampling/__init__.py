@@ -1,0 +1,1 @@
+"""Windows of frames for agents to learn from, in NumPy."""

@@ -1,0 +1,82 @@
+"""Windows: a fixed number of frames from one episode, padded past its end."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from relabel.episodes import errors, nest
+from relabel.episodes import frames as frames_lib
+from relabel.episodes.frames import LAST, Frames
+
+
+class SampleInfo(NamedTuple):
+  """What comes with a batch of B windows.
+
+  Attributes:
+    ids: int64 [B], which stored step each window starts at.
+    probabilities: float32 [B], the chance of that step in one draw.
+    weights: float32 [B], importance weights; 1 in uniform sampling.
+    mask: float32 [B, num_steps - 1], 1 for the pairs of frames that are real
+      steps and 0 for padding.
+  """
+
+  ids: Any
+  probabilities: Any
+  weights: Any
+  mask: Any
+
+
+def check_gamma(gamma: float | None) -> float | None:
+  return None if gamma is None else errors.number('gamma', gamma, 1e-6, 1)
+
+
+def boundary_discount(num_steps: int, gamma: float | None) -> float:
+  """Returns the discount of padding, which cancels the agent's own `gamma`.
+
+  TF-Agents' n-step target multiplies by gamma and by the discount once for each
+  pair in the window. With 1 / gamma, the padded pairs drop out, and the target
+  is that of the shorter episode.
+
+  Args:
+    num_steps: The frames in a window.
+    gamma: The agent's discount factor.
+  """
+  errors.whole_number('num_steps', num_steps, 2)
+  if gamma is None and num_steps > 2:
+    raise errors.InputError(
+      f'Windows of {num_steps} frames need gamma: without it, no padding past '
+      "an episode's end gives the right n-step target. Pass the agent's gamma."
+    )
+  return 1.0 if gamma is None else 1 / gamma
+
+
+def pad(windows: Frames, steps: np.ndarray, discount: float) -> None:
+  """Ends windows in place, after their real steps.
+
+      steps = 2      F  M  L  L      The frame after the last step holds the
+                     s0 s1 s2 s2     final observation. It and all later frames
+                     r0 r1 0  0      become boundary frames.
+
+  Args:
+    windows: [B, n, ...].
+    steps: [B], from 1 to n; n if the last frame begins a real step, too.
+    discount: From `boundary_discount`.
+  """
+  size = windows.step_type.shape[1]
+  actions = nest.flatten((windows.action, windows.policy_info))
+  observations = nest.flatten(windows.observation)
+  windows.next_step_type[:, :-1][np.arange(1, size) == steps[:, None]] = LAST
+  for time in range(max(steps.min(), 1), size):
+    over = (steps <= time).nonzero()[0]
+    for column in actions:
+      column[over, time] = column[over, time - 1]
+    beyond = (steps < time).nonzero()[0]
+    for column in observations if len(beyond) else ():
+      column[beyond, time] = column[beyond, time - 1]
+    frames_lib.mark_boundaries(windows, (over, time))
+    windows.discount[over, time] = discount
+
+
+def mask(steps: np.ndarray, num_steps: int) -> np.ndarray:
+  """Returns `SampleInfo.mask`."""
+  return (np.arange(num_steps - 1) < steps[:, None]).astype(np.float32)
