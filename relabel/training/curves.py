@@ -43,6 +43,7 @@ def plot(groups: Mapping[str, Sequence[Curve]], title: str, path: str) -> None:
         label=None if index else label,
       )
   axes.set(title=title, xlabel='Environment steps', ylabel='Success')
+  axes.margins(x=0.1)  # Room for the last label.
   axes.set(xlim=(0, None), ylim=(-0.03, 1.03))
   axes.xaxis.set_major_formatter(ticker.StrMethodFormatter('{x:,.0f}'))
   axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
