@@ -38,7 +38,9 @@ def _eager() -> dict[str, float]:
     env.time_step_spec(), env.action_spec(), seed=0
   )
   frames: list[Any] = []
-  py_driver.PyDriver(env, policy, [frames.append], max_steps=_STEPS).run(env.reset())
+  py_driver.PyDriver(env, policy, [frames.append], max_steps=_STEPS).run(
+    env.reset()
+  )
   batched = [nest_utils.batch_nested_array(frame) for frame in frames]
   add_batch = _buffer(policy).add_batch
   observer = relabel.RelabelObserver(_buffer(policy), _HINDSIGHT, seed=0)

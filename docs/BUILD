@@ -1,3 +1,6 @@
 load("//tools:defs.bzl", "relabel_tests")
 
-relabel_tests(data = ["//:README.md"] + glob(["*.md"]))
+relabel_tests(
+    data = ["//:README.md"] + glob(["*.md"]),
+    deps = ["//examples"],
+)

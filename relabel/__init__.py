@@ -34,9 +34,11 @@ _MODULES = {
   'goals.steps': ['Steps'],
   'goals.strategies': [
     'AnyEpisode',
+    'Current',
     'EveryState',
     'Final',
     'Future',
+    'Mixture',
     'Preset',
     'SameEpisode',
     'Strategy',
@@ -44,6 +46,7 @@ _MODULES = {
   ],
   'replay.bulk': ['add_episodes', 'copy_replay_buffer', 'read_episodes'],
   'replay.datasets': ['as_dataset'],
+  'replay.hindsight_buffer': ['HindsightReplayBuffer'],
   'replay.observers': ['RelabelObserver', 'UnsafeLabelObserver'],
   'replay.reverb_target': ['ReverbTarget'],
   'sampling.windows': ['SampleInfo'],
@@ -55,11 +58,12 @@ _MODULES = {
   'transforms.time_limits': ['TimeLimits'],
   'transforms.unsafe': ['UnsafeLabels'],
 }
-_SUBPACKAGES = ('envs',)
+_SUBPACKAGES = ('envs', 'multitask')
 _HOMES = {name: home for home, names in _MODULES.items() for name in names}
 
 if TYPE_CHECKING:
   from relabel import envs as envs
+  from relabel import multitask as multitask
   from relabel.episodes.episodes import Episodes as Episodes
   from relabel.episodes.errors import InputError as InputError
   from relabel.episodes.errors import RelabelWarning as RelabelWarning
@@ -77,9 +81,11 @@ if TYPE_CHECKING:
   from relabel.goals.rewards import SparseReward as SparseReward
   from relabel.goals.steps import Steps as Steps
   from relabel.goals.strategies import AnyEpisode as AnyEpisode
+  from relabel.goals.strategies import Current as Current
   from relabel.goals.strategies import EveryState as EveryState
   from relabel.goals.strategies import Final as Final
   from relabel.goals.strategies import Future as Future
+  from relabel.goals.strategies import Mixture as Mixture
   from relabel.goals.strategies import Preset as Preset
   from relabel.goals.strategies import SameEpisode as SameEpisode
   from relabel.goals.strategies import Strategy as Strategy
@@ -88,6 +94,9 @@ if TYPE_CHECKING:
   from relabel.replay.bulk import copy_replay_buffer as copy_replay_buffer
   from relabel.replay.bulk import read_episodes as read_episodes
   from relabel.replay.datasets import as_dataset as as_dataset
+  from relabel.replay.hindsight_buffer import (
+    HindsightReplayBuffer as HindsightReplayBuffer,
+  )
   from relabel.replay.observers import RelabelObserver as RelabelObserver
   from relabel.replay.observers import (
     UnsafeLabelObserver as UnsafeLabelObserver,

@@ -6,6 +6,7 @@ _LAYERS = [
     ["goals"],
     ["transforms"],
     ["sampling"],
+    ["multitask"],
     ["replay"],
     ["formats"],
     ["envs"],

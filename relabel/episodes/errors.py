@@ -51,3 +51,12 @@ def instance(name: str, value: Any, *methods: str) -> None:
       f'{value!r:.80} is no {name}, which needs the methods '
       f'{", ".join(methods)}. Are the arguments in the right order?'
     )
+
+
+def check_fit(size: int, capacity: float, unit: str) -> None:
+  """Warns of a single write that is larger than its buffer."""
+  if size > capacity:
+    warn(
+      f'{size:,} {unit} were written into a buffer that holds {capacity:,}, so '
+      'the first of them are gone. Use a larger buffer, or make fewer copies.'
+    )

@@ -66,7 +66,13 @@ def take_rows(column: np.ndarray, index: np.ndarray) -> np.ndarray:
   """Returns `column[index]`, by the quickest way for the column's strides."""
   if column.flags.c_contiguous:
     return column.take(index, axis=0)
-  return column[index]  # `take` would first copy the whole column.
+  # `take` would first copy the whole column.
+  if column.ndim == 1 or index.size < 64:
+    return column[index]
+  items, _ = _as_items(column, column)
+  if items.ndim == column.ndim:
+    return column[index]
+  return items[index][..., None].view(column.dtype)
 
 
 def take(nest: Nest, index: np.ndarray) -> Nest:
@@ -180,3 +186,21 @@ def rows(nest: Nest) -> Iterator[Nest]:
   """Yields the nest of each row in turn, for code that takes no batches."""
   for i in range(len(flatten(nest)[0])):
     yield map(operator.itemgetter(i), nest)
+
+
+def packer(model: Nest) -> Callable[[Sequence[Any]], Nest]:
+  """Returns `pack` for one structure, at a fraction of its cost a call."""
+
+  def build(places: Nest) -> Callable[[Sequence[Any]], Nest]:
+    kind = type(places)
+    if kind is int:
+      return operator.itemgetter(places)
+    if kind is dict:
+      items = [(key, build(value)) for key, value in places.items()]
+      return lambda leaves: {key: part(leaves) for key, part in items}
+    if isinstance(places, tuple):
+      parts = [build(value) for value in places]
+      return lambda leaves: tuple.__new__(kind, [f(leaves) for f in parts])
+    return lambda leaves: map(leaves.__getitem__, places)
+
+  return build(pack(model, list(range(len(flatten(model))))))

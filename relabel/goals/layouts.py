@@ -1,11 +1,14 @@
 """Layouts: where an observation keeps its achieved and its desired goal."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 import numpy as np
 
 from relabel.episodes import errors, nest
+
+# A layout's `achieved` or `desired`.
+Finder = Callable[[nest.Nest], np.ndarray]
 
 
 class Layout(Protocol):
@@ -101,15 +104,21 @@ class DictLayout:
     return nest.field(observation, self._desired_keys[0])
 
   def set_goal(self, observation: nest.Nest, goal: np.ndarray) -> nest.Nest:
+    for column in self._goal_columns(observation, goal):
+      nest.assign(column, goal)
+    return observation
+
+  def _goal_columns(
+    self, observation: nest.Nest, goal: np.ndarray
+  ) -> Iterator[np.ndarray]:
     for key in self._desired_keys:
       column = nest.field(observation, key)
-      if column.shape != goal.shape:
+      if column.shape[1:] != goal.shape[1:]:
         raise errors.InputError(
           f'The desired_key {key!r} has shape {column.shape[1:]}, but goals '
           f'have {goal.shape[1:]}. List only fields that hold the goal.'
         )
-      nest.assign(column, goal)
-    return observation
+      yield column
 
 
 def check(layout: Layout | None) -> None:
@@ -136,3 +145,18 @@ def set_goal(
       'shape and dtype.'
     )
   return result
+
+
+def put_goals(
+  layout: Layout, observation: nest.Nest, rows: np.ndarray, goal: np.ndarray
+) -> None:
+  """Gives `rows` [M] of the observations the goals [M, ...], in place."""
+  if type(layout) is ConcatLayout:
+    nest.put_rows(layout.desired(observation), rows, goal)
+  elif type(layout) is DictLayout:
+    for column in layout._goal_columns(observation, goal):
+      nest.put_rows(column, rows, goal)
+  elif len(rows):
+    new = nest.named(set_goal(layout, nest.take(observation, rows), goal))
+    for name, column in nest.named(observation).items():
+      nest.put_rows(column, rows, new[name])

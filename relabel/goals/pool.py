@@ -76,7 +76,9 @@ class GoalPool:
     safe: SafeFrames | None,
     uniform: Callable[[np.ndarray, np.ndarray | int], np.ndarray],
     state: dict[str, np.ndarray],
+    anywhere: Callable[[int], np.ndarray] | None = None,
   ) -> None:
+    self._anywhere = anywhere
     self._source = source
     self._first = first
     self._safe = safe
@@ -117,6 +119,23 @@ class GoalPool:
     _check_range('achieved', 'frame', frame, self.num_steps[episode] + 1)
     return self._source.achieved(self._first[episode] + frame)
 
+  def is_safe(self, episode: np.ndarray, frame: np.ndarray) -> np.ndarray:
+    """Says which of those frames, frame 0 too, aren't labelled unsafe."""
+    _check_range('is_safe', 'frame', frame, self.num_steps[episode] + 1)
+    position, unsafe = self._first[episode] + frame, self._source.unsafe
+    return (
+      np.ones(position.shape, bool) if unsafe is None else ~unsafe[position]
+    )
+
+  def anywhere(self, count: int) -> np.ndarray:
+    """Draws goals from all of a buffer's candidates; none if there is none."""
+    if self._anywhere is None:
+      raise errors.InputError(
+        'pool.anywhere draws from a HindsightReplayBuffer. Call it only in '
+        "a strategy's `draw`."
+      )
+    return self._anywhere(count)
+
   def uniform(self, episode: np.ndarray, draw: np.ndarray | int) -> np.ndarray:
     """Returns numbers in [0, 1). Number an episode's draws apart."""
     return self._uniform(episode, draw)
@@ -154,6 +173,46 @@ class GoalPool:
         values[out] = deck[other]
         deck[other] = deck[top[active] + i]
     return episode, values
+
+
+def checked(copies: Copies, pool: GoalPool, strategy: str) -> Copies:
+  """Checks the answer of the named strategy, and fills in its defaults."""
+  if not isinstance(copies, Copies):
+    raise errors.InputError(
+      f'{strategy} returned a {type(copies).__name__}. Return '
+      '`relabel.Copies(episode, goal)`.'
+    )
+  like = pool._source.desired(pool.episodes[:0])
+  goal = np.asarray(copies.goal) if np.size(copies.goal) else like
+
+  def integers(name: str, high: np.ndarray | int) -> np.ndarray:
+    values = np.asarray(getattr(copies, name))
+    if (
+      values.shape != goal.shape[:1]
+      or (values.size and values.dtype.kind not in 'iu')
+      or ((values < 0) | (values > high)).any()
+    ):
+      raise errors.InputError(
+        f'{strategy} gave a wrong `{name}` for goals {goal.shape}: '
+        f'{values!r:.80}. Give one integer for each goal: an episode of the '
+        'pool, and 0 <= start <= stop <= pool.num_steps[episode].'
+      )
+    return values.astype(np.int64, copy=False)
+
+  episode = integers('episode', len(pool.episodes) - 1)
+  stop = pool.num_steps[episode]
+  if copies.stop is not None:
+    stop = integers('stop', stop)
+  start = (
+    np.zeros_like(stop) if copies.start is None else integers('start', stop)
+  )
+  goal = cast_goals(goal, like)
+  if goal.dtype.kind == 'f' and not np.isfinite(goal).all():
+    raise errors.InputError(
+      f'{strategy} gave a goal that is NaN or infinite as {goal.dtype}. Give '
+      'finite goals.'
+    )
+  return Copies(episode, goal, start, stop)
 
 
 def _check_range(

@@ -8,7 +8,7 @@ import numpy as np
 from relabel.episodes import episodes as episodes_lib
 from relabel.episodes import errors, fragments, nest
 from relabel.episodes.episodes import Episodes
-from relabel.replay import internals, sinks, targets
+from relabel.replay import hindsight_buffer, internals, sinks, targets, tf_data
 from relabel.transforms import run as run_lib
 from relabel.transforms import runner as runner_lib
 from relabel.transforms import summary as summary_lib
@@ -23,12 +23,14 @@ def read_episodes(
   """Returns the episodes in a buffer, row by row and oldest first.
 
   Args:
-    replay_buffer: A uniform (TF or Py) or episodic buffer. It is not changed.
+    replay_buffer: A uniform, episodic or hindsight buffer. It is not changed.
     last_step: The `TimeStep` that the driver returned. It holds the observation
       after each row's last frame, which the buffer may still lack.
     boundary_terminates: As in `Episodes.from_trajectory`.
   """
-  targets.require_eager('read_episodes')
+  tf_data.require_eager('read_episodes')
+  if state := hindsight_buffer.state_of(replay_buffer):
+    return state.core.episodes()
   if slots := internals.episode_slots(replay_buffer):
     return _read_slots(slots, last_step, boundary_terminates)
   ring = internals.ring(replay_buffer)
@@ -52,7 +54,7 @@ def add_episodes(
   A buffer with several rows is padded to an even length with boundary frames.
   Extras and facts are left out: a buffer has no place for them.
   """
-  targets.require_eager('add_episodes')
+  tf_data.require_eager('add_episodes')
   _write_once(
     targets.open_sink(replay_buffer), episodes_lib.chunks_of(episodes)
   )
@@ -81,7 +83,7 @@ def copy_replay_buffer(
   Returns:
     The counts of what was read and written.
   """
-  targets.require_eager('copy_replay_buffer')
+  tf_data.require_eager('copy_replay_buffer')
   runner = runner_lib.Runner(transform, seed)
   sink = targets.open_sink(target)
   chunks = runner.feed(

@@ -8,11 +8,14 @@ from relabel.episodes import episodes as episodes_lib
 from relabel.episodes import errors, fragments, nest, ranges
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
-from relabel.episodes.frames import FIRST, LAST, Frames
+from relabel.episodes.frames import FIRST, LAST, MID, Frames
 
 # With no stated limit, open episodes are cut when they reach either of these.
 _MAX_STEPS = 100_000
 _MAX_BYTES = 1 << 30
+_STAGE_FRAMES = 1000
+# The first frames all take the long way, which looks for shared memory.
+_WATCHED_CALLS = 8
 
 
 class Collector:
@@ -22,9 +25,13 @@ class Collector:
     max_steps: Cuts an episode after this many steps; the rest is a new one.
     like: Frames in whose dtypes to keep those fields that can be cast to them,
       as a buffer's `add_batch` would.
+    rows: The number of environments, if it is known.
   """
 
-  def __init__(self, max_steps: int | None, like: Frames | None) -> None:
+  def __init__(
+    self, max_steps: int | None, like: Frames | None, rows: int | None = None
+  ) -> None:
+    self._required_rows = rows
     self._stated = max_steps is not None
     self._limit = _MAX_STEPS
     if max_steps is not None:
@@ -35,6 +42,13 @@ class Collector:
     self._sizes = np.zeros(0, np.int64)
     self._rows = np.zeros(0, np.int64)
     self._previous: list[tuple[int, np.ndarray]] | None = []
+    self._calls = 0
+    # In the middle of all episodes, frames are only noted down as bytes.
+    self._staged: list[bytes] = []
+    self._stage_room = 0  # How many more frames may be.
+    self._stage_types: list[tuple[np.dtype, tuple[int, ...]]] = []
+    self._all_mid = b''
+    self._next_type = 0  # The position of next_step_type among the leaves.
 
   def observe(
     self, frame: Any, leaves: list[Any], watch: bool = True
@@ -46,7 +60,16 @@ class Collector:
       leaves: Its leaves, arrays or tensors, with or without a batch axis.
       watch: False if the arrays are on loan, and must not be kept.
     """
-    arrays = [np.asarray(leaf) for leaf in leaves]
+    arrays = list(map(np.asarray, leaves))
+    types = [(array.dtype, array.shape) for array in arrays]
+    if self._stage_room and types == self._stage_types:
+      parts = [array.tobytes() for array in arrays]
+      if parts[0] == self._all_mid:
+        self._staged += parts
+        goes_on = parts[self._next_type] == parts[0]
+        self._stage_room = self._stage_room - 1 if goes_on else 0
+        return None
+    self._unstage()
     if arrays[0].ndim == 0:
       arrays = [array[None] for array in arrays]
     if self._frames is None:
@@ -69,6 +92,7 @@ class Collector:
     sizes += 1
     ended = kind == LAST
     if longest < self._limit and not (broken | ended).any():
+      self._open_stage(arrays, types, self._limit - 1 - int(longest))
       return None
     cut = (sizes > self._limit) & ~broken & ~ended
     if cut.any() and not self._stated:
@@ -80,6 +104,7 @@ class Collector:
 
   def reset(self) -> Episodes | None:
     """Ends all open episodes as fragments. Another batch size may follow."""
+    self._unstage()
     nothing = np.zeros(len(self._sizes), bool)
     episodes = None
     if self._sizes.any():
@@ -89,6 +114,7 @@ class Collector:
 
   def snapshot(self) -> dict[str, Any]:
     """Returns the open episodes as a nest that `restore` takes."""
+    self._unstage()
     if not self._sizes.any():
       return {}
     frames = nest.map(lambda x: x[:, : self._sizes.max()], self._frames)
@@ -96,6 +122,7 @@ class Collector:
 
   def restore(self, snapshot: dict[str, Any]) -> None:
     self._frames, self._sizes = None, np.zeros(0, np.int64)
+    self._staged, self._stage_room = [], 0
     self._previous = None if self._previous is None else []
     if snapshot:
       frames = Frames(*snapshot['frames'])
@@ -111,7 +138,12 @@ class Collector:
         f'An observer takes one frame of each environment, not step types of '
         f'shape {frame.step_type.shape}. Pass whole episodes to `add`.'
       )
-    self._columns = []
+    if self._required_rows not in (None, rows):
+      raise errors.InputError(
+        f'Got frames of {rows} environments for a buffer with batch_size '
+        f"{self._required_rows}. Make it with the environment's batch size."
+      )
+    self._columns, self._stage_types = [], []
     for name, array in nest.named(frame).items():
       dtype = self._dtypes.get(name, array.dtype)
       if not np.can_cast(array.dtype, dtype, 'same_kind'):
@@ -123,9 +155,45 @@ class Collector:
     self._frames = nest.pack(frame, self._columns)
     self._rows, self._sizes = np.arange(rows), np.zeros(rows, np.int64)
     self._observations = range(1, 1 + len(nest.flatten(frame.observation)))
+    self._next_type = len(nest.flatten(frame[:4]))
     if not self._stated:
       size = sum(column.nbytes for column in self._columns)
       self._limit = max(min(_MAX_STEPS, _MAX_BYTES // size), 1)
+
+  def _open_stage(
+    self, arrays: list[np.ndarray], types: list[Any], room: int
+  ) -> None:
+    """Lets the frames that follow take the quick way, if they are like this."""
+    self._calls += 1
+    if types != self._stage_types:
+      if any(dtype.kind in 'OSU' for dtype, _ in types):
+        return
+      self._stage_types = types
+      self._record = np.dtype([('', x.dtype, x.shape) for x in arrays])
+      self._all_mid = np.full_like(arrays[0], MID).tobytes()
+    goes_on = arrays[self._next_type].tobytes() == self._all_mid
+    if goes_on and self._calls > _WATCHED_CALLS:
+      self._stage_room = min(room, _STAGE_FRAMES)
+
+  def _unstage(self) -> None:
+    """Moves the staged frames into the columns."""
+    self._stage_room = 0
+    if not self._staged:
+      return
+    records = np.frombuffer(b''.join(self._staged), self._record)
+    self._staged = []
+    self._previous = None if self._previous is None else []
+    longest = int(self._sizes.max())
+    if longest + len(records) > self._columns[0].shape[1]:
+      self._resize(min(2 * (longest + len(records)), self._limit + 1))
+    at: Any = np.s_[:, longest : longest + len(records)]
+    if len(self._rows) > 1:
+      at = self._rows[:, None], self._sizes[:, None] + np.arange(len(records))
+    for column, name in zip(
+      self._columns, self._record.names or (), strict=True
+    ):
+      column[at] = records[name].swapaxes(0, 1)
+    self._sizes += len(records)
 
   def _resize(self, room: int) -> None:
     old = self._columns

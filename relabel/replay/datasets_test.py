@@ -62,12 +62,14 @@ class DatasetTest(parameterized.TestCase):
       found = reference.rows(data.cut(windows, i))
       window, mask = right[found[0]['action']['move'].tobytes()]
       self.assertEqual(info.mask[i].tolist(), mask)
-      # A fragment's first frame keeps its type. Its last frame stays as it is
-      # where that ends the window, since only its observation is used.
+      # A fragment's first frame keeps its type. A window also can't know of a
+      # cut after its last frame, of which only the observation is used.
       found[0]['step_type'] = window[0]['step_type']
       if all(mask) and found[-1]['step_type'] != window[-1]['step_type']:
         found[-1] = {**window[-1], 'observation': found[-1]['observation']}
         found[-2]['next_step_type'] = reference.LAST
+      if all(mask) and found[-1]['next_step_type'] == reference.MID:
+        found[-1]['next_step_type'] = window[-1]['next_step_type']
       reference.assert_same(found, window)
 
   @parameterized.parameters((0, 1), (1, 10))

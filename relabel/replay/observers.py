@@ -12,7 +12,7 @@ from relabel.episodes import archive, nest
 from relabel.episodes import episodes as episodes_lib
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
-from relabel.replay import collector, specs, targets
+from relabel.replay import collector, specs, targets, tf_data
 from relabel.transforms import run as run_lib
 from relabel.transforms import runner as runner_lib
 from relabel.transforms import summary as summary_lib
@@ -72,14 +72,14 @@ class RelabelObserver(tf.train.experimental.PythonState):
 
   def add(self, episodes: Episodes | Iterable[Episodes]) -> None:
     """Transforms and writes whole episodes, such as demonstrations."""
-    targets.require_eager('add')
+    tf_data.require_eager('add')
     with self._lock:
       self._process(map(self._numbered, episodes_lib.chunks_of(episodes)))
       self._sink.write(flush=False)
 
   def flush(self) -> None:
     """Writes all finished episodes, padding rows. Open episodes stay open."""
-    targets.require_eager('flush')
+    tf_data.require_eager('flush')
     with self._lock:
       try:
         self._retry(write=True)
@@ -88,7 +88,7 @@ class RelabelObserver(tf.train.experimental.PythonState):
 
   def reset(self) -> None:
     """Ends the open episodes as fragments, and writes them."""
-    targets.require_eager('reset')
+    tf_data.require_eager('reset')
     with self._lock:
       self._take(self._collector.reset())
 
@@ -115,7 +115,7 @@ class RelabelObserver(tf.train.experimental.PythonState):
     Args:
       train_step: The step to record them at.
     """
-    targets.require_eager('tf_summaries')
+    tf_data.require_eager('tf_summaries')
     with self._lock:
       total, counts = self.summary(), self._runner.successes()
       recent, self._reported = counts - self._reported, counts

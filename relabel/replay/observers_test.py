@@ -331,7 +331,7 @@ class CheckpointTest(absltest.TestCase):
   def test_restart_never_merges_episodes(self):
     buffer = buffers.uniform(LIKE)
     before, after = [relabel.RelabelObserver(buffer) for _ in range(2)]
-    feed(before, data.line([0, 1, 2]), slice(2))
+    feed(before, data.line([0, 1, 2, 3]), slice(2))
     after.deserialize(before.serialize())
     feed(after, data.line([10, 11]))
     self.assertEqual(states(buffer), [[0, 1], [10, 11]])

@@ -77,12 +77,7 @@ class Sink(abc.ABC):
         release()
         self.write(flush=False)
         released = total
-    if total > limit:
-      errors.warn(
-        f'{total:,} {self.unit} were written into a buffer that holds '
-        f'{limit:,}, so the first of them are gone. Use a larger buffer, or '
-        'make fewer copies.'
-      )
+    errors.check_fit(total, limit, self.unit)
     release()
     return total
 

@@ -1,14 +1,30 @@
 """Chooses the sink for a buffer."""
 
+from collections.abc import Iterable
 from typing import Any
 
-import tensorflow as tf
-
 from relabel.episodes import errors
-from relabel.replay import internals, reverb_target, sinks
+from relabel.episodes.episodes import Episodes
+from relabel.replay import hindsight_buffer, internals, reverb_target, sinks
+
+
+class _HindsightSink(sinks.Sink):
+  """Hands episodes straight over, with their facts and raw unsafe labels."""
+
+  def __init__(self, state: hindsight_buffer.State) -> None:
+    super().__init__(state.spec, None)
+    self._state = state
+
+  def add(self, chunks: Iterable[Episodes], *, write: bool = True) -> int:
+    return self._state.add(chunks)
+
+  def _write(self, flush: bool) -> None:
+    """Nothing ever waits in the queues."""
 
 
 def open_sink(buffer: Any) -> sinks.Sink:
+  if state := hindsight_buffer.state_of(buffer):
+    return _HindsightSink(state)
   if reverb_target.is_reverb_buffer(buffer):
     buffer = reverb_target.ReverbTarget(buffer)
   if isinstance(buffer, reverb_target.ReverbTarget):
@@ -24,11 +40,3 @@ def open_sink(buffer: Any) -> sinks.Sink:
       'itself, or another object with add_batch.'
     )
   return sinks.AddBatchSink(buffer)
-
-
-def require_eager(name: str) -> None:
-  if not tf.executing_eagerly():
-    raise errors.InputError(
-      f'{name} works in Python, and a graph would run it only once, when it is '
-      'traced. Call it outside tf.function and common.function.'
-    )

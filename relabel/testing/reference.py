@@ -37,19 +37,19 @@ def unpack(episodes):
 
 def assert_same(actual, expected):
   """Compares lists of episodes, or of frames, value for value."""
-  actual, expected = _plain(actual), _plain(expected)
+  actual, expected = plain(actual), plain(expected)
   if actual != expected:
     np.testing.assert_equal(actual, expected)  # Says where they differ.
     raise AssertionError(f'{actual} != {expected}')
 
 
-def _plain(value):
+def plain(value):
   if isinstance(value, np.ndarray | np.generic):
     return value.tolist()
   if isinstance(value, Mapping):
-    return {key: _plain(item) for key, item in value.items()}
+    return {key: plain(item) for key, item in value.items()}
   if isinstance(value, list | tuple):
-    return [_plain(item) for item in value]
+    return [plain(item) for item in value]
   return value
 
 

@@ -29,7 +29,9 @@ def server(test):
 def buffer(address, spec, length):
   from tf_agents.replay_buffers import reverb_replay_buffer
 
-  return reverb_replay_buffer.ReverbReplayBuffer(spec, TABLE, length, address, rate_limiter_timeout_ms=500)
+  return reverb_replay_buffer.ReverbReplayBuffer(
+    spec, TABLE, length, address, rate_limiter_timeout_ms=500
+  )
 
 
 def drain(address, spec, length):

@@ -107,10 +107,11 @@ class Hindsight:
       lambda episode, draw: hashing.uniform(keys[episode], draw),
       run.state,
     )
-    copies = self.strategy.propose(pool)
+    name = type(self.strategy).__name__
+    copies = pool_lib.checked(self.strategy.propose(pool), pool, name)
     # Two stages of a chain must not give their copies the same ids.
     keys = hashing.mix(keys, len(run.path), *run.path)
-    return plans.from_copies(copies, source, keys, type(self.strategy).__name__)
+    return plans.from_copies(copies, source, keys)
 
 
 def rules_of(hindsight: Hindsight) -> rules_lib.Rules:

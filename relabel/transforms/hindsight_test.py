@@ -37,6 +37,9 @@ RANDOM = (
   relabel.Future(2),
   relabel.SameEpisode(2),
   relabel.AnyEpisode(2, capacity=5),
+  relabel.Future(1, gamma=0.5),
+  relabel.Current(),
+  relabel.Mixture({relabel.AnyEpisode(1): 1, relabel.Future(1): 2}),
 )
 
 
@@ -71,7 +74,7 @@ def copies(episodes, strategy, reward=data.MATCH, layout=data.LINE, **options):
 
 class PropertyTest(absltest.TestCase):
   @data.examples(500)
-  @hypothesis.given(WORLDS, LENGTHS, OPTIONS, st.integers(0, 6))
+  @hypothesis.given(WORLDS, LENGTHS, OPTIONS, st.integers(0, 9))
   def test_agrees_with_loop(self, world, lengths, options, which):
     episodes = world.episodes(lengths, damage=0.3)
     before = reference.unpack(episodes)

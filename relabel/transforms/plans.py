@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from relabel.episodes import episodes as episodes_lib
-from relabel.episodes import errors, hashing, nest, ranges
+from relabel.episodes import hashing, nest, ranges
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import FIRST, LAST, mark_boundaries
 from relabel.goals import layouts
@@ -43,56 +43,20 @@ def from_copies(
   copies: pool_lib.Copies,
   source: source_lib.EpisodeSource,
   keys: np.ndarray,
-  strategy: str,
 ) -> Plan:
-  """Checks what a strategy proposed, and gives each copy an id.
+  """Puts what a strategy proposed in order, and gives each copy an id.
 
   Args:
-    copies: The proposal.
+    copies: The proposal, from `pool.checked`.
     source: The episodes that it was made for.
     keys: [episodes], from which the ids of each one's copies derive.
-    strategy: The strategy's name, for messages.
 
   Returns:
     A plan without the copies that cover no step.
   """
   episodes = source.episodes
-  if not isinstance(copies, pool_lib.Copies):
-    raise errors.InputError(
-      f'{strategy}.propose returned a {type(copies).__name__}. Return '
-      '`relabel.Copies(episode, goal)`.'
-    )
-  goal = np.asarray(copies.goal)
-  if not goal.size:
-    goal = source.desired(episodes.starts[:0])
-
-  def integers(
-    name: str, low: np.ndarray | int, high: np.ndarray
-  ) -> np.ndarray:
-    values = np.asarray(getattr(copies, name))
-    if (
-      values.shape != goal.shape[:1]
-      or (values.size and values.dtype.kind not in 'iu')
-      or ((values < low) | (values > high)).any()
-    ):
-      raise errors.InputError(
-        f'{strategy}.propose gave a wrong `{name}` for goals {goal.shape}: '
-        f'{values!r:.80}. Give one integer for each goal: an episode of the '
-        'pool, and 0 <= start <= stop <= pool.num_steps[episode].'
-      )
-    return values.astype(np.int64, copy=False)
-
-  episode = integers('episode', 0, np.array(len(episodes) - 1))
-  stop = source.num_steps[episode]
-  if copies.stop is not None:
-    stop = integers('stop', 0, stop)
-  start = 0 if copies.start is None else integers('start', 0, stop)
-  goal = pool_lib.cast_goals(goal, source.desired(episodes.starts[:0]))
-  if goal.dtype.kind == 'f' and not np.isfinite(goal).all():
-    raise errors.InputError(
-      f'{strategy} gave a goal that is NaN or infinite as {goal.dtype}. Give '
-      'finite goals.'
-    )
+  episode, goal, start, stop = copies
+  assert start is not None and stop is not None
   first = episodes.starts[episode] + start
   plan = Plan(
     episode, first, stop - start, goal, episode, np.ones(len(goal), bool)
@@ -138,22 +102,12 @@ def carry_out(
   stored = episodes.frames
   frames = nest.take(stored._replace(action=(), policy_info=()), index)
   extras = nest.take(episodes.extras, index)
-  observation = layouts.set_goal(
-    source.layout, frames.observation, plan.goal.repeat(lengths, axis=0)
-  )
-  if len(copy) < len(is_copy):
-    # The originals are one stretch of the source, and pass bit for bit.
-    at = ranges.spans(ranges.starts(lengths)[~is_copy], lengths[~is_copy])
-    stretch = slice(index[at[0]], index[at[-1]] + 1)
-    for new, old in zip(
-      nest.flatten(observation), nest.flatten(stored.observation), strict=True
-    ):
-      nest.put_rows(new, at, old[stretch])
+  goal = plan.goal.take(copy, axis=0).repeat(lengths[copy], axis=0)
+  rows = ranges.spans(begin, lengths[copy])
+  layouts.put_goals(source.layout, frames.observation, rows, goal)
   index[boundary] -= 1  # A boundary repeats the action of the step before it.
   action, info = nest.take((stored.action, stored.policy_info), index)
-  frames = frames._replace(
-    observation=observation, action=action, policy_info=info
-  )
+  frames = frames._replace(action=action, policy_info=info)
   frames.reward[ranges.spans(begin, outcome.num_steps)] = outcome.reward
   frames.step_type[begin] = FIRST
   frames.next_step_type[boundary - 1] = LAST

@@ -1,0 +1,1 @@
+"""Batches for many tasks, and for two-level hierarchies."""

@@ -1,0 +1,264 @@
+"""`HindsightReplayBuffer`: relabeling at sample time, as a TF-Agents buffer."""
+
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.replay_buffers import replay_buffer
+
+from relabel.episodes import archive, errors, nest
+from relabel.episodes import episodes as episodes_lib
+from relabel.episodes import frames as frames_lib
+from relabel.episodes.episodes import Episodes
+from relabel.replay import collector, reverb_target, specs, tf_data
+from relabel.sampling import buffer as buffer_lib
+from relabel.sampling import windows
+from relabel.transforms import hindsight as hindsight_lib
+
+_CHECKPOINT_VERSION = 1
+
+
+class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
+  """Stores each episode once, and gives windows new goals as it samples them.
+
+  Rewards, terminations and n-step padding are worked out for each window. The
+  oldest episodes make room for new ones. Threads may add and sample at once.
+
+  Args:
+    data_spec: A `Trajectory` of specs, such as `agent.collect_data_spec`.
+    batch_size: The number of environments whose frames `add_batch` takes.
+    max_length: The buffer holds `batch_size * max_length` frames in all.
+    hindsight: The layout, reward, strategy and options.
+    relabel_probability: The chance that a window gets a new goal.
+    gamma: The agent's discount factor. Required for windows of over 2 frames.
+    seed: Fixes the draws.
+    priority_exponent: If given, steps are drawn in proportion to their priority
+      to this power, often 0.6.
+    importance_exponent: The power of the importance weights that go with that.
+      It is also an attribute, which you may raise towards 1 during training.
+    max_episode_steps: Cuts longer episodes that come by `add_batch`.
+  """
+
+  def __init__(
+    self,
+    data_spec: Any,
+    batch_size: int,
+    max_length: int,
+    *,
+    hindsight: hindsight_lib.Hindsight,
+    relabel_probability: float = 0.8,
+    gamma: float | None = None,
+    seed: int | None = None,
+    priority_exponent: float | None = None,
+    importance_exponent: float = 0.4,
+    max_episode_steps: int | None = None,
+  ) -> None:
+    rows = errors.whole_number('batch_size', batch_size)
+    capacity = rows * errors.whole_number('max_length', max_length)
+    super().__init__(data_spec, capacity, stateful_dataset=True)
+    spec = specs.Spec(data_spec)
+    core = buffer_lib.Buffer(
+      spec.empty,
+      capacity,
+      hindsight,
+      relabel_probability,
+      gamma,
+      priority_exponent,
+      seed,
+    )
+    self._state = State(spec, core, rows, max_episode_steps)
+    self.importance_exponent = importance_exponent
+
+  @property
+  def importance_exponent(self) -> float:
+    return self._state.importance_exponent
+
+  @importance_exponent.setter
+  def importance_exponent(self, value: float) -> None:
+    exponent = errors.number('importance_exponent', value, 0, 1)
+    self._state.importance_exponent = exponent
+
+  def add_episodes(self, episodes: Episodes | Iterable[Episodes]) -> None:
+    """Stores whole episodes; if any is refused, none."""
+    tf_data.require_eager('add_episodes')
+    self._state.add(episodes_lib.chunks_of(episodes))
+
+  def sample(
+    self, batch_size: int, num_steps: int = 2
+  ) -> tuple[Any, windows.SampleInfo]:
+    """Returns a NumPy `Trajectory` [batch_size, num_steps, ...], and info."""
+    tf_data.require_eager('sample')
+    frames, info = self._state.sample(batch_size, num_steps)
+    return frames_lib.as_trajectory(frames), info
+
+  def update_priorities(self, ids: Any, priorities: Any) -> None:
+    """Sets the priorities [B] of the steps `info.ids`, unless evicted since."""
+    _call(self._state.core.update_priorities, ids, priorities)
+
+  def drain(self, queue: Any) -> int:
+    """Moves the episodes that wait in a Reverb queue into this buffer.
+
+    Args:
+      queue: A `ReverbReplayBuffer` with `sequence_length=None` on a
+        `reverb.Table.queue`, which nothing else reads.
+
+    Returns:
+      How many episodes there were. It never waits for more.
+    """
+    tf_data.require_eager('drain')
+    self._state.spec.conform(specs.Spec(queue.data_spec).empty)
+    episodes = reverb_target.take_episodes(queue)
+    self._state.add_each(episodes)
+    return len(episodes)
+
+  def _add_batch(self, items: Any) -> tuple[()]:
+    state = self._state
+    if not hasattr(items, 'next_step_type'):
+      frames_lib.as_frames(items)  # Says what is wrong with it.
+    if tf.executing_eagerly():
+      state.observe(items, nest.flatten(items), True)
+    else:
+      nests = tf.nest.map_structure(lambda _: 0, items)
+      leaves = tf.nest.flatten(items)
+      _call(lambda *arrays: state.observe(nests, list(arrays), False), *leaves)
+    return ()
+
+  def _num_frames(self) -> Any:
+    core = self._state.core
+    count = tf.numpy_function(lambda: np.int64(core.num_frames), [], tf.int64)
+    return tf.reshape(count, [])
+
+  def _clear(self) -> None:
+    _call(self._state.clear)
+
+  def _get_next(
+    self,
+    sample_batch_size: int | None = None,
+    num_steps: int | None = None,
+    time_stacked: bool = True,
+  ) -> tuple[Any, windows.SampleInfo]:
+    state = self._state
+    count = 1 if sample_batch_size is None else sample_batch_size
+    size = 2 if num_steps in (None, 1) else num_steps
+    assert size is not None
+    errors.whole_number('sample_batch_size', count)
+    windows.boundary_discount(size, state.core.gamma)
+    frames, info = tf_data.sample_op(
+      lambda: state.sample(count, size), state.spec.empty, count, size
+    )
+
+    def cut(nests: Any, key: Any) -> Any:
+      return tf.nest.map_structure(lambda tensor: tensor[key], nests)
+
+    if num_steps is None or num_steps == 1:
+      frames = cut(frames, np.s_[:, 0] if num_steps is None else np.s_[:, :1])
+    if num_steps is not None and not time_stacked:
+      frames = tuple(cut(frames, np.s_[:, t]) for t in range(num_steps))
+    return (
+      cut((frames, info), 0) if sample_batch_size is None else (frames, info)
+    )
+
+  def _as_dataset(
+    self,
+    sample_batch_size: int | None = None,
+    num_steps: int | None = None,
+    sequence_preprocess_fn: Any = None,
+    num_parallel_calls: int | None = None,
+  ) -> tf.data.Dataset:
+    del num_parallel_calls  # Batches are drawn one at a time, under a lock.
+    if sequence_preprocess_fn is not None:
+      raise errors.InputError(
+        'sequence_preprocess_fn is not supported. Map over the dataset, or '
+        'transform episodes as they come in, with a RelabelObserver.'
+      )
+    return tf_data.endless(lambda: self._get_next(sample_batch_size, num_steps))
+
+  def _single_deterministic_pass_dataset(self, *_: Any, **__: Any) -> Any:
+    raise errors.InputError(
+      'This buffer only samples. For all that it stores, call '
+      'relabel.read_episodes(buffer).'
+    )
+
+  def _gather_all(self) -> Any:
+    tf_data.require_eager('gather_all')
+    frames = self._state.core.episodes().to_trajectory()
+    return tf.nest.map_structure(lambda x: tf.constant(x[None]), frames)
+
+
+class State(tf.train.experimental.PythonState):
+  """The Python side of the buffer, safe from `tf.Module`'s wrappers."""
+
+  def __init__(
+    self,
+    spec: specs.Spec,
+    core: buffer_lib.Buffer,
+    rows: int,
+    max_episode_steps: int | None,
+  ) -> None:
+    self.spec = spec
+    self.core = core
+    self.importance_exponent = 0.0
+    self._collector = collector.Collector(max_episode_steps, spec.empty, rows)
+    self._lock = threading.RLock()  # The collector's; the core has its own.
+
+  def observe(self, frame: Any, leaves: list[Any], watch: bool) -> None:
+    with self._lock:
+      episodes = self._collector.observe(frame, leaves, watch)
+      if episodes is not None:
+        self.add_each(episodes)
+
+  def add(self, chunks: Iterable[Episodes]) -> int:
+    return self.core.add(
+      episodes_lib.unchecked(
+        self.spec.conform(chunk.frames),
+        chunk.lengths,
+        chunk.extras,
+        chunk.facts,
+      )
+      for chunk in chunks
+    )
+
+  def add_each(self, episodes: Episodes) -> None:
+    """Adds episodes that no one else holds: a refused one costs no other."""
+    failure = None
+    for episode in [episodes] if len(episodes) == 1 else list(episodes):
+      try:
+        self.add([episode])
+      except Exception as error:
+        failure = failure or error
+    if failure:
+      raise failure
+
+  def sample(self, count: int, num_steps: int) -> buffer_lib.Batch:
+    return self.core.sample(count, num_steps, self.importance_exponent)
+
+  def clear(self) -> None:
+    with self._lock:
+      self._collector.restore({})
+      self.core.clear()
+
+  def serialize(self) -> bytes:
+    with self._lock, self.core.lock:
+      state = {'core': self.core.snapshot(), 'open': self._collector.snapshot()}
+      return archive.dumps(state, _CHECKPOINT_VERSION)
+
+  def deserialize(self, string_value: bytes) -> None:
+    state = archive.loads(string_value, _CHECKPOINT_VERSION)
+    with self._lock:
+      self.core.restore(state['core'])
+      self._collector.restore(state['open'])
+
+
+def state_of(buffer: Any) -> State | None:
+  """Returns the Python side of a `HindsightReplayBuffer`; None of any other."""
+  return buffer._state if isinstance(buffer, HindsightReplayBuffer) else None
+
+
+def _call(fn: Callable[..., None], *arguments: Any) -> None:
+  """Calls `fn` now, or in a graph whenever that runs."""
+  if tf.executing_eagerly():
+    fn(*arguments)
+  else:
+    tf.numpy_function(fn, arguments, [])

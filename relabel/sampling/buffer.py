@@ -1,0 +1,258 @@
+"""The NumPy core of `HindsightReplayBuffer`."""
+
+import json
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from relabel.episodes import errors, nest
+from relabel.episodes.episodes import Episodes
+from relabel.episodes.frames import Frames
+from relabel.goals import labels, rewards
+from relabel.goals import source as source_lib
+from relabel.sampling import priorities as priorities_lib
+from relabel.sampling import relabeling, windows
+from relabel.sampling import store as store_lib
+from relabel.transforms import audit, runner
+from relabel.transforms import hindsight as hindsight_lib
+from relabel.transforms import run as run_lib
+
+# The most that is drawn ahead at once. More would fall out of the caches.
+_AHEAD_WINDOWS = 4096
+_AHEAD_BYTES = 2 << 20
+
+Batch = tuple[Frames, windows.SampleInfo]
+
+
+class Buffer:
+  """Stores episodes once, and relabels windows as they are sampled.
+
+  Any thread may call any method. For the arguments see `HindsightReplayBuffer`.
+
+  Small batches are drawn several at a time, which spreads NumPy's overhead.
+  Those not yet handed out are thrown away at any change to the buffer, so each
+  batch is a fair draw from what is stored when it is asked for.
+  """
+
+  def __init__(
+    self,
+    like: Frames,
+    capacity: int,
+    hindsight: hindsight_lib.Hindsight,
+    relabel_probability: float,
+    gamma: float | None,
+    priority_exponent: float | None,
+    seed: int | None,
+  ) -> None:
+    if not isinstance(hindsight, hindsight_lib.Hindsight):
+      raise errors.InputError(
+        f'hindsight must be a Hindsight, not a {type(hindsight).__name__}. To '
+        'run other transforms first, fill the buffer through a RelabelObserver.'
+      )
+    self._hindsight = hindsight
+    self._probability = errors.number(
+      'relabel_probability', relabel_probability, 0, 1
+    )
+    self.gamma = windows.check_gamma(gamma)
+    self._run = run_lib.Run(runner.resolve_seed(seed))
+    self._rng = np.random.default_rng(self._run.seed)
+    source = self._source(Episodes(like, []))
+    self._store = store_lib.Store(
+      like, capacity, relabeling.index_columns(source)
+    )
+    self._relabeler = relabeling.Relabeler(self._store, hindsight, self._rng)
+    self._priorities = None
+    if priority_exponent is not None:
+      exponent = errors.number('priority_exponent', priority_exponent, 0, 1)
+      self._priorities = priorities_lib.Priorities(capacity, exponent)
+    self._lock = threading.RLock()
+    self._ahead: list[Batch] = []
+    self._shape = (0, 0)  # Of the batches in `_ahead`.
+    # How many batches were served since the last change, and before it.
+    self._served = self._served_before = 0
+    # Any other reward may change between two batches, as a learned one does.
+    fixed = (rewards.SparseReward, rewards.DistanceReward)
+    self._draws_ahead = type(hindsight.reward) in fixed
+
+  @property
+  def num_frames(self) -> int:
+    return self._store.num_frames
+
+  def add(self, chunks: Iterable[Episodes]) -> int:
+    """Stores all the episodes or none, and returns their number of frames."""
+    sources = [self._source(chunk) for chunk in chunks if len(chunk)]
+    for source in sources:
+      self._store.check(source.episodes)
+    total = sum(source.episodes.num_frames for source in sources)
+    errors.check_fit(total, self._store.capacity, 'frames')
+    with self._lock:
+      for source in sources:
+        self._changed()
+        oldest = self._store.oldest
+        written = self._store.add(
+          source.episodes, relabeling.index_columns(source)
+        )
+        if self._priorities:
+          self._reset_priorities(oldest, written[0][0])
+      for source in sources:
+        audit.check(hindsight_lib.rules_of(self._hindsight), source, self._run)
+    return total
+
+  def sample(
+    self, count: int, num_steps: int, importance_exponent: float = 0.0
+  ) -> Batch:
+    """Returns windows [count, num_steps, ...]."""
+    with self._lock:
+      if not self._ahead or self._shape != (count, num_steps):
+        self._ahead = self._draw(count, num_steps)
+        self._shape = count, num_steps
+      self._served += 1
+      batch = self._ahead.pop()
+    if self._priorities:
+      weights = batch[1].weights
+      np.power(weights, np.float32(-importance_exponent), out=weights)
+    return batch
+
+  def update_priorities(self, ids: Any, priorities: Any) -> None:
+    if not self._priorities:
+      raise errors.InputError(
+        'This buffer samples uniformly. Make it with priority_exponent, such '
+        'as 0.6.'
+      )
+    ids, values = np.asarray(ids), np.asarray(priorities, np.float64)
+    if ids.ndim != 1 or ids.dtype.kind not in 'iu' or values.shape != ids.shape:
+      raise errors.InputError(
+        f'Got ids {ids.dtype}{list(ids.shape)} and priorities '
+        f'{list(values.shape)}. Pass `info.ids`, and one priority for each.'
+      )
+    if len(values) and not 0 <= values.min() <= values.max() < 1e30:
+      raise errors.InputError(
+        f'Priorities range from {values.min()} to {values.max()}, but must be '
+        'finite and not negative. Pass absolute errors.'
+      )
+    with self._lock:
+      store = self._store
+      stored = (ids >= store.oldest) & (ids < store.end)
+      self._priorities.update(ids[stored] % store.capacity, values[stored])
+      self._changed()
+
+  def clear(self) -> None:
+    with self._lock:
+      self._changed()
+      self._store.clear()
+      if self._priorities:
+        self._priorities.fill(0, np.zeros(self._store.capacity))
+        self._priorities.highest = 1.0
+
+  def episodes(self) -> Episodes:
+    """Returns a copy of the stored episodes, oldest first."""
+    with self._lock:
+      episodes = self._store.episodes()
+    key, extras = self._hindsight.unsafe_key, {}
+    if key is not None:
+      like = labels.view(episodes.observation, key)
+      name = labels.raw_name(episodes.observation, key)
+      extras[name] = episodes.extras['unsafe'].astype(like.dtype)
+    return episodes.replace(extras=extras)
+
+  @property
+  def lock(self) -> Any:
+    """Hold this for as long as a `snapshot` is in use."""
+    return self._lock
+
+  def snapshot(self) -> dict[str, Any]:
+    """Returns a nest for `restore`."""
+    # From here on, a restored buffer and this one draw the same batches.
+    self._ahead, self._served, self._served_before = [], 0, 0
+    state: dict[str, Any] = {
+      'store': self._store.snapshot(),
+      'rng': json.dumps(self._rng.bit_generator.state),
+    }
+    if self._priorities:
+      state['mass'] = self._priorities.mass[: self._store.capacity]
+      state['highest'] = self._priorities.highest
+    return state
+
+  def restore(self, state: dict[str, Any]) -> None:
+    with self._lock:
+      self._store.restore(state['store'])
+      self._ahead, self._served, self._served_before = [], 0, 0
+      self._rng.bit_generator.state = json.loads(state['rng'].item())
+      if self._priorities:
+        self._priorities.highest = float(state.get('highest', 1))
+        self._priorities.fill(
+          0, state.get('mass', np.zeros(self._store.capacity))
+        )
+        if 'mass' not in state:
+          self._reset_priorities(self._store.oldest, self._store.oldest)
+
+  def _source(self, episodes: Episodes) -> source_lib.EpisodeSource:
+    hindsight = self._hindsight
+    source = source_lib.EpisodeSource(
+      episodes, hindsight.layout, hindsight.unsafe_key
+    )
+    source.check_goals()
+    return source
+
+  def _changed(self) -> None:
+    self._ahead = []
+    if self._served:
+      self._served_before, self._served = self._served, 0
+
+  def _reset_priorities(self, evicted: int, new: int) -> None:
+    """Zeroes the ids from `evicted` to the oldest; starts those from `new`."""
+    store, priorities = self._store, self._priorities
+    assert priorities is not None
+    for start, stop in _ranges(evicted, store.oldest, store.capacity):
+      priorities.fill(start, np.zeros(stop - start))
+    new = max(new, store.oldest)
+    for start, stop in _ranges(new, store.end, store.capacity):
+      is_step = store.columns.rest[start:stop] > 0
+      priorities.fill(start, is_step * priorities.highest)
+
+  def _draw(self, count: int, num_steps: int) -> list[Batch]:
+    """Returns one or more batches. Their weights await their exponent."""
+    errors.whole_number('The batch size', count)
+    discount = windows.boundary_discount(num_steps, self.gamma)
+    store = self._store
+    store.require_steps()
+    batches = 1
+    if self._draws_ahead:
+      # As many as were used between the last two changes, or ever more.
+      expected = self._served_before - self._served
+      most = min(_AHEAD_WINDOWS, _AHEAD_BYTES // (num_steps * store.row_bytes))
+      wanted = expected if expected > 0 else -expected
+      batches = max(min(wanted, most // count), 1)
+    total = batches * count
+    if self._priorities:
+      start, chances, weights = self._priorities.draw(self._rng, total)
+    else:
+      start = store.draw(self._rng, total)
+      chances = np.full(total, 1 / store.num_steps)
+      weights = np.ones(total, np.float32)
+    frames, steps = self._relabeler.windows(
+      start, num_steps, discount, self._probability
+    )
+    info = windows.SampleInfo(
+      store.ids(start),
+      chances.astype(np.float32),
+      weights,
+      windows.mask(steps, num_steps),
+    )
+    if batches == 1:
+      return [(frames, info)]
+    pack = nest.packer((frames, info))
+    parts = [
+      list(leaf.reshape(batches, count, *leaf.shape[1:]))
+      for leaf in nest.flatten((frames, info))
+    ]
+    return [pack(leaves) for leaves in zip(*parts, strict=True)]
+
+
+def _ranges(first: int, end: int, capacity: int) -> list[tuple[int, int]]:
+  """Returns the positions of a range of ids, as up to two ranges."""
+  start, count = first % capacity, min(end - first, capacity)
+  both = [(start, min(start + count, capacity)), (0, start + count - capacity)]
+  return [(low, high) for low, high in both if high > low]

@@ -1,0 +1,65 @@
+"""Priorities, as in Schaul et al. 2016, "Prioritized Experience Replay"."""
+
+import math
+
+import numpy as np
+
+# Keeps a step whose error was 0 from never being drawn again.
+_FLOOR = 1e-6
+
+
+class Priorities:
+  """A mass for each position, to be drawn from in proportion.
+
+  In NumPy two wide levels beat a binary sum tree: a draw first picks a block by
+  its total, and then a position in it. Totals are summed afresh after each
+  change, so rounding errors never build up.
+
+  Attributes:
+    mass: [at least capacity], priority ** exponent; 0 where no step begins.
+    highest: The greatest mass so far, which new steps get.
+  """
+
+  def __init__(self, capacity: int, exponent: float) -> None:
+    self._exponent = exponent
+    self._width = max(16, 2 ** round(math.log2(capacity / 256) / 2))
+    self._blocks = np.zeros((-(-capacity // self._width), self._width), 'f4')
+    self._totals = np.zeros(len(self._blocks))
+    self._least = np.full(len(self._blocks), np.inf, np.float32)
+    self.mass = self._blocks.reshape(-1)
+    self.highest = 1.0
+
+  def fill(self, start: int, mass: np.ndarray) -> None:
+    """Sets the masses of consecutive positions."""
+    self.mass[start : start + len(mass)] = mass
+    stop = -(-(start + len(mass)) // self._width)
+    self._refresh(np.arange(start // self._width, stop))
+
+  def update(self, position: np.ndarray, priority: np.ndarray) -> None:
+    """Gives steps new priorities. Of repeated positions the last counts."""
+    is_step = self.mass[position] > 0
+    position, priority = position[is_step], priority[is_step]
+    if len(position):
+      mass = np.maximum(priority, _FLOOR) ** self._exponent
+      self.mass[position] = mass
+      self.highest = max(self.highest, float(mass.max()))
+      self._refresh(position // self._width)
+
+  def draw(
+    self, rng: np.random.Generator, count: int
+  ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns positions, their chances, and those over the least chance."""
+    outer, inner = rng.random((2, count))
+    totals = self._totals.cumsum()
+    block = totals.searchsorted(outer * totals[-1], side='right')
+    running = self._blocks.take(block, axis=0).cumsum(axis=1, dtype=np.float64)
+    offset = (running > (inner * running[:, -1])[:, None]).argmax(axis=1)
+    position = block * self._width + offset
+    mass = self.mass[position]
+    return position, mass / totals[-1], mass / self._least.min()
+
+  def _refresh(self, block: np.ndarray) -> None:
+    masses = self._blocks.take(block, axis=0).T.copy()  # Quicker to reduce.
+    self._totals[block] = masses.sum(axis=0, dtype=np.float64)
+    masses[masses == 0] = np.inf
+    self._least[block] = masses.min(axis=0)

@@ -1,0 +1,181 @@
+"""Gives windows of a `Store` new goals, by the rules for stored copies."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from relabel.episodes import errors, nest, ranges
+from relabel.episodes.frames import LAST, Frames
+from relabel.goals import layouts, strategies
+from relabel.goals import pool as pool_lib
+from relabel.goals import source as source_lib
+from relabel.sampling import store as store_lib
+from relabel.sampling import windows as windows_lib
+from relabel.transforms import hindsight as hindsight_lib
+
+
+class StoreSource:
+  """A `Source` over a `Store`, whose extras are those of `index_columns`."""
+
+  def __init__(self, store: store_lib.Store, layout: layouts.Layout) -> None:
+    self._rows = store.columns
+    self.frames = store.columns.frames
+    self.extras: Mapping[str, nest.Nest] = {}
+    self.layout: layouts.Layout | None = layout
+    self.unsafe: np.ndarray | None = store.columns.extras.get('unsafe')
+    self._layout = layout
+    # These layouts give views, from which the goals alone can be fetched.
+    self._views = type(layout) in (layouts.ConcatLayout, layouts.DictLayout)
+
+  def achieved(self, frame: np.ndarray) -> np.ndarray:
+    return self._goals(self._layout.achieved, frame)
+
+  def desired(self, frame: np.ndarray) -> np.ndarray:
+    return self._goals(self._layout.desired, frame)
+
+  def time(self, frame: np.ndarray) -> np.ndarray:
+    return self._rows.time[frame]
+
+  def left(self, frame: np.ndarray) -> np.ndarray:
+    return self._rows.rest[frame] - self._rows.filler[frame]
+
+  def _goals(self, find: layouts.Finder, frame: np.ndarray) -> np.ndarray:
+    if self._views:
+      return nest.take_rows(find(self.frames.observation), frame)
+    return np.asarray(find(nest.take(self.frames.observation, frame)))
+
+
+def index_columns(source: source_lib.EpisodeSource) -> dict[str, np.ndarray]:
+  """Returns the columns that a store needs in order to avoid unsafe goals."""
+  if source.unsafe is None:
+    return {}
+  safe = pool_lib.safe_frames(source.unsafe, source.episodes.lengths)
+  rank, select = [column.astype(np.int32) for column in safe]
+  return {'unsafe': source.unsafe, 'rank': rank, 'select': select}
+
+
+class Relabeler:
+  """Cuts windows out of a store, and relabels a share of them."""
+
+  def __init__(
+    self,
+    store: store_lib.Store,
+    hindsight: hindsight_lib.Hindsight,
+    rng: np.random.Generator,
+  ) -> None:
+    strategies.check_draws(hindsight.strategy)
+    self._store = store
+    self._hindsight = hindsight
+    self._rng = rng
+    self._rules = hindsight_lib.rules_of(hindsight)
+    self._source = StoreSource(store, hindsight.layout)
+    extras = store.columns.extras
+    self._safe = (
+      pool_lib.SafeFrames(extras['rank'], extras['select']) if extras else None
+    )
+    self._state: dict[str, np.ndarray] = {}
+
+  def windows(
+    self, start: np.ndarray, size: int, discount: float, probability: float
+  ) -> tuple[Frames, np.ndarray]:
+    """Returns windows [B, size, ...], and how many real steps each has.
+
+    Args:
+      start: [B], the positions of their first steps.
+      size: The frames in a window.
+      discount: That of padding.
+      probability: The chance that a window gets a new goal.
+    """
+    store, source = self._store, self._source
+    steps = np.minimum(store.columns.rest[start], size).astype(np.int64)
+    left = source.left(start)
+    wanted = (self._rng.random(len(start)) < probability) & (left > 0)
+    chosen, goal = self._goals(start, left, wanted.nonzero()[0])
+    left = left[chosen]
+    # Each is the beginning of a copy that starts at the window's first step.
+    span = np.minimum(left, size).astype(np.int64)
+    outcome = self._rules.relabel(source, start[chosen], span, goal)
+    steps[chosen] = kept = outcome.num_steps
+
+    index = start[:, None] + np.minimum(np.arange(size), steps[:, None])
+    windows = store.take(index.ravel()).frames
+    if len(chosen):
+      at = ranges.spans(chosen * size, kept)
+      last = chosen * size + kept - 1
+      windows.reward[at] = outcome.reward
+      windows.discount[last] = outcome.discount
+      ends = (kept == left) | (outcome.success & self._rules.terminate)
+      windows.next_step_type[last[ends]] = LAST
+      self._set_goals(windows.observation, chosen, goal, size)
+    windows = nest.map(
+      lambda column: column.reshape(len(start), size, *column.shape[1:]),
+      windows,
+    )
+    windows_lib.pad(windows, steps, discount)
+    return windows, steps
+
+  def _goals(
+    self, start: np.ndarray, left: np.ndarray, wanted: np.ndarray
+  ) -> tuple[np.ndarray, np.ndarray]:
+    """Returns which of the `wanted` windows get a new goal, and those goals."""
+    source, hindsight = self._source, self._hindsight
+    if hindsight.only_failed:
+      last = (start + left - 1)[wanted]
+      wanted = wanted[~self._rules.succeeded(source, last)]
+    if not len(wanted):
+      return wanted, source.desired(wanted)
+    frame = start[wanted]
+    time = source.time(frame).astype(np.int64)
+    pool = pool_lib.GoalPool(
+      source,
+      frame - time,
+      time + left[wanted],
+      self._safe,
+      lambda episode, draw: self._rng.random(np.broadcast(episode, draw).shape),
+      self._state,
+      self._anywhere,
+    )
+    strategy: Any = hindsight.strategy
+    name = type(strategy).__name__
+    found, goal, _, _ = pool_lib.checked(strategy.draw(pool, time), pool, name)
+    if (found[1:] <= found[:-1]).any() and np.bincount(found).max() > 1:
+      raise errors.InputError(
+        f'{name}.draw gave one window several goals. Give each at most one.'
+      )
+    chosen = wanted[found]
+    if hindsight.skip_trivial:
+      needed = ~self._rules.already_met(source, start[chosen], goal)
+      chosen, goal = chosen[needed], goal[needed]
+    return chosen, goal
+
+  def _set_goals(
+    self,
+    observation: nest.Nest,
+    chosen: np.ndarray,
+    goal: np.ndarray,
+    size: int,
+  ) -> None:
+    """Writes goals into the chosen windows of frames [B * size, ...]."""
+    at = (chosen[:, None] * size + np.arange(size)).ravel()
+    layouts.put_goals(
+      self._hindsight.layout, observation, at, goal.repeat(size, axis=0)
+    )
+
+  def _anywhere(self, count: int) -> np.ndarray:
+    """Returns goals from all stored candidates; none if there is none."""
+    store, found = self._store, np.zeros(0, np.int64)
+    for _ in range(4):
+      trials = store.draw_frames(self._rng, 2 * count + 16)
+      found = np.append(found, self._candidates(trials))
+      if len(found) >= count:
+        return self._source.achieved(found[:count])
+    found = self._candidates(store.positions())
+    if len(found):
+      found = self._rng.choice(found, count)
+    return self._source.achieved(found)
+
+  def _candidates(self, frame: np.ndarray) -> np.ndarray:
+    source = self._source
+    frame = frame[(source.time(frame) > 0) & (source.left(frame) >= 0)]
+    return frame if source.unsafe is None else frame[~source.unsafe[frame]]

@@ -1,0 +1,233 @@
+"""A ring of whole episodes, in which each frame is stored once."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from relabel.episodes import episodes as episodes_lib
+from relabel.episodes import errors, nest, ranges
+from relabel.episodes.episodes import Episodes
+from relabel.episodes.frames import Frames
+
+
+class Rows(NamedTuple):
+  """What is kept for each frame.
+
+  Attributes:
+    frames: The frame itself.
+    extras: Further columns, as the store's owner declared them.
+    time: How many steps of its episode lie before it.
+    rest: How many steps begin at or after it; 0 in a boundary frame.
+    filler: Whether its episode's boundary is filler.
+  """
+
+  frames: Frames
+  extras: dict[str, nest.Nest]
+  time: np.ndarray
+  rest: np.ndarray
+  filler: np.ndarray
+
+
+class Store:
+  """Keeps the newest episodes that fit into `capacity` frames.
+
+  Each frame gets an id that is never used again, and lies at the position
+  id % capacity. An episode that would wrap round starts over at position 0, so
+  that its frames stay side by side; the ids in between go unused.
+
+  All columns of a frame share one packed row of memory, because fetching a row
+  costs about as much as fetching any one column. The store takes no lock.
+
+  Attributes:
+    capacity: The most frames that it holds.
+    row_bytes: The memory that one takes.
+    columns: Views [capacity, ...] of the rows.
+    oldest: The id of the oldest stored frame.
+    end: The id that the next frame gets.
+    num_steps: How many steps are stored.
+    num_frames: How many frames are stored.
+  """
+
+  def __init__(
+    self,
+    like: Frames,
+    capacity: int,
+    extras: Mapping[str, nest.Nest] | None = None,
+  ) -> None:
+    """Makes room for frames and extras with the types of these [N, ...]."""
+    self.capacity = errors.whole_number('capacity', capacity, 2)
+    counter = np.zeros(0, np.int32)
+    model = Rows(like, dict(extras or {}), counter, counter, np.zeros(0, bool))
+    leaves = nest.flatten(model)
+    # Text can't be packed, and gets arrays of its own.
+    self._text = {
+      i: np.full((capacity, *leaf.shape[1:]), b'', object)
+      for i, leaf in enumerate(leaves)
+      if leaf.dtype.kind in 'OSU'
+    }
+    packed = sorted(
+      set(range(len(leaves))) - set(self._text),
+      key=lambda i: (-leaves[i].dtype.alignment, i),
+    )
+    self._row = np.dtype(
+      [(str(i), leaves[i].dtype, leaves[i].shape[1:]) for i in packed],
+      align=True,
+    )
+    self.row_bytes = self._row.itemsize
+    self._names = [str(i) for i in range(len(leaves))]
+    self._pack = nest.packer(model)
+    self._bytes = np.zeros((capacity, self._row.itemsize), np.uint8)
+    self.columns = self._views(self._bytes, self._text)
+    self._leaves = nest.flatten(self.columns)
+    self.oldest = self.end = self.num_steps = self.num_frames = 0
+
+  def add(
+    self, episodes: Episodes, extras: Mapping[str, nest.Nest] | None = None
+  ) -> list[tuple[int, int]]:
+    """Stores episodes, and evicts the oldest to make room.
+
+    Args:
+      episodes: With the nests and types of `like`.
+      extras: The declared columns [num_frames, ...].
+
+    Returns:
+      The ranges of ids that were written, in order.
+    """
+    self.check(episodes)
+    lengths = episodes.lengths
+    time = ranges.spans(0, lengths)
+    rest = (lengths - 1).repeat(lengths) - time
+    filler = episodes.facts['filler'].repeat(lengths)
+    leaves = nest.flatten(
+      Rows(episodes.frames, dict(extras or {}), time, rest, filler)
+    )
+    written, done = [], 0
+    while done < len(time):
+      room = self.capacity - self.end % self.capacity
+      # As many whole episodes as fit before the end of the ring.
+      count = len(time) - done
+      if count > room:
+        count = room - int(time[done + room])
+      self._evict(self.end + (count or room) - self.capacity)
+      at = self.capacity - room
+      if not count:
+        self.columns.rest[at:] = self.columns.time[at:] = 0
+        self.end += room
+        continue
+      for column, leaf in zip(self._leaves, leaves, strict=True):
+        nest.assign(column[at : at + count], leaf[done : done + count])
+      written.append((self.end, self.end + count))
+      self.num_steps += int(np.count_nonzero(rest[done : done + count]))
+      self.num_frames += count
+      self.end += count
+      done += count
+    return written
+
+  def check(self, episodes: Episodes) -> None:
+    """Raises if `add` would."""
+    if len(episodes) and episodes.lengths.max() > self.capacity:
+      raise errors.InputError(
+        f"An episode of {episodes.lengths.max():,} frames doesn't fit into a "
+        f'buffer of {self.capacity:,}. Make the buffer larger, or cut episodes '
+        'with max_episode_steps.'
+      )
+
+  def clear(self) -> None:
+    self.oldest, self.num_steps, self.num_frames = self.end, 0, 0
+
+  def take(self, position: np.ndarray) -> Rows:
+    """Returns a copy of the rows at positions of any shape."""
+    text = {i: column[position] for i, column in self._text.items()}
+    return self._views(self._bytes.take(position, axis=0), text)
+
+  def ids(self, position: np.ndarray) -> np.ndarray:
+    """Returns the ids of the stored frames at these positions."""
+    ids = position + (self.oldest - self.oldest % self.capacity)
+    ids[ids < self.oldest] += self.capacity
+    return ids
+
+  def positions(self) -> np.ndarray:
+    """Returns those of all stored frames, oldest first."""
+    position = np.arange(self.oldest, self.end) % self.capacity
+    return position[self._in_use(position)]
+
+  def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+    """Returns the positions [count] of uniformly drawn steps."""
+    self.require_steps()
+    share = self.num_steps / (self.end - self.oldest)
+    found: list[np.ndarray] = []
+    while count > 0:
+      trials = self.draw_frames(rng, math.ceil(1.02 * count / share) + 16)
+      found.append(trials[self.columns.rest[trials] > 0][:count])
+      count -= len(found[-1])
+    return found[0] if len(found) == 1 else np.concatenate(found)
+
+  def draw_frames(self, rng: np.random.Generator, count: int) -> np.ndarray:
+    """Returns uniform positions; unused ones have `time` and `rest` 0."""
+    position = rng.integers(self.end - self.oldest, size=count)
+    position += self.oldest % self.capacity
+    position[position >= self.capacity] -= self.capacity
+    return position
+
+  def require_steps(self) -> None:
+    if not self.num_steps:
+      raise errors.InputError(
+        'There is nothing to sample: an episode is stored only when it has '
+        'ended. Collect a whole episode first.'
+      )
+
+  def episodes(self) -> Episodes:
+    """Returns a copy of all that is stored, oldest first."""
+    rows = nest.map(nest.contiguous, self.take(self.positions()))
+    first = rows.time == 0
+    return episodes_lib.Episodes(
+      rows.frames,
+      rows.rest[first] + 1,
+      extras=rows.extras,
+      facts={'filler': rows.filler[first]},
+    )
+
+  def snapshot(self) -> dict[str, Any]:
+    """Returns a nest for `restore`, which shares memory with the store."""
+    used = min(self.end, self.capacity)
+    rows = nest.map(lambda column: column[:used], self.columns)
+    counts = (self.oldest, self.end, self.num_steps, self.num_frames)
+    return {'capacity': self.capacity, 'counts': np.array(counts), 'rows': rows}
+
+  def restore(self, snapshot: dict[str, Any]) -> None:
+    rows = snapshot['rows']
+    problem = nest.differences(
+      {**nest.row_types(rows), 'capacity': str(snapshot['capacity'])},
+      {**nest.row_types(self.columns), 'capacity': str(self.capacity)},
+    )
+    if problem:
+      raise errors.InputError(
+        f"The checkpoint doesn't match this buffer: {problem}. Restore into a "
+        'buffer made with the same arguments.'
+      )
+    stored = nest.named(rows)
+    for name, column in nest.named(self.columns).items():
+      column[: len(stored[name])] = stored[name]
+    counts = snapshot['counts'].tolist()
+    self.oldest, self.end, self.num_steps, self.num_frames = counts
+
+  def _evict(self, before: int) -> None:
+    """Drops each episode that has a frame with an id below `before`."""
+    if before <= self.oldest:
+      return
+    stop = before + int(self.columns.rest[(before - 1) % self.capacity])
+    position = np.arange(self.oldest, stop) % self.capacity
+    self.num_steps -= int(np.count_nonzero(self.columns.rest[position]))
+    self.num_frames -= int(np.count_nonzero(self._in_use(position)))
+    self.oldest = stop
+
+  def _in_use(self, position: np.ndarray) -> np.ndarray:
+    return (self.columns.time[position] | self.columns.rest[position]) > 0
+
+  def _views(self, block: np.ndarray, text: dict[int, np.ndarray]) -> Rows:
+    records = block.view(self._row)[..., 0]
+    return self._pack(
+      [text[i] if i in text else records[n] for i, n in enumerate(self._names)]
+    )
