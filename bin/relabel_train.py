@@ -50,7 +50,8 @@ def _define(values: cli.Flags) -> None:
     'relabel',
     'copies',
     settings_lib.MODES,
-    'With copies, each step is also stored under four future goals.',
+    'With copies, each step is also stored under four future goals. With '
+    'samples, it is stored once, and four in five samples get a future goal.',
   )
   add(_INTEGER, 'seed', 0, 'Fixes the run.')
   add(_INTEGER, 'num_bits', 15, 'The length of the strings of --task=bits.')

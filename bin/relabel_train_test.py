@@ -1,6 +1,7 @@
 """Tests of relabel-train, on runs too short to learn."""
 
 import contextlib
+import dataclasses
 import io
 import json
 import pathlib
@@ -10,9 +11,11 @@ import sys
 import tensorflow as tf
 from absl.testing import absltest, parameterized
 from tensorboard.backend.event_processing import event_accumulator
+from tf_agents.utils import common
 
+import relabel
 from bin import relabel_train
-from relabel.training import tasks
+from relabel.training import tasks, trainer
 
 _SHORT = (
   '--eval_episodes=4',
@@ -63,9 +66,34 @@ class RelabelTrainTest(parameterized.TestCase):
     (self.folder / 'run.json').write_text(record)
     self.assertIn('version 2', self._run(*_BITS, '--resume', status=1))
 
-  def test_trains_sac_on_a_gymnasium_id(self):
+  def test_resumes_with_its_hindsight_buffer(self):
+    def episodes():
+      record = self._record()['settings']
+      settings = dataclasses.replace(task.settings, **record)
+      state = trainer.Trainer(task, settings).state()
+      common.Checkpointer(str(self.folder / 'checkpoint'), **state)
+      self.assertIsInstance(state['buffer'], relabel.HindsightReplayBuffer)
+      stored = relabel.read_episodes(state['buffer'])
+      self.assertLessEqual(stored.num_frames - len(stored), state['steps'])
+      return [episode.observation.tolist() for episode in stored]
+
+    task = tasks.bit_flipping(4)
+    self._run(*_BITS, '--relabel=samples', '--steps=200')
+    first = episodes()
+    self.assertNotEmpty(first)
+    self.assertIn("'samples'", self._run(*_BITS, '--resume', status=1))
+    self._run(*_BITS, '--relabel=samples', '--steps=400', '--resume')
+    second = episodes()
+    self.assertGreater(len(second), len(first))
+    self.assertEqual(second[: len(first)], first)
+
+  @parameterized.parameters('copies', 'samples')
+  def test_trains_sac_on_a_gymnasium_id(self, mode):
     text = self._run(
-      '--task=FetchReach-v4', '--steps=300', '--max_episode_steps=5'
+      '--task=FetchReach-v4',
+      f'--relabel={mode}',
+      '--steps=300',
+      '--max_episode_steps=5',
     )
     self.assertIn('SAC on FetchReach-v4', text)
     self.assertEqual(self._stored('_train_step_counter'), 100)

@@ -4,8 +4,8 @@ import dataclasses
 
 from relabel.episodes import errors
 
-# How experience is relabeled: not at all, or as stored copies.
-MODES = ('none', 'copies')
+# How experience is relabeled: not at all, as stored copies, or when sampled.
+MODES = ('none', 'copies', 'samples')
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,6 @@ from relabel.episodes import errors
 from relabel.goals import goal_env, layouts, rewards, strategies
 from relabel.training import settings as settings_lib
 from relabel.transforms import hindsight
-from relabel.transforms import run as run_lib
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +27,7 @@ class Task:
 
   name: str
   make_env: Callable[..., Any]
-  transform: run_lib.Transform
+  transform: hindsight.Hindsight
   layout: layouts.Layout | None
   settings: settings_lib.Settings
 

@@ -13,7 +13,7 @@ from tf_agents.utils import common
 
 from relabel import envs
 from relabel.episodes import nest
-from relabel.replay import datasets, observers
+from relabel.replay import datasets, hindsight_buffer, observers
 from relabel.training import agents, curves, evaluation, tasks
 from relabel.training import settings as settings_lib
 
@@ -29,7 +29,7 @@ class Trainer:
   Attributes:
     agent: The TF-Agents agent.
     algorithm: 'DQN' or 'SAC'.
-    observer: Relabels what is collected, and stores it.
+    observer: Stores what is collected, and any relabeled copies.
     steps: A variable with the environment steps so far.
     loss: A variable with the loss of the latest update.
   """
@@ -48,9 +48,20 @@ class Trainer:
         )
       tf.keras.utils.set_random_seed(self._seed(_WEIGHTS))
       self.agent = agents.build(env, inputs, settings)
-    self._buffer = tf_uniform_replay_buffer.TFUniformReplayBuffer(
-      self.agent.collect_data_spec, batch_size=1, max_length=settings.capacity
-    )
+    spec = self.agent.collect_data_spec
+    if settings.relabel == 'samples':
+      self._buffer = hindsight_buffer.HindsightReplayBuffer(
+        spec,
+        batch_size=1,
+        max_length=settings.capacity,
+        hindsight=task.transform,
+        gamma=settings.gamma,
+        seed=self._seed(_SAMPLING),
+      )
+    else:
+      self._buffer = tf_uniform_replay_buffer.TFUniformReplayBuffer(
+        spec, batch_size=1, max_length=settings.capacity
+      )
     self.observer = observers.RelabelObserver(
       self._buffer,
       task.transform if settings.relabel == 'copies' else None,
@@ -107,6 +118,8 @@ class Trainer:
   def _updater(self) -> Callable[[], None]:
     """Returns a function that does all the updates of a round."""
     settings = self._settings
+    # A hindsight buffer has its own random state, which a checkpoint holds.
+    seed = None if settings.relabel == 'samples' else self._seed(_SAMPLING)
     # The buffer stands still during a round, so one draw serves all of it.
     rounds = iter(
       datasets.as_dataset(
@@ -114,7 +127,7 @@ class Trainer:
         settings.updates * settings.batch_size,
         settings.n_step + 1,
         gamma=settings.gamma,
-        seed=self._seed(_SAMPLING),
+        seed=seed,
       )
     )
 
