@@ -1,23 +1,32 @@
-"""Learning curves with and without relabeling, three seeds each.
+"""Learning curves with and without relabeling.
 
   python -m benchmarks.learning bits30 fetch_reach
+  python -m benchmarks.learning bits50 --seeds=0
 
 A run stops once it reaches its target. Pictures go to docs/images.
 """
 
 import dataclasses
 import os
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
-from absl import app
+from absl import app, flags
 
 from relabel.training import curves, tasks, trainer
 from relabel.training import settings as settings_lib
 
-_IMAGES = os.path.join(os.path.dirname(__file__), '..', 'docs', 'images')
+_SEEDS = flags.DEFINE_list('seeds', '0,1,2', 'Each variant runs once a seed.')
+_IMAGES = flags.DEFINE_string(
+  'images',
+  os.path.join(os.path.dirname(__file__), '..', 'docs', 'images'),
+  'The folder for the pictures.',
+)
+# A run that has taken this long ends at its next evaluation.
+_SECONDS = 30 * 60
 _WITH_AND_WITHOUT = {
   'with relabeling': {'relabel': 'copies'},
   'without': {'relabel': 'none'},
@@ -25,12 +34,21 @@ _WITH_AND_WITHOUT = {
 
 
 class Benchmark(NamedTuple):
-  """A task, the success to reach, and the settings of each variant."""
+  """What to run, and when to stop.
+
+  Attributes:
+    make_task: Returns the task.
+    target: The success to reach.
+    settings: What differs from the task's own settings.
+    variants: Further differences, by their label in the picture.
+    hold: How many evaluations in a row must reach the target.
+  """
 
   make_task: Callable[[], tasks.Task]
   target: float
   settings: Mapping[str, Any]
   variants: Mapping[str, Mapping[str, Any]] = _WITH_AND_WITHOUT
+  hold: int = 1
 
 
 _BENCHMARKS = {
@@ -38,6 +56,13 @@ _BENCHMARKS = {
     lambda: tasks.bit_flipping(30),
     0.9,
     {'steps': 150_000, 'eval_every': 10_000},
+  ),
+  'bits50': Benchmark(
+    lambda: tasks.bit_flipping(50),
+    0.9,
+    {'steps': 5_000_000, 'eval_every': 25_000, 'eval_episodes': 500},
+    {'relabeled at sample time': {'relabel': 'samples'}},
+    hold=3,
   ),
   'fetch_reach': Benchmark(
     lambda: tasks.gymnasium('FetchReach-v4'),
@@ -49,30 +74,36 @@ _BENCHMARKS = {
 
 
 def learn(
-  task: tasks.Task, settings: settings_lib.Settings, target: float
+  task: tasks.Task, settings: settings_lib.Settings, target: float, hold: int
 ) -> curves.Curve:
-  """Trains until an evaluation reaches `target`, or the steps run out."""
+  """Trains until `hold` evaluations in a row reach `target`, if they do."""
   curve = []
+  start = time.perf_counter()
   for point in trainer.Trainer(task, settings).run():
     curve.append(point)
-    if point.success >= target:
+    seconds = time.perf_counter() - start
+    print(
+      f'{point.steps:>11,} steps  {point.success:6.1%}  {seconds:4.0f} s',
+      file=sys.stderr,
+    )
+    held = sum(each.success >= target for each in curve[-hold:])
+    if held == hold or seconds >= _SECONDS:
       break
   return curve
 
 
 def compare(
-  name: str, benchmark: Benchmark, seeds: Sequence[int] = (0, 1, 2)
+  name: str, benchmark: Benchmark, seeds: Sequence[int], images: str
 ) -> None:
-  """Prints a line for each run, and draws them all in `name`.png."""
+  """Prints a line for each run, and draws them all in `images`/`name`.png."""
   task = benchmark.make_task()
   groups: dict[str, list[curves.Curve]] = {}
   for seed in seeds:
     for label, variant in benchmark.variants.items():
       changes = {**benchmark.settings, **variant, 'seed': seed}
+      settings = dataclasses.replace(task.settings, **changes)
       start = time.perf_counter()
-      curve = learn(
-        task, dataclasses.replace(task.settings, **changes), benchmark.target
-      )
+      curve = learn(task, settings, benchmark.target, benchmark.hold)
       print(
         f'{task.name}, {label}, seed {seed}: {curve[-1].success:.1%} at '
         f'{curve[-1].steps:,} steps, best {max(p.success for p in curve):.1%}, '
@@ -80,16 +111,20 @@ def compare(
         flush=True,
       )
       groups.setdefault(label, []).append(curve)
-      curves.plot(groups, task.name, os.path.join(_IMAGES, f'{name}.png'))
+      curves.plot(groups, task.name, os.path.join(images, f'{name}.png'))
 
 
 def main(argv: Sequence[str]) -> None:
   if unknown := set(argv[1:]) - set(_BENCHMARKS):
     raise app.UsageError(f'{unknown} is not among {", ".join(_BENCHMARKS)}.')
+  if not all(seed.isdecimal() for seed in _SEEDS.value):
+    raise app.UsageError('--seeds must be whole numbers, as in 0,1,2.')
+  seeds = [int(seed) for seed in _SEEDS.value]
+  os.makedirs(_IMAGES.value, exist_ok=True)
   tf.config.threading.set_intra_op_parallelism_threads(1)
   tf.config.threading.set_inter_op_parallelism_threads(1)
   for name in argv[1:] or _BENCHMARKS:
-    compare(name, _BENCHMARKS[name])
+    compare(name, _BENCHMARKS[name], seeds, _IMAGES.value)
 
 
 if __name__ == '__main__':
