@@ -60,7 +60,13 @@ _BENCHMARKS = {
   'bits50': Benchmark(
     lambda: tasks.bit_flipping(50),
     0.9,
-    {'steps': 5_000_000, 'eval_every': 25_000, 'eval_episodes': 500},
+    {
+      'steps': 5_000_000,
+      'num_envs': 64,
+      'batch_size': 512,
+      'eval_every': 25_000,
+      'eval_episodes': 500,
+    },
     {'relabeled at sample time': {'relabel': 'samples'}},
     hold=3,
   ),
