@@ -10,6 +10,7 @@ _LAYERS = [
     ["replay"],
     ["formats"],
     ["envs"],
+    ["inspection"],
     ["jobs"],
     ["training"],
 ]

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,6 +11,8 @@ from relabel.episodes import errors, nest
 from relabel.goals import steps as steps_lib
 
 _LARGEST = sys.float_info.max
+# Up to so many squares are added from left to right, as `np.linalg.norm` does.
+SUMMED_IN_ORDER = 7
 
 
 class Reward(Protocol):
@@ -208,26 +210,38 @@ def _check_dims(dims: Iterable[int] | None) -> tuple[int, ...] | None:
   return tuple(array.tolist())
 
 
+def columns_of(dims: tuple[int, ...] | None, shape: Sequence[int]) -> list[int]:
+  """Returns the entries of the last axis that count, in goals [N, ...]."""
+  width = shape[-1] if len(shape) > 1 else 0
+  if dims is None:
+    return list(range(width))
+  columns = [dim % width for dim in dims if -width <= dim < width]
+  if len(set(columns)) != len(dims):
+    raise errors.InputError(
+      f'dims {list(dims)} must be distinct positions in a goal, which has '
+      f'{width} entries. Count them from the start of the goal, or correct '
+      'goal_size.'
+    )
+  return columns
+
+
 def _distance(steps: steps_lib.Steps, dims: tuple[int, ...] | None) -> Any:
   """Returns Euclidean distances [N] between the achieved and desired goals."""
   achieved, desired = steps.achieved_goal, steps.desired_goal
-  columns = None
-  if dims is not None:
-    width = achieved.shape[-1] if len(achieved.shape) > 1 else 0
-    columns = [dim % width for dim in dims if -width <= dim < width]
-    if len(set(columns)) != len(dims):
-      raise errors.InputError(
-        f'dims {list(dims)} must be distinct positions in a goal, which has '
-        f'{width} entries. Count them from the start of the goal, or correct '
-        'goal_size.'
-      )
+  columns = None if dims is None else columns_of(dims, achieved.shape)
   if not (isinstance(achieved, np.ndarray) and isinstance(desired, np.ndarray)):
     return _tensor_distance(achieved, desired, columns)
   gap = _difference(achieved, desired)
   if columns is not None:
     gap = gap[..., columns]
   gap = gap.reshape(len(gap), math.prod(gap.shape[1:]))
-  return np.sqrt(np.einsum('ij,ij->i', gap, gap))
+  if gap.shape[1] > SUMMED_IN_ORDER:
+    return np.sqrt(np.einsum('ij,ij->i', gap, gap))
+  gap *= gap
+  total = gap[:, 0].copy()
+  for column in gap.T[1:]:
+    total += column
+  return np.sqrt(total, out=total)
 
 
 def _difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from relabel.sampling import optional
+
 # Keeps a step whose error was 0 from never being drawn again.
 _FLOOR = 1e-6
 
@@ -28,6 +30,9 @@ class Priorities:
     self._least = np.full(len(self._blocks), np.inf, np.float32)
     self.mass = self._blocks.reshape(-1)
     self.highest = 1.0
+    kernels = optional.kernels()
+    self._pick = kernels.pick if kernels else pick
+    self._summarize = kernels.summarize if kernels else summarize
 
   def fill(self, start: int, mass: np.ndarray) -> None:
     """Sets the masses of consecutive positions."""
@@ -49,17 +54,30 @@ class Priorities:
     self, rng: np.random.Generator, count: int
   ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns positions, their chances, and those over the least chance."""
-    outer, inner = rng.random((2, count))
-    totals = self._totals.cumsum()
-    block = totals.searchsorted(outer * totals[-1], side='right')
-    running = self._blocks.take(block, axis=0).cumsum(axis=1, dtype=np.float64)
-    offset = (running > (inner * running[:, -1])[:, None]).argmax(axis=1)
-    position = block * self._width + offset
+    position = self._pick(self._blocks, self._totals, rng.random((2, count)))
     mass = self.mass[position]
-    return position, mass / totals[-1], mass / self._least.min()
+    return position, mass / self._totals.sum(), mass / self._least.min()
 
   def _refresh(self, block: np.ndarray) -> None:
-    masses = self._blocks.take(block, axis=0).T.copy()  # Quicker to reduce.
-    self._totals[block] = masses.sum(axis=0, dtype=np.float64)
-    masses[masses == 0] = np.inf
-    self._least[block] = masses.min(axis=0)
+    self._summarize(self._blocks, block, self._totals, self._least)
+
+
+def pick(
+  blocks: np.ndarray, totals: np.ndarray, chances: np.ndarray
+) -> np.ndarray:
+  """Returns positions [B] for uniform numbers [2, B]: a block's, and within."""
+  running = totals.cumsum()
+  block = running.searchsorted(chances[0] * running[-1], side='right')
+  running = blocks.take(block, axis=0).cumsum(axis=1, dtype=np.float64)
+  offset = (running > (chances[1] * running[:, -1])[:, None]).argmax(axis=1)
+  return block * blocks.shape[1] + offset
+
+
+def summarize(
+  blocks: np.ndarray, block: np.ndarray, totals: np.ndarray, least: np.ndarray
+) -> None:
+  """Renews the total and the least positive mass of some blocks."""
+  masses = blocks.take(block, axis=0).T.copy()  # Quicker to reduce.
+  totals[block] = masses.sum(axis=0, dtype=np.float64)
+  masses[masses == 0] = np.inf
+  least[block] = masses.min(axis=0)

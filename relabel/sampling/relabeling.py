@@ -10,6 +10,7 @@ from relabel.episodes.frames import LAST, Frames
 from relabel.goals import layouts, strategies
 from relabel.goals import pool as pool_lib
 from relabel.goals import source as source_lib
+from relabel.sampling import compiled
 from relabel.sampling import store as store_lib
 from relabel.sampling import windows as windows_lib
 from relabel.transforms import hindsight as hindsight_lib
@@ -75,6 +76,7 @@ class Relabeler:
       pool_lib.SafeFrames(extras['rank'], extras['select']) if extras else None
     )
     self._state: dict[str, np.ndarray] = {}
+    self._kernel = compiled.find(store, hindsight)
 
   def windows(
     self, start: np.ndarray, size: int, discount: float, probability: float
@@ -87,19 +89,23 @@ class Relabeler:
       discount: That of padding.
       probability: The chance that a window gets a new goal.
     """
+    chances = self._rng.random((2, len(start)))
+    if self._kernel:
+      return self._kernel(start, size, discount, probability, chances)
     store, source = self._store, self._source
     steps = np.minimum(store.columns.rest[start], size).astype(np.int64)
     left = source.left(start)
-    wanted = (self._rng.random(len(start)) < probability) & (left > 0)
-    chosen, goal = self._goals(start, left, wanted.nonzero()[0])
+    wanted = ((chances[0] < probability) & (left > 0)).nonzero()[0]
+    chosen, goal = self._goals(start, left, wanted, chances[1])
     left = left[chosen]
     # Each is the beginning of a copy that starts at the window's first step.
     span = np.minimum(left, size).astype(np.int64)
     outcome = self._rules.relabel(source, start[chosen], span, goal)
     steps[chosen] = kept = outcome.num_steps
 
-    index = start[:, None] + np.minimum(np.arange(size), steps[:, None])
-    windows = store.take(index.ravel()).frames
+    # What lies beyond a window's end is overwritten by its padding.
+    index = np.minimum(_runs(start, size), store.capacity - 1)
+    windows = store.take(index).frames
     if len(chosen):
       at = ranges.spans(chosen * size, kept)
       last = chosen * size + kept - 1
@@ -107,7 +113,12 @@ class Relabeler:
       windows.discount[last] = outcome.discount
       ends = (kept == left) | (outcome.success & self._rules.terminate)
       windows.next_step_type[last[ends]] = LAST
-      self._set_goals(windows.observation, chosen, goal, size)
+      layouts.put_goals(
+        self._hindsight.layout,
+        windows.observation,
+        _runs(chosen * size, size),
+        goal.repeat(size, axis=0),
+      )
     windows = nest.map(
       lambda column: column.reshape(len(start), size, *column.shape[1:]),
       windows,
@@ -116,7 +127,11 @@ class Relabeler:
     return windows, steps
 
   def _goals(
-    self, start: np.ndarray, left: np.ndarray, wanted: np.ndarray
+    self,
+    start: np.ndarray,
+    left: np.ndarray,
+    wanted: np.ndarray,
+    chance: np.ndarray,
   ) -> tuple[np.ndarray, np.ndarray]:
     """Returns which of the `wanted` windows get a new goal, and those goals."""
     source, hindsight = self._source, self._hindsight
@@ -127,12 +142,18 @@ class Relabeler:
       return wanted, source.desired(wanted)
     frame = start[wanted]
     time = source.time(frame).astype(np.int64)
+
+    def uniform(episode: np.ndarray, draw: np.ndarray | int) -> np.ndarray:
+      if isinstance(draw, int) and draw == 0:  # The one that the kernel shares.
+        return chance[wanted[episode]]
+      return self._rng.random(np.broadcast(episode, draw).shape)
+
     pool = pool_lib.GoalPool(
       source,
       frame - time,
       time + left[wanted],
       self._safe,
-      lambda episode, draw: self._rng.random(np.broadcast(episode, draw).shape),
+      uniform,
       self._state,
       self._anywhere,
     )
@@ -148,19 +169,6 @@ class Relabeler:
       needed = ~self._rules.already_met(source, start[chosen], goal)
       chosen, goal = chosen[needed], goal[needed]
     return chosen, goal
-
-  def _set_goals(
-    self,
-    observation: nest.Nest,
-    chosen: np.ndarray,
-    goal: np.ndarray,
-    size: int,
-  ) -> None:
-    """Writes goals into the chosen windows of frames [B * size, ...]."""
-    at = (chosen[:, None] * size + np.arange(size)).ravel()
-    layouts.put_goals(
-      self._hindsight.layout, observation, at, goal.repeat(size, axis=0)
-    )
 
   def _anywhere(self, count: int) -> np.ndarray:
     """Returns goals from all stored candidates; none if there is none."""
@@ -179,3 +187,10 @@ class Relabeler:
     source = self._source
     frame = frame[(source.time(frame) > 0) & (source.left(frame) >= 0)]
     return frame if source.unsafe is None else frame[~source.unsafe[frame]]
+
+
+def _runs(first: np.ndarray, size: int) -> np.ndarray:
+  """As `ranges.spans` for runs of one size, and quicker."""
+  index = np.empty((len(first), size), np.int64)
+  np.add(first, np.arange(size)[:, None], out=index.T, order='C')
+  return index.ravel()

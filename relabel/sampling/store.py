@@ -43,6 +43,7 @@ class Store:
   Attributes:
     capacity: The most frames that it holds.
     row_bytes: The memory that one takes.
+    packed: uint8 [capacity, row_bytes], the rows.
     columns: Views [capacity, ...] of the rows.
     oldest: The id of the oldest stored frame.
     end: The id that the next frame gets.
@@ -78,8 +79,8 @@ class Store:
     self.row_bytes = self._row.itemsize
     self._names = [str(i) for i in range(len(leaves))]
     self._pack = nest.packer(model)
-    self._bytes = np.zeros((capacity, self._row.itemsize), np.uint8)
-    self.columns = self._views(self._bytes, self._text)
+    self.packed = np.zeros((capacity, self._row.itemsize), np.uint8)
+    self.columns = self.unpack(self.packed, self._text)
     self._leaves = nest.flatten(self.columns)
     self.oldest = self.end = self.num_steps = self.num_frames = 0
 
@@ -140,7 +141,17 @@ class Store:
   def take(self, position: np.ndarray) -> Rows:
     """Returns a copy of the rows at positions of any shape."""
     text = {i: column[position] for i, column in self._text.items()}
-    return self._views(self._bytes.take(position, axis=0), text)
+    return self.unpack(self.packed.take(position, axis=0), text)
+
+  def unpack(
+    self, block: np.ndarray, text: Mapping[int, np.ndarray] | None = None
+  ) -> Rows:
+    """Returns views of packed rows [..., row_bytes], beside any text."""
+    records = block.view(self._row)[..., 0]
+    text = text or {}
+    return self._pack(
+      [text[i] if i in text else records[n] for i, n in enumerate(self._names)]
+    )
 
   def ids(self, position: np.ndarray) -> np.ndarray:
     """Returns the ids of the stored frames at these positions."""
@@ -225,9 +236,3 @@ class Store:
 
   def _in_use(self, position: np.ndarray) -> np.ndarray:
     return (self.columns.time[position] | self.columns.rest[position]) > 0
-
-  def _views(self, block: np.ndarray, text: dict[int, np.ndarray]) -> Rows:
-    records = block.view(self._row)[..., 0]
-    return self._pack(
-      [text[i] if i in text else records[n] for i, n in enumerate(self._names)]
-    )

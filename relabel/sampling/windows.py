@@ -17,7 +17,8 @@ class SampleInfo(NamedTuple):
     probabilities: float32 [B], the chance of that step in one draw.
     weights: float32 [B], importance weights; 1 in uniform sampling.
     mask: float32 [B, num_steps - 1], 1 for the pairs of frames that are real
-      steps and 0 for padding.
+      steps and 0 for padding. It belongs in the loss of each step, not in an
+      agent's `weights`.
   """
 
   ids: Any
