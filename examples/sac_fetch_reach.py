@@ -1,6 +1,6 @@
 """SAC learns FetchReach: `python -m examples.sac_fetch_reach`.
 
-It needs `pip install "relabel[gymnasium]" gymnasium-robotics mujoco==3.3.7`.
+It needs `pip install ".[gymnasium]" gymnasium-robotics mujoco==3.3.7`.
 """
 
 import relabel  # Before TensorFlow, so that TF-Agents gets the Keras it needs.

@@ -1,6 +1,8 @@
 """Turns goal observations into scaled vectors, inside an agent's networks."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +33,7 @@ class GoalInputs:
       deviation 1 over it, and capped at 5. With None, nothing is scaled.
     layout: If given, the sample also counts with its achieved goals as desired
       goals, as relabeling will put them.
+    exclude: Keys of fields that networks must not see, such as an unsafe label.
 
   Attributes:
     spec: That of the vector, float32 [size].
@@ -42,10 +45,17 @@ class GoalInputs:
     observations: nest.Nest | None = None,
     *,
     layout: layouts.Layout | None = None,
+    exclude: Sequence[str] = (),
   ) -> None:
     self._observation_spec = tensor_spec.from_spec(observation_spec)
-    specs = tf.nest.flatten(self._observation_spec)
-    size = sum(math.prod(spec.shape) for spec in specs)
+    specs = nest.named(self._observation_spec)
+    exclude = [exclude] if isinstance(exclude, str) else exclude
+    if not set(exclude) < set(specs):
+      raise errors.InputError(
+        f'exclude is {list(exclude)}. Name some, not all, of {list(specs)}.'
+      )
+    self._used = tuple(name not in exclude for name in specs)
+    size = sum(math.prod(specs[name].shape) for name in specs.keys() - exclude)
     self.spec = tf.TensorSpec([size], tf.float32, 'inputs')
     self._moments: np.ndarray | None = None
     if observations is not None:
@@ -57,6 +67,7 @@ class GoalInputs:
     env: Any,
     *,
     layout: layouts.Layout | None = None,
+    exclude: Sequence[str] = (),
     steps: int = 1000,
     seed: int | None = None,
   ) -> 'GoalInputs':
@@ -72,7 +83,12 @@ class GoalInputs:
     for action in nest.rows(actions):
       sample.append(nest.map(lambda x: np.array(x)[None], now.observation))
       now = env.reset() if now.is_last() else env.step(action)
-    return cls(env.observation_spec(), nest.concatenate(sample), layout=layout)
+    return cls(
+      env.observation_spec(),
+      nest.concatenate(sample),
+      layout=layout,
+      exclude=exclude,
+    )
 
   def wrap(self, network: network_lib.Network) -> network_lib.Network:
     """Adapts a network built on `spec`, or on `(spec, action_spec)`."""
@@ -84,7 +100,9 @@ class GoalInputs:
         f'The network takes {inner}. Build it on the `spec` of these '
         'GoalInputs, or a critic on (spec, action_spec).'
       )
-    return _Wrapped(network, self._observation_spec, self._moments, is_critic)
+    return _Wrapped(
+      network, self._observation_spec, self._used, self._moments, is_critic
+    )
 
   def _measure(
     self, sample: nest.Nest, layout: layouts.Layout | None
@@ -100,7 +118,9 @@ class GoalInputs:
     if layout is not None:
       copy, goal = nest.map(np.copy, sample), layout.achieved(sample)
       sample = nest.concatenate([sample, layouts.set_goal(layout, copy, goal)])
-    rows = _vector(sample, self._observation_spec).numpy().astype(float)
+    rows = (
+      _vector(sample, self._observation_spec, self._used).numpy().astype(float)
+    )
     if len(rows) < 2 or not np.isfinite(rows).all():
       raise errors.InputError(
         'observations must hold two rows or more, with no NaN or infinity.'
@@ -116,6 +136,7 @@ class _Wrapped(network_lib.Network):
     self,
     network: network_lib.Network,
     observation_spec: Any,
+    used: Sequence[bool],
     moments: np.ndarray | None,
     is_critic: bool,
     name: str = 'GoalInputs',
@@ -125,6 +146,7 @@ class _Wrapped(network_lib.Network):
       spec = (spec, network.input_tensor_spec[1])
     super().__init__(spec, network.state_spec, name)
     self._network = network
+    self._used = used
     self._is_critic = is_critic
     # A variable, so that a checkpoint brings back the scaling it was made with.
     self._moments = None
@@ -143,7 +165,10 @@ class _Wrapped(network_lib.Network):
     training: bool = False,
   ) -> tuple[Any, Any]:
     spec = self.input_tensor_spec
-    x = _vector(*((inputs[0], spec[0]) if self._is_critic else (inputs, spec)))
+    observation, spec = (
+      (inputs[0], spec[0]) if self._is_critic else (inputs, spec)
+    )
+    x = _vector(observation, spec, self._used)
     if self._moments is not None:
       mean, deviation = tf.unstack(self._moments)
       x = tf.clip_by_value((x - mean) / deviation, -_LIMIT, _LIMIT)
@@ -155,12 +180,11 @@ class _Wrapped(network_lib.Network):
     )
 
 
-def _vector(observation: Any, spec: Any) -> tf.Tensor:
+def _vector(observation: Any, spec: Any, used: Sequence[bool]) -> tf.Tensor:
   """Joins the fields [outer..., ...] of an observation as [outer..., size]."""
   parts = []
-  for field, field_spec in zip(
-    tf.nest.flatten(observation), tf.nest.flatten(spec), strict=True
-  ):
+  fields = zip(tf.nest.flatten(observation), tf.nest.flatten(spec), strict=True)
+  for field, field_spec in itertools.compress(fields, used):
     part, rank = tf.cast(field, tf.float32), field_spec.shape.rank
     if rank != 1:
       outer = tf.shape(part)[: part.shape.rank - rank]

@@ -62,6 +62,11 @@ class GoalInputsTest(absltest.TestCase):
       map(id, critic.variables), map(id, target.variables)
     )
 
+  def test_excluded_field_is_not_seen(self):
+    inputs = envs.GoalInputs(_SPEC, _SAMPLE, exclude=['flag'])
+    seen, _ = _identity(inputs).copy()({**_SAMPLE, 'flag': np.int32([3, 4])})
+    np.testing.assert_array_equal(seen, [[-1, 1], [1, -1]])
+
   def test_errors(self):
     with self.assertRaisesRegex(relabel.InputError, 'fits observation_spec'):
       envs.GoalInputs(_SPEC, np.zeros((4, 3)))

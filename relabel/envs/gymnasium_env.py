@@ -104,7 +104,7 @@ def _gymnasium() -> Any:
     return importlib.import_module('gymnasium')
   except ImportError:
     raise errors.InputError(
-      'Gymnasium is not installed. Run: pip install "relabel[gymnasium]"'
+      'Gymnasium is not installed. In a clone, run: pip install ".[gymnasium]"'
     ) from None
 
 

@@ -76,7 +76,7 @@ class Episodes:
     self.frames = frames_lib.as_frames(frames)
     self.lengths = _check_lengths(lengths)
     self.extras = nest.to_numpy(dict(extras or {}))
-    self.facts = _complete(facts or {}, len(self.lengths))
+    self.facts = complete_facts(facts or {}, len(self.lengths))
     self.fragments = collections.Counter(fragments or {})
     frames_lib.check_columns(self.frames, (self.num_frames,), 'frame')
     frames_lib.check_columns(
@@ -272,7 +272,7 @@ def from_split(split: fragments_lib.Split, first_id: int = 0) -> Episodes:
     split.frames,
     split.lengths,
     split.extras,
-    _complete(facts, count),
+    complete_facts(facts, count),
     split.fragments,
   )
 
@@ -321,7 +321,9 @@ def _check_lengths(lengths: Any) -> np.ndarray:
   return result.astype(np.int64)
 
 
-def _complete(facts: Mapping[str, Any], count: int) -> dict[str, np.ndarray]:
+def complete_facts(
+  facts: Mapping[str, Any], count: int
+) -> dict[str, np.ndarray]:
   """Adds the standard facts that are missing, and checks those that aren't."""
   result = {name: np.asarray(column) for name, column in facts.items()}
   ids = result.setdefault('id', np.arange(count))

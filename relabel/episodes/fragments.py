@@ -128,6 +128,18 @@ def split(
   )
 
 
+def is_plain_episode(frames: Frames) -> bool:
+  """Says whether `split` has nothing to mend or count in an unbroken run."""
+  kind = frames.step_type
+  return bool(
+    kind[0] == FIRST
+    and kind[-1] == LAST
+    and frames.discount.ndim == 1
+    and frames.discount[-1] != 0
+    and not (_can_mark(frames) and np.signbit(frames.reward[-1]))
+  )
+
+
 def mark_filler(frames: Frames, boundaries: np.ndarray) -> Frames:
   """Marks filler boundaries for a store that has no room for facts.
 

@@ -34,14 +34,32 @@ def map(fn: Callable[[Any], Any], nest: Nest) -> Nest:
 
 def named(nest: Nest) -> dict[str, Any]:
   """Returns the leaves in order, by names like `observation/achieved_goal`."""
-  leaves = tree.flatten_with_path(nest)
-  result = {'/'.join(str(key) for key in path): leaf for path, leaf in leaves}
+  leaves: list[tuple[str, Any]] = []
+  _collect(nest, '', leaves)
+  result = {name[1:]: leaf for name, leaf in leaves}
   if len(result) != len(leaves):
     raise errors.InputError(
       f'Two fields have the same name among {list(result)}. Rename the key '
       "that contains '/'."
     )
   return result
+
+
+def _collect(nest: Nest, name: str, leaves: list[tuple[str, Any]]) -> None:
+  """Does `tree.flatten_with_path`, which is slow, for the usual containers."""
+  kind = type(nest)
+  if kind is np.ndarray:
+    leaves.append((name, nest))
+  elif kind is dict:
+    for key in sorted(nest):
+      _collect(nest[key], f'{name}/{key}', leaves)
+  elif isinstance(nest, tuple):
+    keys = getattr(nest, '_fields', range(len(nest)))
+    for key, value in zip(keys, nest, strict=True):
+      _collect(value, f'{name}/{key}', leaves)
+  else:
+    for path, leaf in tree.flatten_with_path(nest):
+      leaves.append((name + ''.join(f'/{key}' for key in path), leaf))
 
 
 def to_numpy(nest: Nest) -> Nest:

@@ -77,8 +77,11 @@ def find_method(env: Any, name: str) -> Callable[..., Any] | None:
     if callable(method := getattr(env, name, None)):
       return method
     seen.append(env)
-    inner = (getattr(env, key, None) for key in ('gym', 'env', 'unwrapped'))
+    keys = ('pyenv', 'envs', 'gym', 'env', 'unwrapped')
+    inner = (getattr(env, key, None) for key in keys)
     env = next((wrapped for wrapped in inner if wrapped is not None), None)
+    if isinstance(env, list | tuple):  # A batch, whose members are alike.
+      env = env[0]
   return None
 
 

@@ -1,7 +1,7 @@
 """Finds the label that says whether a state is unsafe."""
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -56,6 +56,17 @@ def raw(
   """Returns the labels [N] as the environment gave them."""
   stored = view(observation, key)
   return extras.get(raw_name(observation, key), stored)
+
+
+def discounted_key(
+  observation: nest.Nest, extras: Mapping[str, nest.Nest]
+) -> Key | None:
+  """Returns the key of a label whose raw form is among the extras, if any."""
+  keys: Iterable[Key] = nest.named(observation)
+  if isinstance(observation, np.ndarray):
+    keys = range(observation.shape[1] if observation.ndim == 2 else 0)
+  found = (key for key in keys if raw_name(observation, key) in extras)
+  return next(found, None) if extras else None
 
 
 def check_values(labels: np.ndarray, key: Key) -> None:

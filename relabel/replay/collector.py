@@ -1,5 +1,6 @@
 """Gathers the frames that a driver delivers, one call a step, into episodes."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from relabel.episodes.frames import FIRST, LAST, MID, Frames
 _MAX_STEPS = 100_000
 _MAX_BYTES = 1 << 30
 _STAGE_FRAMES = 1000
+_TYPE = operator.attrgetter('dtype', 'shape')
 # The first frames all take the long way, which looks for shared memory.
 _WATCHED_CALLS = 8
 
@@ -43,6 +45,7 @@ class Collector:
     self._rows = np.zeros(0, np.int64)
     self._previous: list[tuple[int, np.ndarray]] | None = []
     self._calls = 0
+    self._facts = episodes_lib.complete_facts({}, 1)
     # In the middle of all episodes, frames are only noted down as bytes.
     self._staged: list[bytes] = []
     self._stage_room = 0  # How many more frames may be.
@@ -61,9 +64,9 @@ class Collector:
       watch: False if the arrays are on loan, and must not be kept.
     """
     arrays = list(map(np.asarray, leaves))
-    types = [(array.dtype, array.shape) for array in arrays]
+    types = list(map(_TYPE, arrays))
     if self._stage_room and types == self._stage_types:
-      parts = [array.tobytes() for array in arrays]
+      parts = list(map(np.ndarray.tobytes, arrays))
       if parts[0] == self._all_mid:
         self._staged += parts
         goes_on = parts[self._next_type] == parts[0]
@@ -152,7 +155,8 @@ class Collector:
       self._columns.append(
         np.full((rows, 1, *array.shape[1:]), _blank(dtype), dtype)
       )
-    self._frames = nest.pack(frame, self._columns)
+    self._pack = nest.packer(frame)
+    self._frames = self._pack(self._columns)
     self._rows, self._sizes = np.arange(rows), np.zeros(rows, np.int64)
     self._observations = range(1, 1 + len(nest.flatten(frame.observation)))
     self._next_type = len(nest.flatten(frame[:4]))
@@ -204,7 +208,7 @@ class Collector:
     ]
     for new, column in zip(self._columns, old, strict=True):
       new[:, : column.shape[1]] = column
-    self._frames = nest.pack(self._frames, self._columns)
+    self._frames = self._pack(self._columns)
 
   def _check(self, arrays: list[np.ndarray]) -> None:
     if len(arrays) == len(self._columns) and all(
@@ -221,8 +225,8 @@ class Collector:
     before = nest.row_types(self._frames, outer_rank=2)
     raise errors.InputError(
       f'This frame, {now}, differs from the earlier ones: {len(self._rows)} '
-      f'rows of {before}. Give each driver an observer of its own, or call '
-      'reset() between them.'
+      f'rows of {before}. Give each environment an observer of its own, or '
+      'call reset() between them.'
     )
 
   def _watch_for_reuse(self, leaves: list[Any], arrays: list[Any]) -> None:
@@ -260,6 +264,14 @@ class Collector:
     Returns:
       What those rows held.
     """
+    (rows,) = done.nonzero()
+    if len(rows) == 1 and not (broken[rows[0]] or cut[rows[0]]):
+      at = rows[0], slice(self._sizes[rows[0]])
+      frames = self._pack([column[at].copy() for column in self._columns])
+      if fragments.is_plain_episode(frames):  # The usual case, and a quick one.
+        lengths = self._sizes[rows]
+        self._sizes[rows] = 0
+        return episodes_lib.unchecked(frames, lengths, {}, self._facts)
     room = self._columns[0].shape[1]
     sizes = (self._sizes - broken)[done]
     index = ranges.spans(self._rows[done] * room, sizes)

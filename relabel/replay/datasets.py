@@ -49,8 +49,9 @@ def as_dataset(
   if ring is None:
     raise errors.InputError(
       f"Can't sample a {type(replay_buffer).__name__}. Pass a "
-      'TFUniformReplayBuffer or a PyUniformReplayBuffer, or call its own '
-      'as_dataset.'
+      'TFUniformReplayBuffer or a PyUniformReplayBuffer. An episodic '
+      "buffer's own as_dataset is right for num_steps=2 only: it leaves out "
+      'episodes shorter than a window, as most copies are.'
     )
   sampler = uniform.Sampler(
     ring, num_steps, windows.check_gamma(gamma), runner.resolve_seed(seed)

@@ -57,10 +57,9 @@ class TFRing:
     """Returns the cursor and the leaves of `newest`."""
 
     def read() -> tuple[Any, list[Any]]:
-      end = self._buffer._last_id + 1
-      ids = tf.range(tf.maximum(end - min(count, self.length), 0), end)
-      frames = self._buffer._data_table.read(self._positions(ids))
-      return end, tf.nest.flatten(frames)
+      last = self._buffer._last_id.read_value()
+      positions, _ = self._up_to(last, min(count, self.length))
+      return last + 1, tf.nest.flatten(self._buffer._data_table.read(positions))
 
     return self._locked(read)
 
@@ -95,21 +94,31 @@ class TFRing:
 
     def write() -> Any:
       values = [tf.convert_to_tensor(leaf) for leaf in leaves]
-      end = buffer._last_id.assign_add(advance) + 1
-      ids = tf.range(end - tf.shape(values[0], tf.int64)[1], end)
-      positions = self._positions(ids)
+      last = buffer._last_id.assign_add(advance).read_value()
+      count = values[0].shape[1]
+      positions, ids = self._up_to(
+        last, tf.shape(values[0], tf.int64)[1] if count is None else count
+      )
       frames = tf.nest.pack_sequence_as(buffer.data_spec, values)
       # The ids go last: by them a sampler knows that a frame is complete.
       with tf.control_dependencies(
         [buffer._data_table.write(positions, frames)]
       ):
-        buffer._id_table.write(positions, tf.tile(ids[None], [self.rows, 1]))
-      return end
+        buffer._id_table.write(positions, ids)
+      return last
 
     return self._locked(write)
 
-  def _positions(self, ids: Any) -> Any:
-    return self._buffer._batch_offsets[:, None] + ids % self.length
+  def _up_to(self, last: Any, count: Any) -> tuple[Any, Any]:
+    """Returns the positions and ids [rows, n <= count] of frames to `last`."""
+    # Eager ops cost more than the arithmetic itself.
+    eager = tf.executing_eagerly()
+    ops, last = (np, int(last)) if eager else (tf, last)
+    first = ops.maximum(last + 1 - count, 0)
+    ids = (np.arange if eager else tf.range)(first, last + 1)
+    offsets = self.length * np.arange(self.rows)[:, None]
+    positions, ids = ids % self.length + offsets, ids + 0 * offsets
+    return tf.convert_to_tensor(positions), tf.convert_to_tensor(ids)
 
   def _locked(self, fn: Any) -> Any:
     # Samplers read the cursor under this lock, so none starts during a write.

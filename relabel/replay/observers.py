@@ -34,10 +34,6 @@ class RelabelObserver(tf.train.experimental.PythonState):
     seed: Fixes the random draws.
     max_episode_steps: Cuts longer episodes into truncated ones of this many
       steps, for tasks that never reset.
-
-  Attributes:
-    unwritten: Episodes on which the transform or the spec check failed. They
-      are tried again before the next write; empty the list to give them up.
   """
 
   def __init__(
@@ -57,7 +53,7 @@ class RelabelObserver(tf.train.experimental.PythonState):
     self._lock = threading.RLock()
     self._next_id = 0
     self._reported: collections.Counter[str] = collections.Counter()
-    self.unwritten: list[Episodes] = []
+    self._unwritten: list[Episodes] = []
 
   def __call__(self, trajectory: Any) -> tuple[()]:
     """Takes one frame of each environment."""
@@ -102,6 +98,15 @@ class RelabelObserver(tf.train.experimental.PythonState):
       self.flush()
       self._sink.close()
 
+  def take_unwritten(self) -> list[Episodes]:
+    """Removes and returns the episodes on which a transform or check failed.
+
+    Until then they are tried again, and raise again, at each write.
+    """
+    with self._lock:
+      unwritten, self._unwritten = self._unwritten, []
+    return unwritten
+
   def summary(self) -> summary_lib.Summary:
     """Returns the counts of all episodes so far."""
     with self._lock:
@@ -139,7 +144,7 @@ class RelabelObserver(tf.train.experimental.PythonState):
         'rows': len(self._sink.queues.sizes),
         'queues': self._sink.queues.waiting(),
         'cursor': self._sink.cursor,
-        'unwritten': [(e.frames, e.lengths, e.facts) for e in self.unwritten],
+        'unwritten': [(e.frames, e.lengths, e.facts) for e in self._unwritten],
       }
       return archive.dumps(state, _CHECKPOINT_VERSION)
 
@@ -154,7 +159,7 @@ class RelabelObserver(tf.train.experimental.PythonState):
       self._reported = self._runner.successes()
       self._next_id = int(state['next_id'])
       self._collector.restore(state['open'])
-      self.unwritten = [
+      self._unwritten = [
         Episodes(frames, lengths, facts=facts)
         for frames, lengths, facts in state['unwritten']
       ]
@@ -197,19 +202,19 @@ class RelabelObserver(tf.train.experimental.PythonState):
 
   def _take(self, episodes: Episodes | None, write: bool = True) -> None:
     if episodes is not None:
-      self.unwritten.append(self._numbered(episodes))
+      self._unwritten.append(self._numbered(episodes))
       self._retry(write)
 
   def _retry(self, write: bool) -> None:
-    """Processes `unwritten`; what fails stays there, and holds up no other."""
+    """Processes what is unwritten. What fails stays, and holds up no other."""
     failure = None
-    for episodes in list(self.unwritten):
+    for episodes in list(self._unwritten):
       try:
         self._process([episodes], write)
       except Exception as error:
         failure = failure or error
         continue
-      self.unwritten.remove(episodes)
+      self._unwritten.remove(episodes)
     if write:
       self._sink.write(flush=False)
     if failure:

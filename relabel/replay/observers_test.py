@@ -247,6 +247,23 @@ class ObserverTest(absltest.TestCase):
     self.assertEqual(states(self.buffer), [[10, 11], [0, 1]])
     self.assertEqual(observer.summary().episodes_in, 2)
 
+  def test_failed_episode_can_be_taken_away(self):
+    observer = relabel.RelabelObserver(self.buffer, relabel.Rescore(data.MATCH))
+    with self.assertRaisesRegex(relabel.InputError, 'layout'):
+      feed(observer, data.line([0, 1]))
+    (episode,) = observer.take_unwritten()
+    self.assertEqual(episode.observation[:, 0].tolist(), [0, 1])
+    observer.close()
+
+  def test_add_batch_left_beside_the_observer_warns(self):
+    observer = relabel.RelabelObserver(self.buffer)
+    with data.caught() as warned:
+      for episode in data.lines([0, 1], [2, 3], [4, 5]):
+        buffers.fill(self.buffer, episode.frames)
+        feed(observer, episode)
+    self.assertLen(warned, 1)
+    self.assertIn('takes the place of add_batch', warned[0])
+
   def test_casts_like_add_batch_but_never_truncates(self):
     episode = data.line([0, 1])
     wide = episode.replace(observation=episode.observation.astype(np.float64))

@@ -53,6 +53,20 @@ class RowQueues:
       row: _join(queue) for row, queue in enumerate(self._queues) if queue
     }
 
+  def repeats(self, tail: Frames) -> bool:
+    """Says whether a row of `tail` [rows, k] ends as a waiting episode does."""
+    for frames in self.waiting().values():
+      ends = (frames.step_type == LAST).nonzero()[0]
+      same = np.ones((len(ends), len(tail.step_type)), bool)
+      for ours, theirs in zip(
+        nest.flatten(frames), nest.flatten(tail), strict=True
+      ):
+        equal = ours[ends, None] == theirs[:, -1]
+        same &= equal.reshape(*same.shape, -1).all(axis=2)
+      if same.any():
+        return True
+    return False
+
   def close_rows(self, tail: Frames, last_step: Any = None) -> int:
     """Ends the episodes that another writer left open.
 
@@ -69,8 +83,9 @@ class RowQueues:
       return 0
     errors.warn(
       f'{is_open.sum()} of the {len(is_open)} rows of the target buffer ended '
-      'in the middle of an episode, which was closed as a fragment. Let a '
-      'driver finish its episodes, or give it a buffer of its own.'
+      'in the middle of an episode, which was closed as a fragment. Give a '
+      'buffer with several rows one writer, and let a driver finish its '
+      'episodes before another writer begins.'
     )
     for row, queue in enumerate(self._queues):
       frames = _index(tail, row)

@@ -136,12 +136,13 @@ class RingSink(Sink):
   def __init__(self, ring: internals.TFRing | internals.PyRing) -> None:
     super().__init__(ring.spec, ring.rows * ring.length, ring.rows)
     self._ring = ring
+    self._warned = False
     self.in_graph = isinstance(ring, internals.TFRing)
 
   def _write(self, flush: bool) -> None:
     ring, rewind = self._ring, 0
     if ring.cursor() != self.cursor:
-      rewind = self.queues.close_rows(ring.newest(2), self.last_step)
+      rewind = self._follow(ring.newest(2))
     block = self.queues.pop(flush, piecewise=True)
     assert block is not None
     ring.write(block, rewind)
@@ -155,7 +156,7 @@ class RingSink(Sink):
       rewind = 0
       if cursor != self.cursor:
         newest = self.spec.pack([leaf.copy() for leaf in tail])
-        rewind = self.queues.close_rows(newest)
+        rewind = self._follow(newest)
       block = self._pop(False, self.spec.empty)
       advance = block.step_type.shape[1] - rewind
       self.cursor = int(cursor) + advance
@@ -168,6 +169,17 @@ class RingSink(Sink):
     for leaf, model in zip(leaves, tail, strict=True):
       leaf.set_shape([ring.rows, None, *model.shape[2:]])
     return ring.write_op(leaves, tf.reshape(advance, []))
+
+  def _follow(self, newest: Frames) -> int:
+    """Prepares to write after another writer; returns how far to rewind."""
+    again = self.cursor >= 0 and not self._warned and newest.step_type.size
+    if again and self.queues.repeats(newest):
+      self._warned = True
+      errors.warn(
+        'Another writer has just stored the same episode. An observer takes '
+        "the place of add_batch: remove that from the driver's observers."
+      )
+    return self.queues.close_rows(newest, self.last_step)
 
 
 class AddBatchSink(Sink):

@@ -25,25 +25,34 @@ class Spec:
       )
     self.empty = empty_frames(data_spec)
     self._types = nest.row_types(self.empty)
+    self._signature = _signature(nest.named(self.empty))
+    self._pack = nest.packer(self.empty)
 
   def conform(self, frames: Frames) -> Frames:
     """Checks frames [N, ...], and returns them in the spec's own nests."""
-    if problem := nest.differences(nest.row_types(frames), self._types):
+    columns = nest.named(frames)
+    if self._signature != _signature(columns) and (
+      problem := nest.differences(nest.row_types(frames), self._types)
+    ):
       raise errors.InputError(
         f"The frames don't match the buffer's data_spec: {problem} in the "
         'spec. Change the spec, or convert the data with '
         '`episodes.replace(field=...)`.'
       )
-    columns = nest.named(frames)
     return self.pack([columns[name] for name in self._types])
 
   def pack(self, leaves: list[Any]) -> Frames:
     """Returns leaves, in the order of `tf.nest.flatten`, as frames."""
-    return nest.pack(self.empty, leaves)
+    return self._pack(leaves)
 
 
 def empty_frames(data_spec: Any) -> Frames:
   return frames_lib.as_frames(tf.nest.map_structure(_empty, data_spec))
+
+
+def _signature(columns: dict[str, np.ndarray]) -> list[Any]:
+  """Is equal only where `nest.row_types` is, and much quicker to make."""
+  return [(name, x.dtype, x.shape[1:]) for name, x in columns.items()]
 
 
 def _empty(spec: Any) -> np.ndarray:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from relabel.episodes import errors, nest, ranges
-from relabel.goals import layouts
+from relabel.goals import labels, layouts
 from relabel.goals import source as source_lib
 from relabel.transforms import rules as rules_lib
 from relabel.transforms import run as run_lib
@@ -38,6 +38,7 @@ def findings(
     _rewards(rules, source, frame, reward, success),
     _endings(rules, source, frame, success),
     _new_goal(source, frame),
+    _unused_labels(source),
   ]
   return [finding for finding in found if finding]
 
@@ -121,6 +122,16 @@ def _new_goal(source: source_lib.EpisodeSource, frame: np.ndarray) -> str:
         'desired_key, or write it in set_goal.'
       )
   return ''
+
+
+def _unused_labels(source: source_lib.EpisodeSource) -> str:
+  key = labels.discounted_key(source.frames.observation, source.extras)
+  if source.unsafe is not None or key is None:
+    return ''
+  return (
+    'These episodes have unsafe labels, but crashes may become goals and be '
+    f'rewarded. To prevent that, set unsafe_key to {key!r}.'
+  )
 
 
 def _example(source: source_lib.EpisodeSource, frame: int) -> str:

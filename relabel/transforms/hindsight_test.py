@@ -348,6 +348,14 @@ class AuditTest(absltest.TestCase):
     penalized = episodes.replace(reward=np.float32([-1, -6, 0]))
     self.assertEmpty(self.warnings(penalized, keep_other_rewards=True))
 
+  def test_unsafe_labels_without_unsafe_key(self):
+    line = data.line([0, 1])
+    line = line.replace(observation=np.insert(line.observation, 1, [0, 1], 1))
+    labelled = relabel.apply(relabel.UnsafeLabels(1), line)
+    (text,) = self.warnings(labelled)
+    self.assertIn('set unsafe_key to 1', text)
+    self.assertEmpty(self.warnings(labelled, unsafe_key=1))
+
   def test_layout_that_writes_nothing(self):
     class Idle(relabel.ConcatLayout):
       def set_goal(self, observation, goal):

@@ -52,6 +52,8 @@ class UnsafeLabels:
     self.horizon = errors.whole_number('horizon', horizon)
     self.mode = mode
     self.decay = errors.number('decay', decay, 0, 1)
+    if mode != 'exp' and self.decay != 0.99:
+      errors.warn(f"decay has no effect with mode {mode!r}. Pass mode='exp'.")
     self.every_violation = bool(every_violation)
 
   def __call__(

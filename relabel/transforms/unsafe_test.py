@@ -19,7 +19,7 @@ _OPTIONS = st.fixed_dictionaries(
     'decay': st.sampled_from([0, 0.5, 0.99, 1]),
     'every_violation': st.booleans(),
   }
-)
+).map(lambda o: o if o['mode'] == 'exp' else {**o, 'decay': 0.99})
 
 
 def plain_loop(episodes, key, horizon, mode, decay, every_violation):
