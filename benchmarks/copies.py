@@ -68,8 +68,8 @@ def _frame_loop(source: Any, target: Any, goals: list[list[int]]) -> None:
       )
 
 
-def main(argv: Sequence[str]) -> None:
-  del argv
+def rates() -> dict[str, float]:
+  """Checks each contender's output, and returns its frames out a second."""
   episodes = measure.walks(2000, 100)
   hindsight = relabel.Hindsight(
     relabel.ConcatLayout(6),
@@ -103,14 +103,22 @@ def main(argv: Sequence[str]) -> None:
     found = relabel.read_episodes(buffer).frames
     np.testing.assert_equal(nest.flatten(found), nest.flatten(right.frames))
 
-  rates = {name: output.num_frames / time for name, time in seconds.items()}
-  rates['frame loop'] = expected.num_frames / seconds['frame loop']
-  print(f'{episodes.num_frames:,} frames in, {output.num_frames:,} out')
-  for name, rate in rates.items():
+  result = {name: output.num_frames / time for name, time in seconds.items()}
+  result['frame loop'] = expected.num_frames / seconds['frame loop']
+  return result
+
+
+def show(found: dict[str, float]) -> None:
+  for name, rate in found.items():
     print(
-      f'{name:18}{rate:14,.0f} frames/s{rate / rates["frame loop"]:10,.0f} x '
-      f'the loop{rates["plain copy"] / rate:12,.1f} x the time of a plain copy'
+      f'{name:18}{rate:14,.0f} frames/s{rate / found["frame loop"]:10,.0f} x '
+      f'the loop{found["plain copy"] / rate:12,.1f} x the time of a plain copy'
     )
+
+
+def main(argv: Sequence[str]) -> None:
+  del argv
+  show(rates())
 
 
 if __name__ == '__main__':

@@ -1,0 +1,1 @@
+"""relabel beside other hindsight buffers: `python -m benchmarks.peers`."""

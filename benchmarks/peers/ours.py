@@ -1,0 +1,149 @@
+"""The contenders that run in the project's own environment."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import relabel
+from benchmarks import measure
+from benchmarks.peers import check, contender, workloads
+from relabel.episodes import nest
+from relabel.sampling import store
+
+
+def _episodes(data: workloads.Data) -> relabel.Episodes:
+  episodes = measure.truncated(data.observation, data.action)
+  episodes.frames.reward.reshape(data.episodes, -1)[:, :-1] = -1
+  return episodes
+
+
+def _spec(episodes: relabel.Episodes) -> Any:
+  import tensorflow as tf
+
+  return nest.map(
+    lambda column: tf.TensorSpec(column.shape[1:], column.dtype),
+    episodes.to_trajectory(),
+  )
+
+
+class _TFBuffer(contender.Contender):
+  """A TF-Agents `ReplayBuffer`."""
+
+  buffer: Any
+
+  def dataset(self, size: int) -> Iterator[Any]:
+    # As in TF-Agents' DQN tutorial.
+    dataset = self.buffer.as_dataset(size, num_steps=2, num_parallel_calls=3)
+    return iter(dataset.prefetch(3))
+
+  def transitions(self, batch: Any) -> check.Transitions:
+    frames = nest.map(np.asarray, batch[0])
+    first, second = (
+      {key: column[:, t] for key, column in frames.observation.items()}
+      for t in range(2)
+    )
+    return check.Transitions(
+      frames.action[:, 0],
+      first,
+      second,
+      frames.reward[:, 0],
+      frames.discount[:, 0] == 0,
+    )
+
+
+class Relabel(_TFBuffer):
+  """`HindsightReplayBuffer`, through its public methods."""
+
+  def __init__(
+    self, data: workloads.Data, prioritized: bool = False, repeats: int = 1
+  ) -> None:
+    super().__init__(data)
+    episodes = _episodes(data)
+    reward = relabel.SparseReward(
+      workloads.TOLERANCE, success_reward=0, failure_reward=-1
+    )
+    self.buffer = relabel.HindsightReplayBuffer(
+      _spec(episodes),
+      1,
+      repeats * episodes.num_frames,
+      hindsight=relabel.Hindsight(
+        relabel.DictLayout(), reward, relabel.Future()
+      ),
+      relabel_probability=workloads.RELABELED,
+      seed=0,
+      priority_exponent=contender.PRIORITY_EXPONENT if prioritized else None,
+      importance_exponent=contender.IMPORTANCE_EXPONENT,
+    )
+    for _ in range(repeats):
+      self.buffer.add_episodes(episodes)
+
+  def steps(self, episode: int) -> list[Any]:
+    one = slice(episode, episode + 1)
+    data = workloads.Data(self.data.at(one), self.data.action[one])
+    whole = _episodes(data).to_trajectory()
+    pack, leaves = nest.packer(whole), nest.flatten(whole)
+    frames = [
+      pack([leaf[t : t + 1] for leaf in leaves]) for t in range(data.steps + 1)
+    ]
+    # The last step also pays for the boundary frame.
+    return [*([frame] for frame in frames[:-2]), frames[-2:]]
+
+  def add(self, step: Any) -> None:
+    for frame in step:
+      self.buffer.add_batch(frame)
+
+  def sample(self, size: int) -> Any:
+    return self.buffer.sample(size)
+
+  def update(self, batch: Any, priorities: np.ndarray) -> None:
+    self.buffer.update_priorities(batch[1].ids, priorities)
+
+
+class TFAgents(_TFBuffer):
+  """`TFUniformReplayBuffer`, which relabels nothing."""
+
+  def __init__(self, data: workloads.Data) -> None:
+    from tf_agents.replay_buffers import tf_uniform_replay_buffer
+
+    super().__init__(data)
+    episodes = _episodes(data)
+    self.buffer = tf_uniform_replay_buffer.TFUniformReplayBuffer(
+      _spec(episodes), 1, episodes.num_frames
+    )
+    relabel.add_episodes(self.buffer, episodes)
+
+  def problems(self, batches: list[Any]) -> list[str]:
+    found = [self.transitions(batch) for batch in batches]
+    return check.problems(self.data, found, 0)
+
+
+class Limit(contender.Contender):
+  """`np.take` of two adjacent rows, as wide as relabel's, for each window.
+
+  The positions are drawn beforehand, and adding does nothing.
+  """
+
+  def __init__(self, data: workloads.Data) -> None:
+    super().__init__(data)
+    episodes = _episodes(data)
+    width = store.Store(episodes.frames, 2).row_bytes
+    rng = np.random.default_rng(0)
+    self._rows = rng.integers(0, 256, (episodes.num_frames, width), np.uint8)
+    starts = rng.integers(episodes.num_frames - 1, size=(1 << 20, 1))
+    self._windows = starts + np.arange(2)
+    self._end = 0
+
+  def steps(self, episode: int) -> list[Any]:
+    return [None] * self.data.steps
+
+  def add(self, step: Any) -> None:
+    pass
+
+  def sample(self, size: int) -> Any:
+    start = self._end if self._end + size <= len(self._windows) else 0
+    self._end = start + size
+    return self._rows.take(self._windows[start : self._end], axis=0)
+
+  def problems(self, batches: list[Any]) -> list[str]:
+    return []  # Its rows are only bytes.
