@@ -32,7 +32,7 @@ def problems(
   rows = [_judge(data, batch) for batch in batches]
   means = {k: np.concatenate([row[k] for row in rows]).mean() for k in rows[0]}
   relabeled = means.pop('relabeled')
-  found = [f'{mean:.1%} have {what}' for what, mean in means.items() if mean]
+  found = [f'{mean:.2%} have {what}' for what, mean in means.items() if mean]
   # Over four standard deviations for 1,000 independent draws.
   if abs(relabeled - share) > 0.06:
     found.append(f'{relabeled:.0%} are relabeled, not {share:.0%}')
