@@ -2,5 +2,8 @@ load("//tools:defs.bzl", "relabel_package")
 
 relabel_package(
     name = "formats",
-    deps = ["//relabel/episodes"],
+    deps = [
+        "//relabel/episodes",
+        "//relabel/replay",
+    ],
 )

@@ -1,13 +1,25 @@
-"""What a format is given, and what it offers."""
+"""What a format is given, and what it offers.
+
+A format is a module that exports `FORMAT`, listed in `files`. It imports its
+library only to read or write (`support.require`), builds episodes with
+`assembly`, reports damage with `support.DamageError`, names what it can't hold
+with `support.left_out`, and checks sizes that a file states against the limits
+in `support` before it allocates. `files` does the rest: shards, salvage, the
+path before each message, and output that appears whole or not at all.
+"""
 
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple, TypeVar
 
+from relabel.episodes import errors
 from relabel.episodes.episodes import Episodes
-from relabel.formats import columns, npz, pickles
+from relabel.formats import columns, npz, pickles, support
+
+_T = TypeVar('_T')
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,10 +29,16 @@ class Options:
   Attributes:
     boundary_terminates: As in `Episodes.from_trajectory`.
     chunk_bytes: About how large a chunk is, unless one episode is larger.
+    columns: For names that the format expects, the names that the file uses.
+      Readers apply it through `Source.renamed`.
+    salvage: Whether a `DamageError` ends a source with only a warning. Readers
+      need not look at it.
   """
 
   boundary_terminates: bool = False
   chunk_bytes: int = 8 << 20
+  columns: Mapping[str, str] = dataclasses.field(default_factory=dict)
+  salvage: bool = False
 
 
 class Chunk(NamedTuple):
@@ -29,39 +47,105 @@ class Chunk(NamedTuple):
 
 
 class Source:
-  """A path, and what the formats have found in it so far."""
+  """A file or a folder, and what the formats have found in it so far.
 
-  def __init__(self, path: str, stack: contextlib.ExitStack) -> None:
+  Attributes:
+    path: Where it is.
+    is_folder: Whether it is a folder.
+    stack: Closes what a reader enters into it, once the reading ends.
+    was_renamed: Whether the reader took `Options.columns` into account.
+  """
+
+  def __init__(
+    self,
+    path: str,
+    stack: contextlib.ExitStack,
+    names: Mapping[str, str] | None = None,
+  ) -> None:
     self.path = path
-    self._stack = stack
+    self.is_folder = os.path.isdir(path)
+    self.stack = stack
+    self.was_renamed = False
+    self._names = names or {}
+
+  @functools.cached_property
+  def head(self) -> bytes:
+    """The first 1,024 bytes of a file; empty for a folder."""
+    if self.is_folder:
+      return b''
+    with open(self.path, 'rb') as file:
+      return file.read(1024)
 
   @functools.cached_property
   def table(self) -> columns.Table:
-    """The arrays of an `.npz` or a pickle; empty for any other file."""
-    file = self._stack.enter_context(open(self.path, 'rb'))  # noqa: SIM115
-    head = file.read(64)
-    file.seek(0)
-    if head.startswith(b'PK'):
-      return npz.open_table(file, self._stack)
-    if pickles.looks_pickled(head):
-      return columns.from_objects('', pickles.loads(file.read()))
+    """The renamed arrays of an `.npz` or a pickle; empty for anything else."""
+    if self.head.startswith(b'PK'):
+      file = self.stack.enter_context(open(self.path, 'rb'))  # noqa: SIM115
+      return self.renamed(npz.open_table(file, self.stack))
+    if pickles.looks_pickled(self.head):
+      return self.renamed(columns.from_objects('', pickles.loads(self.read())))
     return {}
+
+  def read(self) -> bytes:
+    """Returns the whole of a file that can't be read in chunks."""
+    size = os.path.getsize(self.path)
+    support.check_limit('bytes in it', size, support.MAX_WHOLE_BYTES)
+    with open(self.path, 'rb') as file:
+      return file.read()
+
+  def renamed(self, table: Mapping[str, _T]) -> dict[str, _T]:
+    """Applies `Options.columns` to keys like `a/b`, and checks their limits."""
+    self.was_renamed = True
+    result = {}
+    taken = set()
+    for ours, theirs in self._names.items():
+      found = [k for k in table if f'{k}/'.startswith(f'{theirs}/')]
+      if not found:
+        raise errors.InputError(
+          f'It has no column {theirs!r} to read as {ours}. Name one of '
+          f'{", ".join(list(table)[:30])}.'
+        )
+      result.update({ours + key[len(theirs) :]: table[key] for key in found})
+      if again := taken.intersection(found):
+        raise errors.InputError(f'{min(again)} is mapped twice. Map it once.')
+      taken.update(found)
+    for key in table:
+      if key in result and key not in taken:
+        raise errors.InputError(
+          f'It has a column {key} already. Map that to another name too.'
+        )
+    result.update({k: v for k, v in table.items() if k not in taken})
+    support.check_names(list(result))
+    return result
 
 
 class Format(NamedTuple):
   """One row of the table of formats.
 
   Attributes:
-    description: What a message calls it.
-    detect: Says from its content whether a source has this format.
+    name: Its short name, as in `save(..., format=name)`.
+    description: What a message calls it, in a few words.
+    detect: Says from its content whether a source, which may be a folder, has
+      this format. It is quick, and loads no TensorFlow.
     read: Yields at least one chunk, which may be empty. Episodes with no stored
       id are numbered by their position in the source.
     suffix: The ending of the names that `write` is chosen for.
-    write: Creates a path from one or more chunks with the same fields.
+    write: Creates a path from one or more chunks with the same fields, some of
+      which may be empty. The path has its final base name, but lies in a
+      scratch folder, where other files may be left; it doesn't exist yet.
+    sidecars: Endings like `.spec`: `write` also creates `path + ending`. They
+      move into place with it, and globs skip them.
+    folder: Empty if `write` creates a file. Otherwise it creates a folder, and
+      these `fnmatch` patterns cover the relative path of each file in such a
+      one. A folder is replaced only if it is empty, or if it is detected and
+      holds nothing else.
   """
 
+  name: str
   description: str
   detect: Callable[[Source], bool]
   read: Callable[[Source, Options], Iterator[Chunk]]
   suffix: str | None = None
   write: Callable[[Iterable[Episodes], str], None] | None = None
+  sidecars: tuple[str, ...] = ()
+  folder: tuple[str, ...] = ()

@@ -1,44 +1,78 @@
 """`load` and `save`, and the table of formats behind them."""
 
 import contextlib
+import glob
+import importlib
+import importlib.util
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator
+import re
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from relabel.episodes import episodes as episodes_lib
 from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
-from relabel.formats import atomic, base, columns, trajectories, transitions
+from relabel.formats import atomic, base, support, trajectories, transitions
+from relabel.formats import columns as columns_lib
 
-# The first that detects a file reads it.
-_FORMATS = (trajectories.FORMAT, transitions.FORMAT)
+Path = str | os.PathLike[str]
+
+# The first that detects a source reads it.
+FORMATS = (
+  *[
+    importlib.import_module(f'relabel.formats.{name}').FORMAT
+    for name in ('tfrecord', 'checkpoint', 'rlds', 'minari')
+    if importlib.util.find_spec(f'relabel.formats.{name}')
+  ],
+  trajectories.FORMAT,
+  transitions.FORMAT,
+)
+WRITABLE = {known.name: known for known in FORMATS if known.write}
 
 
 def load(
-  path: str | os.PathLike[str], *, boundary_terminates: bool = False
+  path: Path | Iterable[Path],
+  *,
+  columns: Mapping[str, str] | None = None,
+  salvage: bool = False,
+  boundary_terminates: bool = False,
 ) -> Episodes:
-  """Reads the episodes in a file, whose format is told from its content.
+  """Reads episodes, in a format that is told from the content.
 
   Args:
-    path: An `.npz` of `Trajectory` fields, or an `.npz` or a pickle with a
-      dictionary of transitions. No code in it is ever run.
+    path: A file, a folder or a glob, or a list of them. The matches of a glob
+      are read in natural order, 2 before 10. Episodes from several sources get
+      new ids. No code in a file is ever run.
+    columns: For names that the format expects, the names that the file uses, as
+      in `{'observations': 'states'}`.
+    salvage: Keeps the whole episodes before any damage, with a warning, where
+      the format shows that they are sound.
     boundary_terminates: Reads discount 0 on a boundary frame as a termination
       of the step before it.
 
   Returns:
-    Its episodes. Their `fragments` count what was not a whole episode.
+    The episodes. Their `fragments` count what was not a whole episode.
 
   Raises:
-    InputError: The file is missing, damaged or in no known format.
+    InputError: A source is missing, damaged or in no known format.
   """
-  chunks = read(os.fspath(path), base.Options(boundary_terminates))
+  names = {} if columns is None else columns
+  if not isinstance(names, Mapping) or not all(
+    isinstance(name, str) for name in (*names, *names.values())
+  ):
+    raise errors.InputError(
+      "columns must map names to names, as in {'observations': 'states'}."
+    )
+  options = base.Options(boundary_terminates, columns=names, salvage=salvage)
+  chunks = read_all(expand(path), options)
   return Episodes.concatenate(chunk.episodes for chunk in chunks)
 
 
 def save(
   episodes: Episodes | Iterable[Episodes],
-  path: str | os.PathLike[str],
+  path: Path,
   *,
+  format: str | None = None,
   overwrite: bool = True,
 ) -> None:
   """Writes episodes. If that fails, `path` is left as it was.
@@ -46,48 +80,163 @@ def save(
   Args:
     episodes: `Episodes`, or chunks of them such as `stream` yields. Chunks are
       written as they come, so together they may be larger than memory.
-    path: A name that ends in `.npz`.
-    overwrite: Whether to replace a file that exists, as `np.savez` does.
+    path: The file or folder to create.
+    format: `npz`, `mat`, `tfrecord`, `checkpoint`, `rlds` or `minari`. By
+      default, the ending of `path` tells. A warning names what it can't hold.
+    overwrite: Whether to replace what exists, as `np.savez` does. A folder is
+      replaced only if it holds that format and nothing else.
 
   Raises:
     InputError: The episodes can't be stored, or not under that name.
     OSError: Writing failed, as on a full disk.
   """
   path = os.fspath(path)
-  write = writer_for(path, overwrite)
-  with atomic.replacing(path, overwrite) as draft:
-    write(_alike(episodes), draft)
+  kind = writer_for(path, overwrite, format)
+  with atomic.replacing(path, overwrite, kind) as draft:
+    assert kind.write
+    kind.write(_alike(episodes), draft)
 
 
 def writer_for(
-  path: str, overwrite: bool
-) -> Callable[[Iterable[Episodes], str], None]:
-  """Checks that `path` may be written, and finds its format by its name."""
-  atomic.check(path, overwrite)
-  for known in _FORMATS:
-    if known.write and known.suffix and path.lower().endswith(known.suffix):
-      return known.write
-  suffixes = ' or '.join(known.suffix for known in _FORMATS if known.suffix)
-  raise errors.InputError(
-    f'{path} names no format that can be written. End the name in {suffixes}.'
-  )
-
-
-def read(path: str, options: base.Options) -> Generator[base.Chunk, None, None]:
-  """Yields a file's episodes in one or more chunks."""
-  with naming(path), contextlib.ExitStack() as stack:
-    source = base.Source(path, stack)
-    for known in _FORMATS:
-      if known.detect(source):
-        yield from known.read(source, options)
-        return
-    if not os.path.getsize(path):
-      raise errors.InputError('The file is empty. Copy or write it again.')
-    held = ', '.join(sorted(columns.roots(source.table))[:12])
+  path: str, overwrite: bool, name: str | None = None
+) -> base.Format:
+  """Chooses the format for `path`, and checks that it may be written."""
+  if name is not None and name not in WRITABLE:
     raise errors.InputError(
-      f'Its format is unknown{f" (it holds {held})" if held else ""}. Pass '
-      f'{", or ".join(known.description for known in _FORMATS)}.'
+      f'{name!r} is no format that can be written. Choose from '
+      f'{", ".join(WRITABLE)}.'
     )
+  suffixes = {k.suffix: k for k in WRITABLE.values() if k.suffix}
+  kind = WRITABLE[name] if name else None
+  kind = kind or suffixes.get(os.path.splitext(path)[1].lower())
+  if kind is None:
+    raise errors.InputError(
+      f'{path} names no format that can be written. End the name in '
+      f'{" or ".join(suffixes)}, or pass format={"|".join(WRITABLE)}.'
+    )
+  atomic.check(path, overwrite, kind)
+  return kind
+
+
+def expand(paths: Path | Iterable[Path]) -> list[str]:
+  """Returns the sources that paths and globs name, having found each."""
+  is_list = isinstance(paths, Iterable) and not isinstance(paths, str | bytes)
+  given: Any = paths if is_list else [paths]
+  sidecars = [ending for known in FORMATS for ending in known.sidecars]
+  result = []
+  for path in given:
+    if not isinstance(path, str | bytes | os.PathLike):
+      raise errors.InputError(f'{path!r:.80} is no path. Name a file.')
+    path = os.fsdecode(path)
+    if os.path.exists(path) or not re.search(r'[*?[]', path):
+      with naming(path):
+        os.stat(path)  # A mistyped name should not wait for those before it.
+      result.append(path)
+      continue
+    found = set(glob.glob(path, recursive=True))
+    found -= {name + ending for name in found for ending in sidecars}
+    if not found:
+      raise errors.InputError(f'{path} matches nothing. Check the pattern.')
+    result += sorted(found, key=_natural)
+  if not result:
+    raise errors.InputError('The list of paths is empty. Name a file.')
+  return result
+
+
+def _natural(path: str) -> tuple[list[Any], str]:
+  parts = re.split(r'(\d+)', path)
+  return [int(p) if i % 2 else p for i, p in enumerate(parts)], path
+
+
+def read_all(
+  paths: Sequence[str], options: base.Options
+) -> Generator[base.Chunk, None, None]:
+  """Yields the chunks of the sources that `expand` gave, as if of one."""
+  return (chunk for _, chunk in read_shards(paths, options))
+
+
+def read_shards(
+  paths: Sequence[str], options: base.Options
+) -> Generator[tuple[int, base.Chunk], None, None]:
+  """Does `read_all`, and gives with each chunk the number of its source."""
+  first: tuple[str, dict[str, str]] | None = None
+  for shard, path in enumerate(paths):
+    for episodes, done in read(path, options, optional=len(paths) > 1):
+      types = field_types(episodes)
+      first = first or (path, types)
+      if problem := nest.differences(types, first[1]):
+        raise errors.InputError(
+          f'{path}: {problem} in {first[0]}. Only files with the same fields '
+          'and dtypes can be merged.'
+        )
+      if len(paths) > 1:
+        episodes = episodes_lib.in_shard(episodes, shard)
+      yield shard, base.Chunk(episodes, (shard + done) / len(paths))
+  if first is None:
+    raise errors.InputError('Nothing can be salvaged. Copy the files again.')
+
+
+def read(
+  path: str, options: base.Options, *, optional: bool = False
+) -> Generator[base.Chunk, None, None]:
+  """Yields a source's episodes in one or more chunks.
+
+  Args:
+    path: A file or a folder.
+    options: How to read.
+    optional: Whether salvaging nothing is only a warning, and gives no chunk.
+  """
+  count = 0
+  with naming(path), contextlib.ExitStack() as stack:
+    source = base.Source(path, stack, options.columns)
+    try:
+      kind = detect(source)
+      for chunk in kind.read(source, options):
+        if options.columns and not source.was_renamed:
+          raise errors.InputError(
+            f"The columns of {kind.description} can't be mapped. Leave the "
+            'mapping out.'
+          )
+        count += len(chunk.episodes)
+        yield chunk
+    except support.DamageError as error:
+      if options.salvage and (count or optional):
+        errors.warn(f'{path}: {error} Kept the {count:,} episodes before it.')
+        return
+      remedy = 'No whole episode can be salvaged: copy or write it again.'
+      if count:
+        remedy = (
+          'Copy it again, or pass salvage=True for the whole episodes before '
+          'the damage.'
+        )
+      raise errors.InputError(f'{error} {remedy}') from error
+
+
+def detect(source: base.Source) -> base.Format:
+  """Returns the format of a source, or says what it holds instead."""
+  if not source.is_folder and not os.path.isfile(source.path):
+    os.stat(source.path)
+    raise errors.InputError('It is not a regular file. Save it to one first.')
+  for known in FORMATS:
+    if known.detect(source):
+      return known
+  if source.is_folder:
+    raise errors.InputError(
+      'It is a folder, but no checkpoint, RLDS or Minari dataset. To read the '
+      f'files in it, pass a glob such as {os.path.join(source.path, "*")}.'
+    )
+  if not source.head:
+    raise errors.InputError('The file is empty. Copy or write it again.')
+  if held := ', '.join(sorted(columns_lib.roots(source.table))[:12]):
+    raise errors.InputError(
+      f'Its format is unknown (it holds {held}). Map its names with columns=, '
+      'to those of a Trajectory (step_type, observation, ...), of transitions '
+      '(observations, actions, terminals, ...) or of episodes (obs, acs, done).'
+    )
+  raise errors.InputError(
+    'Its format is unknown. Pass '
+    f'{", ".join(known.description for known in FORMATS)}.'
+  )
 
 
 @contextlib.contextmanager

@@ -242,7 +242,8 @@ def _read_facts(facts: Any, stop: int, done: bool) -> dict[str, np.ndarray]:
 
 
 FORMAT = base.Format(
-  'an .npz with the fields of a Trajectory (step_type, observation, ...)',
+  'npz',
+  'an .npz of Trajectory fields',
   lambda source: bool({'format_version', 'step_type'} & source.table.keys()),
   _read,
   '.npz',

@@ -140,7 +140,8 @@ def _read(source: base.Source, options: base.Options) -> Iterator[base.Chunk]:
 
 
 FORMAT = base.Format(
-  f'an .npz or a pickled dictionary of transitions ({", ".join(_REQUIRED)})',
+  'transitions',
+  'a dictionary of transitions',
   lambda source: 'observations' in columns.roots(source.table),
   _read,
 )

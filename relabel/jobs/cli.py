@@ -15,11 +15,12 @@ from absl import flags
 
 from relabel.episodes import errors
 from relabel.episodes.episodes import Episodes
-from relabel.formats import base
+from relabel.formats import base, files
 from relabel.jobs import file_job
 
 # How the library's messages name an argument, where that is not a flag's name.
 _PHRASES = {
+  r'(?<= )(format|columns)=': r'--\1=',
   r'(?<![\w/-])dims(?= )': 'goal_dims',
   r'`success` \(--success_fn\)': 'success_fn',
   r'turn (\w+) on\b': r'pass \1=True',
@@ -157,23 +158,81 @@ def resolve(path: str) -> str:
   return os.path.join(folder, os.path.expanduser(path))
 
 
-def define_file_flags(values: Flags) -> None:
-  """Adds the flags that `run_file_job` reads."""
+def define_input_flags(values: Flags) -> None:
+  """Adds the flags that `inputs` and `read_options` read."""
   add = values.add
   add(
     flags.DEFINE_multi_string,
     'input',
     None,
-    'The files to read, separated by commas: .npz, or .pkl with a dictionary '
-    'of transitions. Required.',
+    'The files, folders or globs to read, separated by commas. Their format is '
+    'told from their content. Required.',
   )
-  add(flags.DEFINE_string, 'output', None, 'The .npz to write. Required.')
-  add(flags.DEFINE_bool, 'overwrite', False, 'Replace an existing output.')
+  add(
+    flags.DEFINE_list,
+    'columns',
+    None,
+    'For names that the format expects, those that the input uses, as in '
+    'observations=states,terminals=dones.',
+  )
+  add(
+    flags.DEFINE_bool,
+    'salvage',
+    False,
+    'Keep the whole episodes before any damage in an input.',
+  )
   add(
     flags.DEFINE_bool,
     'boundary_terminates',
     False,
     'Read discount 0 on a boundary frame as a termination of the step before.',
+  )
+
+
+def define_file_flags(values: Flags) -> None:
+  """Adds the flags that `run_file_job` reads."""
+  add = values.add
+  define_input_flags(values)
+  add(
+    flags.DEFINE_string,
+    'output',
+    None,
+    'The file or folder to write. Required.',
+  )
+  add(
+    flags.DEFINE_enum,
+    'format',
+    None,
+    list(files.WRITABLE),
+    "The output's format, where the ending of its name doesn't tell.",
+  )
+  add(flags.DEFINE_bool, 'overwrite', False, 'Replace an existing output.')
+
+
+def inputs(values: Flags) -> list[str]:
+  """Returns the paths and globs in `--input`, for `files.expand`."""
+  result = []
+  for value in values.input or ():
+    names = [value] if os.path.exists(resolve(value)) else value.split(',')
+    result += [resolve(name.strip()) for name in names if name.strip()]
+  if not result:
+    raise errors.InputError('Pass --input=FILE. See --help.')
+  return result
+
+
+def read_options(values: Flags) -> base.Options:
+  """Returns how the flags say to read."""
+  names: dict[str, str] = {}
+  for pair in values.columns or ():
+    ours, _, theirs = pair.partition('=')
+    if not ours or not theirs or ours in names:
+      raise errors.InputError(
+        '--columns takes pairs EXPECTED=YOURS, each name once, as in '
+        f'observations=states; got {pair!r}.'
+      )
+    names[ours] = theirs
+  return base.Options(
+    values.boundary_terminates, columns=names, salvage=values.salvage
   )
 
 
@@ -183,18 +242,15 @@ def run_file_job(
   seed: int | None = None,
 ) -> int:
   """Runs `file_job` by the flags, prints its summary and returns its seed."""
-  inputs = []
-  for value in values.input or ():
-    names = [value] if os.path.isfile(resolve(value)) else value.split(',')
-    inputs += [resolve(name.strip()) for name in names if name.strip()]
-  for name, value in (('input', inputs), ('output', values.output)):
-    if not value:
-      raise errors.InputError(f'Pass --{name}=FILE. See --help.')
+  paths = inputs(values)
+  if not values.output:
+    raise errors.InputError('Pass --output=FILE. See --help.')
   summary, seed = file_job.run(
-    inputs,
+    paths,
     resolve(values.output),
     make_transform,
-    options=base.Options(values.boundary_terminates),
+    options=read_options(values),
+    format=values.format,
     overwrite=values.overwrite,
     seed=seed,
   )

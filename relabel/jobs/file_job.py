@@ -6,7 +6,6 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 
 import numpy as np
 
-from relabel.episodes import episodes as episodes_lib
 from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
 from relabel.formats import base, files
@@ -22,33 +21,35 @@ def run(
   make_transform: Callable[[Episodes], run_lib.Transform] | None = None,
   *,
   options: base.Options,
+  format: str | None = None,
   overwrite: bool = False,
   seed: int | None = None,
 ) -> tuple[summary.Summary, int]:
   """Does the job. If it fails, `output` is left as it was.
 
   Args:
-    inputs: One or more files with the same fields.
+    inputs: Files, folders or globs with the same fields.
     output: The file to write, which may be one of `inputs`. It is checked
       before anything is read.
     make_transform: Is given the first chunk, to fit a transform to its fields.
       None copies.
     options: How to read.
+    format: As in `save`.
     overwrite: Whether to replace a file that exists.
     seed: Fixes the random draws. None draws a seed.
 
   Returns:
     What was done, and the seed.
   """
-  files.writer_for(output, overwrite)
-  with contextlib.closing(_read(inputs, options)) as chunks:
+  files.writer_for(output, overwrite, format)
+  with contextlib.closing(_read(files.expand(inputs), options)) as chunks:
     first = next(chunks)
     transform = make_transform(first.episodes) if make_transform else None
     runner = runner_lib.Runner(transform, seed)
     results = _feed(runner, itertools.chain([first], chunks))
     try:
       with contextlib.closing(results):
-        files.save(results, output, overwrite=overwrite)
+        files.save(results, output, format=format, overwrite=overwrite)
     except OSError as error:
       raise errors.InputError(
         f'{output} was not written: {error.strerror or error}. Make room for '
@@ -83,26 +84,13 @@ def _read(
   paths: Sequence[str], options: base.Options
 ) -> Generator[base.Chunk, None, None]:
   """Yields the checked chunks of all the files, as if they were one."""
-  for path in paths:
-    with files.naming(path), open(path, 'rb'):
-      pass  # A mistyped name should not wait for the files before it.
-  first = None
-  for shard, path in enumerate(paths):
-    count = 0
-    for episodes, done in files.read(path, options):
-      types = files.field_types(episodes)
-      first = first or types
-      with files.naming(path):
-        if problem := nest.differences(types, first):
-          raise errors.InputError(
-            f'{problem} in {paths[0]}. Only files with the same fields and '
-            'dtypes can be merged.'
-          )
-        _refuse_nan(episodes, count)
-      count += len(episodes)
-      if len(paths) > 1:
-        episodes = episodes_lib.in_shard(episodes, shard)
-      yield base.Chunk(episodes, (shard + done) / len(paths))
+  counts = [0] * len(paths)
+  for shard, chunk in files.read_shards(paths, options):
+    with files.naming(paths[shard]):
+      _refuse_nan(chunk.episodes, counts[shard])
+    counts[shard] += len(chunk.episodes)
+    yield chunk
+  for path, count in zip(paths, counts, strict=True):
     if not count:
       errors.warn(f'{path} holds no episodes.')
 

@@ -1,0 +1,175 @@
+"""Builds `Episodes` from arrays with a row for each step."""
+
+import collections
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from relabel.episodes import episodes as episodes_lib
+from relabel.episodes import errors, fragments, nest, ranges
+from relabel.episodes import frames as frames_lib
+from relabel.episodes.episodes import Episodes
+from relabel.episodes.frames import FIRST, LAST, MID, Frames
+
+# A fact, true where the source had no rewards and zeros stand in for them.
+UNSCORED = 'unscored'
+
+
+def from_steps(
+  steps: Any,
+  *,
+  observation: nest.Nest,
+  action: nest.Nest,
+  reward: np.ndarray | None = None,
+  terminated: np.ndarray | None = None,
+  discount: np.ndarray | None = None,
+  policy_info: nest.Nest = (),
+  extras: Mapping[str, nest.Nest] | None = None,
+  facts: Mapping[str, Any] | None = None,
+  first_id: int = 0,
+) -> Episodes:
+  """Builds E episodes from their S steps, which lie end to end.
+
+  Each array has T or T + 1 rows for an episode of T steps, so S or S + E in
+  all. With T, the boundary frame repeats the last row. Observations are the
+  exception: without the final one, the rules for fragments apply, so that a
+  truncated episode loses its last step and a terminated one gets a filler.
+
+  Args:
+    steps: [E], the T of each episode. One with none is counted, and skipped.
+    observation: A nest of arrays.
+    action: A nest of arrays.
+    reward: One number a row, read as float32. None gives zeros, and the fact
+      `UNSCORED`.
+    terminated: [E], whether each last step gets discount 0. The others are
+      truncated, as all are by default.
+    discount: One number a row, read as float32; by default 1.
+    policy_info: A nest of arrays.
+    extras: Nests of arrays.
+    facts: Arrays [E, ...].
+    first_id: The id of the first episode, unless `facts` has ids. Pass the
+      number of episodes in the chunks so far.
+
+  Returns:
+    The episodes, in arrays of their own.
+  """
+  steps = np.asarray(steps, np.int64)
+  total, lengths = int(steps.sum()), steps + 1
+  facts = dict(facts or {})
+  if reward is None:
+    reward, facts[UNSCORED] = np.zeros(total), np.ones(len(steps), bool)
+  fields = {
+    'observation': observation,
+    'action': action,
+    'policy_info': policy_info,
+    'reward': numbers('reward', reward),
+    'discount': numbers(
+      'discount', np.ones(total) if discount is None else discount
+    ),
+    'extras': dict(extras or {}),
+  }
+  for name, column in nest.named(fields).items():
+    if column.shape[:1] not in ((total,), (total + len(steps),)):
+      raise errors.InputError(
+        f'{name} has shape {column.shape}, but there are {total:,} steps in '
+        f'{len(steps):,} episodes. Save a row for each step, or one more in '
+        'each episode.'
+      )
+  frames_lib.check_columns({'facts': facts}, (len(steps),), 'episode')
+  is_closed = all(len(leaf) > total for leaf in nest.flatten(observation))
+
+  kept = (steps > 0).nonzero()[0]
+  boundaries = lengths[kept].cumsum() - 1
+  by_frame = ranges.spans(ranges.starts(lengths)[kept], lengths[kept])
+  by_step = ranges.spans(ranges.starts(steps)[kept], lengths[kept])
+  by_step[boundaries] -= 1
+  fields = nest.map(
+    lambda x: nest.take_rows(x, by_step if len(x) == total else by_frame),
+    fields,
+  )
+  extras = fields.pop('extras')
+  kinds = np.full(len(by_frame), MID, np.int32)
+  frames = Frames(step_type=kinds, next_step_type=kinds.copy(), **fields)
+  frames.step_type[boundaries - steps[kept]] = FIRST
+  frames.next_step_type[boundaries - 1] = LAST
+  frames_lib.mark_boundaries(frames, boundaries)
+  if terminated is not None:
+    frames.discount[boundaries[np.asarray(terminated, bool)[kept]] - 1] = 0
+
+  if is_closed or not len(kept):
+    split = fragments.Split(
+      frames=frames,
+      lengths=lengths[kept],
+      extras=extras,
+      origin=kept,
+      facts={},
+      fragments=collections.Counter(),
+    )
+  else:
+    rows = np.delete(np.arange(len(kinds)), boundaries)
+    split = fragments.split(
+      nest.take(frames, rows), steps[kept], extras=nest.take(extras, rows)
+    )
+    kept = kept[(steps[kept] > 1) | (frames.discount[boundaries - 1] == 0)]
+  if empty := int((steps == 0).sum()):
+    split.fragments['lone_boundary'] += empty
+  for name, column in facts.items():
+    split.facts[name] = np.asarray(column)[kept]
+  return episodes_lib.from_split(split, first_id)
+
+
+def from_episodes(
+  episodes: Sequence[Mapping[str, Any]], first_id: int = 0
+) -> Episodes:
+  """Does `from_steps` for one or more episodes that are stored apart.
+
+  Args:
+    episodes: For each, the keyword arguments of `from_steps`, with one value
+      for `terminated` and for each fact. T is `steps`, if that is given, or
+      else the number of actions. All must have the same keys.
+    first_id: As in `from_steps`.
+  """
+  parts = []
+  for episode in episodes:
+    part = {k: v for k, v in episode.items() if v is not None}
+    part.setdefault('steps', len(nest.flatten(part['action'])[0]))
+    for key in part.keys() & {'steps', 'terminated', 'facts'}:
+      part[key] = nest.map(_one_row, part[key])
+    parts.append(part)
+  surplus = [
+    {
+      name: len(column) - int(part['steps'][0]) if column.ndim else -1
+      for name, column in nest.named(part).items()
+      if name.split('/')[0] not in ('steps', 'terminated', 'facts')
+    }
+    for part in parts
+  ]
+  for number, rows in enumerate(surplus):
+    for name, more in rows.items():
+      if more not in (0, 1) or more != surplus[0].get(name, more):
+        raise errors.InputError(
+          f"In episode {first_id + number:,}, the rows of {name} don't fit its "
+          f'{parts[number]["steps"][0]:,} steps. Save a row for each step, or '
+          'one more in every episode.'
+        )
+  return from_steps(**nest.concatenate(parts), first_id=first_id)
+
+
+def numbers(name: str, column: Any) -> np.ndarray:
+  """Returns [rows] or [rows, 1] as float32 [rows]."""
+  if not (
+    isinstance(column, np.ndarray)
+    and column.dtype.kind in 'biuf'
+    and column.ndim
+    and column.size == len(column)
+  ):
+    raise errors.InputError(
+      f'{name} must hold one number for each step. Save it with the shape '
+      '[steps] or [steps, 1].'
+    )
+  return column.reshape(-1).astype(np.float32, copy=False)
+
+
+def _one_row(value: Any) -> np.ndarray:
+  return np.array([value], object if isinstance(value, bytes | str) else None)

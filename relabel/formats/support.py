@@ -1,0 +1,70 @@
+"""What all formats share: damage, losses, optional libraries and limits."""
+
+import importlib
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from relabel.episodes import errors
+
+MAX_DEPTH = 32  # Levels of a nest.
+MAX_COLUMNS = 10_000  # Arrays in a frame.
+MAX_RECORD_BYTES = 2 << 30  # One frame or record; protocol buffers end there.
+MAX_WHOLE_BYTES = 64 << 30  # What can't be read in chunks.
+
+
+class DamageError(errors.InputError):
+  """Damage, before which all that a reader has yielded is known to be right.
+
+  A reader yields the whole episodes before the damage and then raises this.
+  `files` handles `salvage`. If what was yielded may be wrong, as under a
+  checksum that covers the whole file, raise a plain `InputError`.
+  """
+
+  def __init__(self, place: str, cause: str = '') -> None:
+    """Takes, say, 'record 7 (byte 2,048)' and 'its checksum is wrong'."""
+    super().__init__(place, cause)
+
+  def __str__(self) -> str:
+    place, cause = self.args
+    return f'It is cut short or damaged at {place}{cause and ": "}{cause}.'
+
+
+def left_out(holder: str, names: Iterable[str], remedy: str = '') -> None:
+  """Warns of what `holder`, say 'A .mat file', can't hold. Call it once."""
+  if listed := ', '.join(dict.fromkeys(names)):
+    remedy = remedy or "relabel's .npz keeps everything."
+    errors.warn(f"{holder} can't hold {listed}: left out. {remedy}")
+
+
+def require(module: str, extra: str) -> Any:
+  """Imports an optional library, or says how to install it."""
+  try:
+    return importlib.import_module(module)
+  except ImportError as error:
+    raise errors.InputError(
+      f'This needs {module}, which failed to import ({error}). In the folder '
+      f'of relabel, run: pip install ".[{extra}]"'
+    ) from error
+
+
+def check_limit(what: str, found: int, limit: int) -> None:
+  """Refuses, say, 'bytes in record 7' past a limit. Call before allocating."""
+  if found > limit:
+    raise errors.InputError(
+      f'There are {found:,} {what}, and the limit is {limit:,}. If the file is '
+      'not damaged, split or simplify it.'
+    )
+
+
+def check_names(names: Sequence[str]) -> None:
+  """Checks the number and the depth of names like `observation/goal`."""
+  check_limit('arrays', len(names), MAX_COLUMNS)
+  depth = max((name.count('/') + 1 for name in names), default=0)
+  check_limit('levels of nesting', depth, MAX_DEPTH)
+
+
+def check_row(name: str, shape: Sequence[int], itemsize: int) -> None:
+  """Checks the size of one frame's value of an array."""
+  size = math.prod(int(n) for n in shape) * itemsize
+  check_limit(f'bytes in a row of {name}', size, MAX_RECORD_BYTES)
