@@ -2,22 +2,24 @@
 
 import dataclasses
 
-from absl.testing import absltest
+from absl.testing import absltest, parameterized
 
 from relabel.training import tasks, trainer
 
 
-def _successes(mode):
+def _successes(mode, n_step=1):
   task = tasks.bit_flipping(15)
   settings = dataclasses.replace(
-    task.settings, relabel=mode, steps=20_000, eval_every=4_000
+    task.settings, relabel=mode, n_step=n_step, steps=20_000, eval_every=4_000
   )
   return trainer.Trainer(task, settings).run()
 
 
-class FifteenBitsTest(absltest.TestCase):
-  def test_is_learned_with_relabeling(self):
-    solved = next((p for p in _successes('copies') if p.success >= 0.9), None)
+class FifteenBitsTest(parameterized.TestCase):
+  @parameterized.parameters(('copies', 1), ('samples', 1), ('samples', 3))
+  def test_is_learned_with_relabeling(self, mode, n_step):
+    curve = _successes(mode, n_step)
+    solved = next((point for point in curve if point.success >= 0.9), None)
     self.assertIsNotNone(solved)
     self.assertLessEqual(solved.steps, 20_000)
 
