@@ -1,0 +1,207 @@
+"""`TaskBuffer`: transitions and contexts, as in PEARL (Rakelly et al. 2019)."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from relabel.episodes import errors, nest
+from relabel.episodes.episodes import Episodes
+from relabel.goals import layouts, rewards
+from relabel.goals import source as source_lib
+from relabel.multitask import intake, stores
+from relabel.sampling import store as store_lib
+from relabel.transforms import rules
+
+
+class TaskBuffer(stores.Buffer):
+  """Keeps a replay store and a context store for each task.
+
+  Tasks are whole numbers from 0, and need no declaring. Any thread may call any
+  method.
+
+  Args:
+    capacity: The frames that each task's replay store holds.
+    context_capacity: The same for its context store; by default `capacity`.
+    context_reward: The reward that contexts show, if not the stored one: a
+      reward to score steps with, or the name of a column of `extras`. The
+      stored reward then never enters a context store.
+    layout: Where the goals are, if `context_reward` reads them.
+    next_observation: Whether a context's features end with it.
+    visible: Maps observations [N, ...] to the part that is stored, such as all
+      but the goal, and leaves its argument unchanged. `context_reward` still
+      sees the whole.
+    seed: Fixes the batches, given the same order of calls.
+  """
+
+  def __init__(
+    self,
+    capacity: int,
+    *,
+    context_capacity: int | None = None,
+    context_reward: rewards.Reward | str | None = None,
+    layout: layouts.Layout | None = None,
+    next_observation: bool = False,
+    visible: intake.Visible | None = None,
+    seed: int | None = None,
+  ) -> None:
+    if not isinstance(context_reward, str):
+      intake.check_function('context_reward', context_reward)
+    intake.check_function('visible', visible)
+    layouts.check(layout)
+    self._reward = context_reward
+    self._layout = layout
+    self._next_observation = bool(next_observation)
+    self._visible = visible
+    kind = 'a reward' if callable(context_reward) else repr(context_reward)
+    super().__init__(
+      {
+        'replay': capacity,
+        'context': capacity if context_capacity is None else context_capacity,
+      },
+      {'context_reward': kind, 'next_observation': self._next_observation},
+      seed,
+    )
+
+  def add(
+    self,
+    episodes: Episodes | Iterable[Episodes],
+    task: int | None = None,
+    *,
+    replay: bool = True,
+    context: bool = True,
+  ) -> None:
+    """Stores all the episodes or, after an error, none.
+
+    Args:
+      episodes: Whole episodes, or chunks of them.
+      task: Theirs; by default each one's `facts['task']`.
+      replay: Whether they go into the replay store.
+      context: Whether they go into the context store.
+    """
+    if not (replay or context):
+      raise errors.InputError(
+        'With replay and context both off, nothing is stored. Turn one on.'
+      )
+    joined = intake.with_tasks(episodes, task)
+    if joined is None:
+      return
+    source = source_lib.EpisodeSource(joined, self._layout)
+    bare = intake.bare(joined, self._visible)
+    parts = {'replay': bare} if replay else {}
+    if context:
+      parts['context'] = self._for_context(source, bare)
+    self._add(parts)
+
+  def sample(
+    self, tasks: stores.Tasks, batch_size: int = 256
+  ) -> stores.Transitions:
+    """Returns uniform steps [task, batch_size, ...] of the replay stores."""
+    errors.whole_number('batch_size', batch_size)
+    with self._lock:
+      parts = [
+        stores.transitions(store, store.draw(self._rng, batch_size))
+        for store in self._stores['replay'].filled(tasks)
+      ]
+    return stores.stack(parts)
+
+  def sample_context(self, tasks: stores.Tasks, size: int = 64) -> np.ndarray:
+    """Returns independent, uniform steps as float32 [task, size, features]."""
+    errors.whole_number('size', size)
+    with self._lock:
+      parts = [
+        self._features(store, store.draw(self._rng, size))
+        for store in self._stores['context'].filled(tasks)
+      ]
+    return np.stack(parts)
+
+  def sample_sequence(
+    self, tasks: stores.Tasks, size: int = 64
+  ) -> tuple[np.ndarray, np.ndarray]:
+    """Returns a context of consecutive steps of one episode, for each task.
+
+    The episode is drawn in proportion to its steps, and the start uniformly
+    from those where `size` steps fit. A shorter episode is given whole.
+
+    Args:
+      tasks: One task, or many.
+      size: The steps in a sequence.
+
+    Returns:
+      float32 [task, size, features], with zeros after a short episode; and a
+      float32 mask [task, size] that is 1 for real steps.
+    """
+    time = np.arange(errors.whole_number('size', size))
+    parts, masks = [], []
+    with self._lock:
+      for store in self._stores['context'].filled(tasks):
+        (at,) = store.draw(self._rng, 1)
+        before = int(store.columns.time[at])
+        steps = before + int(store.columns.rest[at])
+        first = at - before + self._rng.integers(max(steps - size, 0) + 1)
+        parts.append(self._features(store, first + np.minimum(time, steps - 1)))
+        parts[-1][steps:] = 0
+        masks.append(time < steps)
+    return np.stack(parts), np.array(masks, np.float32)
+
+  def clear_context(self, tasks: stores.Tasks | None = None) -> None:
+    """Empties the context stores of `tasks`; by default, of every task."""
+    self._clear(['context'], tasks)
+
+  def num_steps(self, *, context: bool = False) -> dict[int, int]:
+    """Returns the steps in each replay or context store that has any."""
+    with self._lock:
+      return self._stores['context' if context else 'replay'].num_steps()
+
+  def _for_context(
+    self, source: source_lib.EpisodeSource, bare: Episodes
+  ) -> Episodes:
+    fields = {'observation': bare.observation, 'action': bare.action}
+    for name, column in nest.named(fields).items():
+      if column.dtype.kind not in 'biuf':
+        raise errors.InputError(
+          f'A context is made of numbers, but {name} is {column.dtype}. Leave '
+          'it out with visible=..., or add with context=False.'
+        )
+    reward = self._context_rewards(source).astype(np.float32)
+    episodes = bare.replace(reward=reward)
+    # A step into a filler boundary can be neither scored nor shown in full.
+    if self._next_observation or callable(self._reward):
+      return intake.without_filler(episodes)
+    return episodes
+
+  def _context_rewards(self, source: source_lib.EpisodeSource) -> np.ndarray:
+    """Returns [num_frames]."""
+    episodes, name = source.episodes, self._reward
+    if name is None:
+      return episodes.reward
+    if not isinstance(name, str):
+      frame, reward = source.real_steps(), np.zeros_like(episodes.reward)
+      reward[frame], _ = rules.Rules(name).score(source, frame, None)
+      return reward
+    column = episodes.extras.get(name)
+    if (
+      not isinstance(column, np.ndarray)
+      or column.ndim != 1
+      or column.dtype.kind not in 'biuf'
+      or not np.isfinite(np.delete(column, episodes.boundaries)).all()
+    ):
+      raise errors.InputError(
+        f'context_reward needs extras[{name!r}], one finite number a step. The '
+        f'episodes have the extras {nest.row_types(episodes.extras)}.'
+      )
+    if (episodes.facts['id'] != episodes.facts['source_id']).any():
+      raise errors.InputError(
+        f'These are relabeled copies, whose extras[{name!r}] is still that of '
+        "the original's goal. Pass a reward as context_reward, with a layout."
+      )
+    return column
+
+  def _features(
+    self, store: store_lib.Store, position: np.ndarray
+  ) -> np.ndarray:
+    """Returns float32 [N, features] for the steps at `position` [N]."""
+    step = stores.transitions(store, position)
+    after = step.next_observation if self._next_observation else ()
+    leaves = nest.flatten((step.observation, step.action, step.reward, after))
+    columns = [leaf.reshape(len(position), -1) for leaf in leaves]
+    return np.concatenate(columns, axis=1, dtype=np.float32)
