@@ -7,6 +7,7 @@ py_library(
     deps = [
         "//relabel",
         "//relabel/testing",
+        "//tools",
     ],
 )
 

@@ -58,10 +58,11 @@ _MODULES = {
   'transforms.time_limits': ['TimeLimits'],
   'transforms.unsafe': ['UnsafeLabels'],
 }
-_SUBPACKAGES = ('envs', 'multitask')
+_SUBPACKAGES = ('beam', 'envs', 'multitask')
 _HOMES = {name: home for home, names in _MODULES.items() for name in names}
 
 if TYPE_CHECKING:
+  from relabel import beam as beam
   from relabel import envs as envs
   from relabel import multitask as multitask
   from relabel.episodes.episodes import Episodes as Episodes

@@ -5,6 +5,7 @@ exports_files(["import_modules.py"])
 py_library(
     name = "tools",
     srcs = sources(),
+    visibility = ["//benchmarks:__pkg__"],
     deps = ["//relabel"],
 )
 

@@ -12,7 +12,7 @@ _LAYERS = [
     ["envs"],
     ["inspection"],
     ["jobs"],
-    ["training"],
+    ["beam", "training"],
 ]
 
 PACKAGES = ["//relabel/" + name for layer in _LAYERS for name in layer]

@@ -42,7 +42,7 @@ def _run(*command: str | pathlib.Path) -> None:
     sys.exit(status)
 
 
-def _environment(
+def environment(
   name: str, packages: list[str], *, pinned_python: bool = False
 ) -> pathlib.Path:
   """Makes a virtual environment, unless it is up to date.
@@ -75,13 +75,13 @@ def _environment(
 
 
 def _uv(*args: str) -> None:
-  _run(_environment('.venv-uv', ['uv']), '-m', 'uv', *args)
+  _run(environment('.venv-uv', ['uv']), '-m', 'uv', *args)
 
 
 def setup() -> pathlib.Path:
   """Installs the pins but not the project, which would hide Bazel's errors."""
   packages = ['--no-deps', '--requirement', str(_PINS)]
-  return _environment('.venv', packages, pinned_python=True)
+  return environment('.venv', packages, pinned_python=True)
 
 
 def demo(args: list[str]) -> None:
@@ -89,7 +89,7 @@ def demo(args: list[str]) -> None:
   packages = ['absl-py', 'dm-tree', 'numpy', 'tqdm']
   if _ON_PINNED_PYTHON:
     packages += ['--constraint', str(_PINS)]
-  python = _environment('.venv-demo', packages)
+  python = environment('.venv-demo', packages)
   flags = [*_DEMO_FLAGS, *args]
   print('$ relabel-goals', shlex.join(flags), flush=True)
   _run(python, '-m', 'bin.relabel_goals', *flags)

@@ -66,7 +66,7 @@ class _Worker:
   def __init__(self, name: str, stack: contextlib.ExitStack) -> None:
     python, settings = sys.executable, {'TF_CPP_MIN_LOG_LEVEL': '3'}
     if name in jobs.PEERS:
-      python = str(run._environment('.venv-peers', pins(), pinned_python=True))
+      python = str(run.environment('.venv-peers', pins(), pinned_python=True))
       settings = _PEER_SETTINGS
     self._name = name
     self._process: Any = stack.enter_context(

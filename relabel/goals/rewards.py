@@ -13,6 +13,7 @@ from relabel.goals import steps as steps_lib
 _LARGEST = sys.float_info.max
 # Up to so many squares are added from left to right, as `np.linalg.norm` does.
 SUMMED_IN_ORDER = 7
+_PROBES = 64
 
 
 class Reward(Protocol):
@@ -49,7 +50,7 @@ class SparseReward:
     )
 
   def __call__(self, steps: steps_lib.Steps) -> tuple[Any, Any]:
-    success = _distance(steps, self.dims) <= self.tolerance
+    success = _within(steps, self.dims, self.tolerance)
     rewards = np.array([self.failure_reward, self.success_reward])
     return rewards.take(np.asarray(success).view(np.uint8)), success
 
@@ -76,7 +77,7 @@ class DistanceReward:
     )
 
   def __call__(self, steps: steps_lib.Steps) -> tuple[Any, Any]:
-    distance = _distance(steps, self.dims)
+    distance = _distance(steps.achieved_goal, steps.desired_goal, self.dims)
     limit = -1.0 if self.tolerance is None else self.tolerance
     return 0.0 - distance, distance <= limit
 
@@ -225,9 +226,26 @@ def columns_of(dims: tuple[int, ...] | None, shape: Sequence[int]) -> list[int]:
   return columns
 
 
-def _distance(steps: steps_lib.Steps, dims: tuple[int, ...] | None) -> Any:
+def _within(
+  steps: steps_lib.Steps, dims: tuple[int, ...] | None, tolerance: float
+) -> Any:
+  """Says which achieved goals are within `tolerance` of the desired ones."""
+  a, b = steps.achieved_goal, steps.desired_goal
+  size = math.prod(a.shape[1:])
+  if dims is not None or size < 16 * _PROBES or np.asarray(a).dtype != np.uint8:
+    return _distance(a, b, dims) <= tolerance
+  # Between most images, a sample of the pixels is already too far apart.
+  a, b = np.reshape(a, (len(a), size)), np.reshape(b, (len(a), size))
+  probes = np.s_[:, :: size // _PROBES | 1]
+  near = _distance(a[probes], b[probes], None) <= tolerance
+  unequal = near.copy()
+  unequal[near] = (a[near] != b[near]).any(axis=1)
+  near[unequal] = _distance(a[unequal], b[unequal], None) <= tolerance
+  return near
+
+
+def _distance(achieved: Any, desired: Any, dims: tuple[int, ...] | None) -> Any:
   """Returns Euclidean distances [N] between the achieved and desired goals."""
-  achieved, desired = steps.achieved_goal, steps.desired_goal
   columns = None if dims is None else columns_of(dims, achieved.shape)
   if not (isinstance(achieved, np.ndarray) and isinstance(desired, np.ndarray)):
     return _tensor_distance(achieved, desired, columns)

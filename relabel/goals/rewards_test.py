@@ -40,6 +40,18 @@ class DistanceTest(absltest.TestCase):
       pair = goals(np.full((1, 2, 2), a, dtype), np.full((1, 2, 2), b, dtype))
       self.assertEqual(relabel.DistanceReward()(pair)[0], -2 * (b - a))
 
+  def test_images_agree_with_the_full_distance(self):
+    rng = np.random.default_rng(0)
+    image = rng.integers(256, size=(40, 32, 32, 3), dtype=np.uint8)
+    flips = rng.random(image.shape) < np.geomspace(1e-5, 1, 40).reshape(
+      -1, 1, 1, 1
+    )
+    pair = goals(image, image ^ flips)
+    distance = -relabel.DistanceReward()(pair)[0]
+    for tolerance in (0, 2, 20):
+      success = relabel.SparseReward(tolerance)(pair)[1]
+      self.assertEqual(success.tolist(), (distance <= tolerance).tolist())
+
   def test_tensors_in_a_graph(self):
     reward = relabel.DistanceReward(dims=[0, -1], tolerance=5)
     achieved = np.float32([[3, 100, 4], [6, 100, 8]])

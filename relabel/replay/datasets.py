@@ -62,7 +62,5 @@ def as_dataset(
     with lock:
       return sampler.sample(count)
 
-  like = ring.spec.empty
-  return tf_data.endless(
-    lambda: tf_data.sample_op(sample, like, count, num_steps)
-  )
+  op = tf_data.SampleOp(sample, ring.spec.empty, count, num_steps)
+  return tf_data.Endless(op)

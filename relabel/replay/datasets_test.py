@@ -102,7 +102,7 @@ class DatasetTest(parameterized.TestCase):
     buffer = buffers.uniform(LIKE)
     batches = iter(relabel.as_dataset(buffer, 8))
     buffers.fill(buffer, data.cut(data.line([0, 1, 2]).frames, [0]))
-    with self.assertRaisesRegex(tf.errors.OpError, 'Collect a whole episode'):
+    with self.assertRaisesRegex(relabel.InputError, 'Collect a whole episode'):
       next(batches)
     for first in (10, 20):
       buffer.clear()
@@ -132,6 +132,27 @@ class DatasetTest(parameterized.TestCase):
       np.testing.assert_array_equal(action[:, 0], state[:, 0] % 100)
       if not writer.is_alive():
         break
+
+  def test_every_way_to_iterate_gives_the_same_fresh_batches(self):
+    buffer = buffers.uniform(LIKE)
+    relabel.add_episodes(buffer, data.line(range(50)))
+
+    def ids(prepare, get):
+      batches = prepare(relabel.as_dataset(buffer, 8, seed=0))
+      return [np.asarray(get(batches)[1].ids).tolist() for _ in range(3)]
+
+    expected = ids(iter, next)
+    self.assertNotEqual(expected[0], expected[1])
+    for prepare, get in [
+      (lambda dataset: iter(dataset.prefetch(2)), next),
+      (lambda dataset: dataset.as_numpy_iterator(), next),
+      (iter, lambda batches: batches.get_next()),
+      (iter, tf.function(lambda batches: next(batches))),
+    ]:
+      self.assertEqual(ids(prepare, get), expected)
+    batches = iter(relabel.as_dataset(buffer, 8, seed=0))
+    captured = tf.function(lambda: next(batches))
+    self.assertEqual(ids(iter, lambda _: captured()), expected)
 
   def test_bad_arguments(self):
     for pattern, arguments in {

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tf_agents.replay_buffers import replay_buffer
+from tf_agents.trajectories import trajectory
 
 from relabel.episodes import archive, errors, nest
 from relabel.episodes import episodes as episodes_lib
@@ -91,7 +92,7 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     """Returns a NumPy `Trajectory` [batch_size, num_steps, ...], and info."""
     tf_data.require_eager('sample')
     frames, info = self._state.sample(batch_size, num_steps)
-    return frames_lib.as_trajectory(frames), info
+    return trajectory.Trajectory._make(frames), info
 
   def update_priorities(self, ids: Any, priorities: Any) -> None:
     """Sets the priorities [B] of the steps `info.ids`, unless evicted since."""
@@ -139,26 +140,38 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     num_steps: int | None = None,
     time_stacked: bool = True,
   ) -> tuple[Any, windows.SampleInfo]:
+    return self._sampler(sample_batch_size, num_steps, time_stacked)()
+
+  def _sampler(
+    self,
+    sample_batch_size: int | None,
+    num_steps: int | None,
+    time_stacked: bool,
+  ) -> Callable[[], Any]:
+    """Returns an op for batches in any of the shapes that `get_next` offers."""
     state = self._state
     count = 1 if sample_batch_size is None else sample_batch_size
     size = 2 if num_steps in (None, 1) else num_steps
     assert size is not None
     errors.whole_number('sample_batch_size', count)
     windows.boundary_discount(size, state.core.gamma)
-    frames, info = tf_data.sample_op(
+    op = tf_data.SampleOp(
       lambda: state.sample(count, size), state.spec.empty, count, size
     )
 
     def cut(nests: Any, key: Any) -> Any:
       return tf.nest.map_structure(lambda tensor: tensor[key], nests)
 
-    if num_steps is None or num_steps == 1:
-      frames = cut(frames, np.s_[:, 0] if num_steps is None else np.s_[:, :1])
-    if num_steps is not None and not time_stacked:
-      frames = tuple(cut(frames, np.s_[:, t]) for t in range(num_steps))
-    return (
-      cut((frames, info), 0) if sample_batch_size is None else (frames, info)
-    )
+    def shaped() -> Any:
+      frames, info = op()
+      if num_steps is None or num_steps == 1:
+        frames = cut(frames, np.s_[:, 0] if num_steps is None else np.s_[:, :1])
+      if num_steps is not None and not time_stacked:
+        frames = tuple(cut(frames, np.s_[:, t]) for t in range(num_steps))
+      both = frames, info
+      return cut(both, 0) if sample_batch_size is None else both
+
+    return shaped
 
   def _as_dataset(
     self,
@@ -173,7 +186,7 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
         'sequence_preprocess_fn is not supported. Map over the dataset, or '
         'transform episodes as they come in, with a RelabelObserver.'
       )
-    return tf_data.endless(lambda: self._get_next(sample_batch_size, num_steps))
+    return tf_data.Endless(self._sampler(sample_batch_size, num_steps, True))
 
   def _single_deterministic_pass_dataset(self, *_: Any, **__: Any) -> Any:
     raise errors.InputError(

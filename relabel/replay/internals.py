@@ -43,6 +43,8 @@ class TFRing:
     self.rows = int(buffer._batch_size)
     self.length = int(buffer._max_length)
     self.plain = _inherits(buffer, _TFUniform, 'add_batch', '_add_batch')
+    count = len(nest.flatten(self.spec.empty))
+    self._numbers = self.spec.pack([np.array(i) for i in range(count)])
 
   def cursor(self) -> int:
     """Returns how many frames each row has been given."""
@@ -76,12 +78,16 @@ class TFRing:
       return self.spec.pack(
         [leaf.numpy() for leaf in tf.nest.flatten(table.read(positions))]
       )
-    variables = _only(self.spec.pack(table.variables()), fields)
-    return nest.map(lambda v: v.sparse_read(positions).numpy(), variables)
+    numbers = _only(self._numbers, fields)
+    variables = table.variables()
+    return nest.map(lambda i: _read(variables[i], positions), numbers)
 
   def settled(self, row: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    positions = row * self.length + ids % self.length
-    return self._buffer._id_table.read(positions).numpy() == ids
+    positions = tf.constant(row * self.length + ids % self.length)
+    table = self._buffer._id_table
+    if not hasattr(table, '_storage'):
+      return table.read(positions).numpy() == ids
+    return _read(table._storage, positions) == ids
 
   def write(self, block: Frames, rewind: int) -> None:
     """Moves the cursor back by `rewind`, and appends a block [rows, n, ...]."""
@@ -275,6 +281,13 @@ def episode_slots(buffer: Any) -> EpisodeSlots | None:
 def reverb_table(buffer: Any) -> tuple[str, int | None]:
   """Returns a `ReverbReplayBuffer`'s table name and sequence length."""
   return buffer._table_name, buffer._sequence_length
+
+
+def _read(variable: Any, positions: Any) -> np.ndarray:
+  """Does `sparse_read`, without Python layers that cost more than the read."""
+  return tf.raw_ops.ResourceGather(
+    resource=variable.handle, indices=positions, dtype=variable.dtype
+  ).numpy()
 
 
 def _only(frames: Frames, fields: Sequence[str]) -> Frames:

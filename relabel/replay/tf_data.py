@@ -11,47 +11,77 @@ from relabel.episodes.frames import Frames
 from relabel.sampling import windows
 
 
-def sample_op(
-  sample: Callable[[], tuple[Frames, windows.SampleInfo]],
-  like: Frames,
-  count: int,
-  num_steps: int,
-) -> tuple[Any, windows.SampleInfo]:
-  """Returns what `sample` does, as tensors. `like` is any frames [N, ...]."""
-  specs = [
-    tf.TensorSpec((count, num_steps, *column.shape[1:]), column.dtype)
-    for column in nest.flatten(like)
-  ]
-  fields = len(specs)
-  specs += windows.SampleInfo(
-    tf.TensorSpec([count], tf.int64),
-    tf.TensorSpec([count]),
-    tf.TensorSpec([count]),
-    tf.TensorSpec([count, num_steps - 1]),
-  )
+class SampleOp:
+  """Gives the batches of a NumPy sampler as tensors, eagerly or in a graph.
 
-  def leaves() -> list[Any]:
-    return [nest.contiguous(leaf) for leaf in nest.flatten(sample())]
+  Args:
+    sample: Returns windows [count, num_steps, ...] and their info.
+    like: Any frames [N, ...] with their nests and types.
+    count: The windows in a batch.
+    num_steps: The frames in a window.
+  """
 
-  if tf.executing_eagerly():
-    values = [tf.constant(leaf) for leaf in leaves()]
-  else:
-    values = tf.numpy_function(leaves, [], [spec.dtype for spec in specs])
-    for value, spec in zip(values, specs, strict=True):
+  def __init__(
+    self,
+    sample: Callable[[], tuple[Frames, windows.SampleInfo]],
+    like: Frames,
+    count: int,
+    num_steps: int,
+  ) -> None:
+    self._sample = sample
+    frames = nest.map(
+      lambda x: tf.TensorSpec((count, num_steps, *x.shape[1:]), x.dtype), like
+    )
+    info = windows.SampleInfo(
+      tf.TensorSpec([count], tf.int64),
+      tf.TensorSpec([count]),
+      tf.TensorSpec([count]),
+      tf.TensorSpec([count, num_steps - 1]),
+    )
+    self._specs = nest.flatten((frames, info))
+    self._pack = nest.packer((frames_lib.as_trajectory(frames), info))
+
+  def __call__(self) -> tuple[Any, windows.SampleInfo]:
+    if tf.executing_eagerly():
+      return self._pack(list(map(tf.constant, self._leaves())))
+    dtypes = [spec.dtype for spec in self._specs]
+    values = tf.numpy_function(self._leaves, [], dtypes)
+    for value, spec in zip(values, self._specs, strict=True):
       value.set_shape(spec.shape)
-  trajectory = frames_lib.as_trajectory(nest.pack(like, values[:fields]))
-  return trajectory, windows.SampleInfo(*values[fields:])
+    return self._pack(values)
+
+  def _leaves(self) -> list[Any]:
+    return list(map(nest.contiguous, nest.flatten(self._sample())))
 
 
-def endless(op: Callable[[], Any]) -> tf.data.Dataset:
-  """Returns a dataset that runs `op` whenever an element is asked for."""
-  call = tf.autograph.experimental.do_not_convert(lambda _: op())
-  options = tf.data.Options()
-  # Reading ahead is the user's choice: it makes a seeded run differ.
-  options.experimental_optimization.inject_prefetch = False
-  options.experimental_optimization.map_parallelization = False
-  dataset = tf.data.Dataset.from_tensors(0).repeat().map(call)
-  return dataset.with_options(options)
+class Endless(tf.data.Dataset):
+  """A dataset that runs `op` whenever an element is asked for."""
+
+  def __init__(self, op: Callable[[], Any]) -> None:
+    call = tf.autograph.experimental.do_not_convert(lambda _: op())
+    options = tf.data.Options()
+    # Reading ahead is the user's choice: it makes a seeded run differ.
+    options.experimental_optimization.inject_prefetch = False
+    options.experimental_optimization.map_parallelization = False
+    dataset = tf.data.Dataset.from_tensors(0).repeat().map(call)
+    self._dataset = dataset.with_options(options)
+    self._op = lambda: op()  # As a function, tracking leaves it alone.
+    super().__init__(self._dataset._variant_tensor)
+
+  @property
+  def element_spec(self) -> Any:
+    return self._dataset.element_spec
+
+  def _inputs(self) -> list[tf.data.Dataset]:
+    return [self._dataset]
+
+  def __iter__(self) -> Any:
+    iterator = super().__iter__()
+    if tf.executing_eagerly() and hasattr(iterator, '_next_internal'):
+      # The way through the runtime and back into Python costs several times as
+      # much as a batch, and `op` does the same without it.
+      iterator._next_internal = self._op
+    return iterator
 
 
 def require_eager(name: str) -> None:

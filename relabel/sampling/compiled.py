@@ -40,12 +40,12 @@ class Kernel:
       [
         *[self._byte(column) // 4 for column in fields],
         self._byte(rows.filler),
-        self._byte(layout.achieved(frames.observation)) // 4,
-        self._byte(desired) // 4,
-        desired.shape[1],
+        self._byte(layout.achieved(frames.observation)),
+        self._byte(desired),
+        desired[:1].nbytes,
       ]
     )
-    self._dims = np.array(dims)
+    self._dims = np.array(dims, np.int64)
     self._actions = np.array(
       [
         (self._byte(column) + offset) // 4
@@ -79,7 +79,7 @@ class Kernel:
       self._places,
       self._dims,
       self._actions,
-      np.array([*numbers, discount], np.float32),
+      np.array([*numbers, discount]),
       probability,
       self._terminate,
     )
@@ -112,7 +112,7 @@ def find(
     layout.achieved(frames.observation),
     layout.desired(frames.observation),
   )
-  floats = (*goals, frames.reward, frames.discount)
+  floats = (frames.reward, frames.discount)
   actions = nest.flatten((frames.action, frames.policy_info))
   if (
     any(column.dtype.hasobject for column in nest.flatten(frames))
@@ -120,10 +120,15 @@ def find(
     or frames.step_type.dtype != np.int32
     or frames.next_step_type.dtype != np.int32
     or any(column.itemsize % 4 for column in actions)
-    or goals[0].ndim != 2
+    or goals[0].dtype != goals[1].dtype
+    or not all(goal[0, ...].flags.c_contiguous for goal in goals)
   ):
     return None
-  dims = rewards.columns_of(reward.dims, goals[0].shape)
+  dims = []
+  if goals[0].dtype == np.float32 and goals[0].ndim == 2:
+    dims = rewards.columns_of(reward.dims, goals[0].shape)
+  elif goals[0].dtype != np.uint8 or reward.dims is not None:
+    return None
   if len(dims) > rewards.SUMMED_IN_ORDER or not optional.kernels():
     return None
   return Kernel(store, hindsight, reward, dims)

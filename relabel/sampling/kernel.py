@@ -42,7 +42,7 @@ def _prefetch(context: Any, array: Any, index: Any) -> Any:
 def _copy(
   context: Any, target: Any, to: Any, source: Any, at: Any, n: Any
 ) -> Any:
-  """Copies `n` words, without the checks that slices would cost."""
+  """Copies `n` items, without the checks that slices would cost."""
 
   def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
     target, source = [
@@ -52,9 +52,27 @@ def _copy(
       )
       for i in (0, 2)
     ]
-    numba.core.cgutils.raw_memcpy(builder, target, source, args[4], 4)
+    size = signature.args[0].dtype.bitwidth // 8
+    numba.core.cgutils.raw_memcpy(builder, target, source, args[4], size)
 
   return numba.void(target, to, source, at, n), generate
+
+
+@_compiled
+def _close_bytes(
+  octets: np.ndarray, a: int, b: int, size: int, tolerance: float
+) -> bool:
+  """Says whether two runs of uint8 are close, and stops once they can't be."""
+  total = 0
+  for done in range(0, size, 512):
+    count = min(512, size - done)
+    left, right = octets[a + done :][:count], octets[b + done :][:count]
+    for i in range(count):
+      gap = np.int32(left[i]) - np.int32(right[i])
+      total += gap * gap
+    if np.sqrt(total) > tolerance:
+      return False
+  return True
 
 
 @_compiled
@@ -80,9 +98,10 @@ def windows(
     start: [B], positions in `rows`.
     chances: [2, B], which decide on relabeling and on the goal.
     places: Where in a row its fields lie; see `compiled.Kernel`.
-    dims: The entries of a goal that count.
+    dims: The entries of a float32 goal that count; none for a uint8 goal, of
+      which all do.
     actions: The words of a row that hold the action and the policy info.
-    numbers: float32: the tolerance, the rewards of failure and of success, and
+    numbers: The tolerance, the rewards of failure and of success, and
       the discount of padding.
     probability: That of relabeling.
     terminate: Whether a success ends a window.
@@ -93,16 +112,19 @@ def windows(
   tolerance, failure_reward, success_reward, padding = numbers
   words, result = rows.reshape(-1), out.reshape(-1)
   floats, result_floats = words.view(np.float32), result.view(np.float32)
-  fillers = words.view(np.uint8)
-  # Per window, the first word of its goal; -1 where it keeps its own.
+  octets, result_octets = words.view(np.uint8), result.view(np.uint8)
+  # Per window, the first byte of its goal; -1 where it keeps its own.
   goals = np.empty(count, np.int64)
 
   def reached(frame: int, goal: int) -> bool:
+    state = 4 * frame + achieved
+    if not len(dims):
+      return _close_bytes(octets, state, goal, goal_size, tolerance)
     total = np.float32(0)
     for dim in dims:
-      gap = floats[frame + achieved + dim] - floats[goal + dim]
+      gap = floats[(state >> 2) + dim] - floats[(goal >> 2) + dim]
       total += gap * gap
-    return np.sqrt(total) <= tolerance
+    return np.sqrt(total) <= np.float32(tolerance)
 
   # Three stages run a fixed distance apart: fetch, choose a goal, write.
   for turn in range(count + 2 * _AHEAD):
@@ -115,11 +137,12 @@ def windows(
     i = turn - _AHEAD
     if 0 <= i < count:
       first = start[i] * width
-      left = words[first + rest] - fillers[4 * first + filler]
+      left = words[first + rest] - octets[4 * first + filler]
       goals[i] = -1
       if chances[0, i] < probability and left > 0:
-        goals[i] = first + (1 + int(chances[1, i] * left)) * width + achieved
-        _prefetch(words, goals[i])
+        ahead = 1 + int(chances[1, i] * left)
+        goals[i] = 4 * (first + ahead * width) + achieved
+        _prefetch(octets, goals[i])
 
     i = turn - 2 * _AHEAD
     if i < 0:
@@ -128,7 +151,7 @@ def windows(
     real = min(words[first + rest], size)
     _copy(result, to, words, first, min(real + 1, size) * width)
     if goal >= 0:
-      left = words[first + rest] - fillers[4 * first + filler]
+      left = words[first + rest] - octets[4 * first + filler]
       real = min(left, size)
       for t in range(real):
         frame, step = first + t * width, to + t * width
@@ -147,14 +170,14 @@ def windows(
           t + 1 == real
           and floats[frame + discount] == 0
           and words[frame + after] == LAST
-          and reached(frame + width, frame + desired)
+          and reached(frame + width, 4 * frame + desired)
         ):
           result_floats[step + discount] = (
             floats[frame - width + discount] if words[frame + time] else 1
           )
       for t in range(min(real + 1, size)):
-        for word in range(goal_size):
-          result[to + t * width + desired + word] = words[goal + word]
+        place = 4 * (to + t * width) + desired
+        _copy(result_octets, place, octets, goal, goal_size)
     steps[i] = real
     for t in range(real, size):
       step = to + t * width

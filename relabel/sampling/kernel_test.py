@@ -23,14 +23,15 @@ class KernelTest(absltest.TestCase):
     st.sampled_from(['flat', 'dict']),
     st.sampled_from([relabel.Future(), relabel.Visited()]),
     st.booleans(),
-    st.sampled_from([None, [1], [-1, 0]]),
+    st.sampled_from([None, [1], [-1, 0], 'bytes']),
     st.sampled_from([0.0, 0.7, 1.0]),
     st.sampled_from([None, 0.5]),
   )
   def test_same_bytes(
     self, seed, kind, strategy, terminate, dims, probability, exponent
   ):
-    world = data.World(seed, kind)
+    world = data.World(seed, kind, np.uint8 if dims == 'bytes' else np.float32)
+    dims = None if dims == 'bytes' else dims
     episodes = world.episodes([*world.rng.integers(1, 7, 9), 4], damage=0.3)
     reward = relabel.SparseReward(world.reward.tolerance, dims, 0.3, -0.1)
     hindsight = relabel.Hindsight(

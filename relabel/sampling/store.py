@@ -81,6 +81,7 @@ class Store:
     self._pack = nest.packer(model)
     self.packed = np.zeros((capacity, self._row.itemsize), np.uint8)
     self.columns = self.unpack(self.packed, self._text)
+    self._is_step = np.zeros(capacity, bool)  # Small enough to stay in a cache.
     self._leaves = nest.flatten(self.columns)
     self.oldest = self.end = self.num_steps = self.num_frames = 0
 
@@ -115,12 +116,14 @@ class Store:
       at = self.capacity - room
       if not count:
         self.columns.rest[at:] = self.columns.time[at:] = 0
+        self._is_step[at:] = False
         self.end += room
         continue
       for column, leaf in zip(self._leaves, leaves, strict=True):
         nest.assign(column[at : at + count], leaf[done : done + count])
       written.append((self.end, self.end + count))
-      self.num_steps += int(np.count_nonzero(rest[done : done + count]))
+      self._is_step[at : at + count] = is_step = rest[done : done + count] > 0
+      self.num_steps += int(np.count_nonzero(is_step))
       self.num_frames += count
       self.end += count
       done += count
@@ -156,7 +159,7 @@ class Store:
   def ids(self, position: np.ndarray) -> np.ndarray:
     """Returns the ids of the stored frames at these positions."""
     ids = position + (self.oldest - self.oldest % self.capacity)
-    ids[ids < self.oldest] += self.capacity
+    ids += self.capacity * (ids < self.oldest)
     return ids
 
   def positions(self) -> np.ndarray:
@@ -171,15 +174,15 @@ class Store:
     found: list[np.ndarray] = []
     while count > 0:
       trials = self.draw_frames(rng, math.ceil(1.02 * count / share) + 16)
-      found.append(trials[self.columns.rest[trials] > 0][:count])
+      found.append(trials[self._is_step.take(trials)][:count])
       count -= len(found[-1])
     return found[0] if len(found) == 1 else np.concatenate(found)
 
   def draw_frames(self, rng: np.random.Generator, count: int) -> np.ndarray:
     """Returns uniform positions; unused ones have `time` and `rest` 0."""
-    position = rng.integers(self.end - self.oldest, size=count)
+    position = (rng.random(count) * (self.end - self.oldest)).astype(np.int64)
     position += self.oldest % self.capacity
-    position[position >= self.capacity] -= self.capacity
+    position -= self.capacity * (position >= self.capacity)
     return position
 
   def require_steps(self) -> None:
@@ -221,6 +224,7 @@ class Store:
     stored = nest.named(rows)
     for name, column in nest.named(self.columns).items():
       column[: len(stored[name])] = stored[name]
+    self._is_step = self.columns.rest > 0
     counts = snapshot['counts'].tolist()
     self.oldest, self.end, self.num_steps, self.num_frames = counts
 

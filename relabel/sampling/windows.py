@@ -1,5 +1,6 @@
 """Windows: a fixed number of frames from one episode, padded past its end."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,4 +81,9 @@ def pad(windows: Frames, steps: np.ndarray, discount: float) -> None:
 
 def mask(steps: np.ndarray, num_steps: int) -> np.ndarray:
   """Returns `SampleInfo.mask`."""
-  return (np.arange(num_steps - 1) < steps[:, None]).astype(np.float32)
+  return _masks(num_steps).take(steps, axis=0)
+
+
+@functools.lru_cache(8)
+def _masks(num_steps: int) -> np.ndarray:
+  return np.tri(num_steps + 1, num_steps - 1, -1, np.float32)

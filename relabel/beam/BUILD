@@ -1,0 +1,11 @@
+load("//tools:defs.bzl", "relabel_package")
+
+relabel_package(
+    name = "beam",
+    deps = [
+        "//relabel/episodes",
+        "//relabel/goals",
+        "//relabel/sampling",
+        "//relabel/transforms",
+    ],
+)

@@ -1,0 +1,1 @@
+"""Relabeling on Apache Beam."""
