@@ -60,20 +60,14 @@ _BENCHMARKS = {
   'bits50': Benchmark(
     lambda: tasks.bit_flipping(50),
     0.9,
-    {
-      'steps': 5_000_000,
-      'num_envs': 64,
-      'batch_size': 512,
-      'eval_every': 25_000,
-      'eval_episodes': 500,
-    },
+    {'steps': 5_000_000, 'eval_episodes': 500},
     {'relabeled at sample time': {'relabel': 'samples'}},
     hold=3,
   ),
   'fetch_reach': Benchmark(
     lambda: tasks.gymnasium('FetchReach-v4'),
     0.95,
-    {'steps': 10_000, 'eval_every': 1_000},
+    {'steps': 20_000, 'eval_every': 1_000},
   ),
   'tabletop': Benchmark(tasks.tabletop, 0.9, {}),
 }

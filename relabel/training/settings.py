@@ -73,7 +73,7 @@ class Settings:
 
 def bit_flipping(num_bits: int) -> Settings:
   """Rounds of about 16 episodes, as in Andrychowicz et al. (2017)."""
-  return Settings(
+  paper = Settings(
     steps=max(20_000, 10_000 * (num_bits - 15)),
     initial_steps=0,
     num_envs=16,
@@ -84,6 +84,16 @@ def bit_flipping(num_bits: int) -> Settings:
     gamma=0.98,
     eval_every=2_000 if num_bits < 20 else 5_000,
     eval_episodes=200,
+  )
+  if num_bits <= 30:
+    return paper
+  # Chosen on 50 bits, where batches of 128 learn about a third as fast.
+  return dataclasses.replace(
+    paper,
+    steps=50_000 * (num_bits - 27),
+    num_envs=64,
+    batch_size=512,
+    eval_every=25_000,
   )
 
 

@@ -10,7 +10,7 @@ from relabel.training import tasks, trainer
 def _successes(mode, n_step=1):
   task = tasks.bit_flipping(15)
   settings = dataclasses.replace(
-    task.settings, relabel=mode, n_step=n_step, steps=20_000, eval_every=4_000
+    task.settings, relabel=mode, n_step=n_step, steps=20_000, eval_every=2_000
   )
   return trainer.Trainer(task, settings).run()
 
