@@ -78,6 +78,10 @@ class Relabel(_TFBuffer):
     for _ in range(repeats):
       self.buffer.add_episodes(episodes)
 
+  def dataset(self, size: int) -> Iterator[Any]:
+    # As the manual says: with no prefetching.
+    return iter(self.buffer.as_dataset(size, num_steps=2))
+
   def steps(self, episode: int) -> list[Any]:
     one = slice(episode, episode + 1)
     data = workloads.Data(self.data.at(one), self.data.action[one])

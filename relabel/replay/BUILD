@@ -5,6 +5,7 @@ relabel_package(
     deps = [
         "//relabel/episodes",
         "//relabel/goals",
+        "//relabel/multitask",
         "//relabel/sampling",
         "//relabel/transforms",
     ],

@@ -13,7 +13,7 @@ from relabel.episodes import archive, errors, nest
 from relabel.episodes import episodes as episodes_lib
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
-from relabel.replay import collector, reverb_target, sinks, specs, tf_data
+from relabel.replay import collector, reverb_target, specs, tf_data
 from relabel.sampling import buffer as buffer_lib
 from relabel.sampling import windows
 from relabel.transforms import hindsight as hindsight_lib
@@ -222,8 +222,8 @@ class State(tf.train.experimental.PythonState):
       if episodes is not None:
         self.add_each(episodes)
 
-  def add(self, chunks: Iterable[Episodes]) -> int:
-    return self.core.add(
+  def add(self, chunks: Iterable[Episodes]) -> None:
+    self.core.add(
       episodes_lib.unchecked(
         self.spec.conform(chunk.frames),
         chunk.lengths,
@@ -262,20 +262,6 @@ class State(tf.train.experimental.PythonState):
     with self._lock:
       self.core.restore(state['core'])
       self._collector.restore(state['open'])
-
-
-class HindsightSink(sinks.Sink):
-  """Hands episodes straight over, with their facts and raw unsafe labels."""
-
-  def __init__(self, state: State) -> None:
-    super().__init__(state.spec, None)
-    self._state = state
-
-  def add(self, chunks: Iterable[Episodes], *, write: bool = True) -> int:
-    return self._state.add(chunks)
-
-  def _write(self, flush: bool) -> None:
-    """Nothing ever waits in the queues."""
 
 
 def state_of(buffer: Any) -> State | None:

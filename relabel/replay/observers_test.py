@@ -319,6 +319,15 @@ class ObserverTest(absltest.TestCase):
     )
 
 
+class TaskBufferTest(absltest.TestCase):
+  def test_one_episode_fills_every_task(self):
+    buffer = relabel.multitask.TaskBuffer(100)
+    presets = relabel.multitask.PresetTasks(data.LINE, data.MATCH, [[1], [7]])
+    observer = relabel.RelabelObserver(buffer, presets)
+    feed(tf.function(observer, autograph=False), data.line([0, 1, 2]))
+    self.assertEqual(buffer.num_steps(), {0: 1, 1: 2})
+
+
 class CheckpointTest(absltest.TestCase):
   EPISODES = data.lines(range(6), range(10, 14), range(20, 27), range(30, 33))
 

@@ -279,6 +279,24 @@ class EpisodicSink(Sink):
     return [frames_lib.lengths_of(frames), *nest.flatten(frames)]
 
 
+class DirectSink(Sink):
+  """Hands episodes, with their facts and extras, to a buffer of relabel's."""
+
+  def __init__(
+    self, add: Callable[[Iterable[Episodes]], Any], spec: specs.Spec | None
+  ) -> None:
+    super().__init__(spec, None)
+    self._add = add
+
+  def add(self, chunks: Iterable[Episodes], *, write: bool = True) -> int:
+    batch = list(chunks)
+    self._add(batch)
+    return sum(map(self._size, batch))
+
+  def _write(self, flush: bool) -> None:
+    """Nothing ever waits in the queues."""
+
+
 def _holds_tensors(part: Any) -> bool:
   if isinstance(internals.ring(part), internals.PyRing):
     return False

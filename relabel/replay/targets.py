@@ -3,12 +3,15 @@
 from typing import Any
 
 from relabel.episodes import errors
+from relabel.multitask import hierarchy, task_buffer
 from relabel.replay import hindsight_buffer, internals, reverb_target, sinks
 
 
 def open_sink(buffer: Any) -> sinks.Sink:
   if state := hindsight_buffer.state_of(buffer):
-    return hindsight_buffer.HindsightSink(state)
+    return sinks.DirectSink(state.add, state.spec)
+  if isinstance(buffer, task_buffer.TaskBuffer | hierarchy.HierarchyBuffer):
+    return sinks.DirectSink(buffer.add, None)
   if reverb_target.is_reverb_buffer(buffer):
     buffer = reverb_target.ReverbTarget(buffer)
   if isinstance(buffer, reverb_target.ReverbTarget):

@@ -80,8 +80,8 @@ class Buffer:
   def num_frames(self) -> int:
     return self._store.num_frames
 
-  def add(self, chunks: Iterable[Episodes]) -> int:
-    """Stores all the episodes or none, and returns their number of frames."""
+  def add(self, chunks: Iterable[Episodes]) -> None:
+    """Stores episodes in the nests of `like`; if any is refused, none."""
     sources = [self._source(chunk) for chunk in chunks if len(chunk)]
     for source in sources:
       self._store.check(source.episodes)
@@ -98,7 +98,6 @@ class Buffer:
           self._reset_priorities(oldest, written[0][0])
       for source in sources:
         audit.check(hindsight_lib.rules_of(self._hindsight), source, self._run)
-    return total
 
   def sample(
     self, count: int, num_steps: int, importance_exponent: float = 0.0

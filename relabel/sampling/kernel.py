@@ -63,7 +63,7 @@ def _close_bytes(
   octets: np.ndarray, a: int, b: int, size: int, tolerance: float
 ) -> bool:
   """Says whether two runs of uint8 are close, and stops once they can't be."""
-  total = 0
+  total: Any = 0
   for done in range(0, size, 512):
     count = min(512, size - done)
     left, right = octets[a + done :][:count], octets[b + done :][:count]
