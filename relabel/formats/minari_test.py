@@ -1,0 +1,225 @@
+"""Tests Minari datasets against the library of that name."""
+
+import json
+import os
+import pathlib
+import sys
+
+import h5py
+import minari
+import numpy as np
+import tree
+from absl.testing import absltest
+from gymnasium import spaces
+from minari.data_collector import EpisodeBuffer
+from minari.dataset.minari_storage import MinariStorage
+
+import relabel
+from relabel.episodes import nest
+from relabel.testing import damage, data
+
+BOX = spaces.Box(-9, 9, (2,), np.float64)
+
+
+def buffer(steps, terminated=False, **changes):
+  last = np.arange(steps) == steps - 1
+  fields = {
+    'observations': np.arange(2.0 * steps + 2).reshape(-1, 2),
+    'actions': np.arange(steps),
+    'rewards': np.arange(steps) / 2,
+    'terminations': last & terminated,
+    'truncations': last & (not terminated),
+    'infos': {},
+  }
+  return EpisodeBuffer(**{**fields, **changes})
+
+
+class MinariTest(absltest.TestCase):
+  def setUp(self):
+    super().setUp()
+    self.path = pathlib.Path(self.create_tempdir().full_path)
+    self.data = self.path / 'data'
+
+  def write_with_minari(self, buffers, space=BOX, storage='hdf5'):
+    new = MinariStorage.new(
+      self.data, space, spaces.Discrete(9), data_format=storage
+    )
+    new.update_episodes(buffers)
+    self.edit(dataset_id='walk-v0', minari_version=minari.__version__)
+
+  def edit(self, **changes):
+    file = self.data / 'metadata.json'
+    content = {**json.loads(file.read_text()), **changes}
+    file.write_text(json.dumps({k: v for k, v in content.items() if v}))
+
+  def assert_equal(self, got, want):
+    want = np.array(want, object) if isinstance(want, list) else want
+    np.testing.assert_array_equal(got, want, strict=True)
+
+  def assert_as_minari_reads(self, episodes, path):
+    dataset = minari.MinariDataset(path / 'data')
+    self.assertEqual(dataset.total_steps, episodes.num_frames - len(episodes))
+    for ours, theirs in zip(episodes, dataset.iterate_episodes(), strict=True):
+      actions = nest.map(lambda column: column[:-1], ours.action)
+      for a, b in [
+        (ours.observation, theirs.observations),
+        (actions, theirs.actions),
+      ]:
+        tree.map_structure_up_to(a, self.assert_equal, a, b)
+      self.assert_equal(ours.reward[:-1], theirs.rewards.astype(np.float32))
+      self.assert_equal(ours.discount[:-1] == 0, theirs.terminations)
+      self.assertEqual(ours.discount[-2] != 0, theirs.truncations[-1])
+      for name, column in ours.extras.get('infos', {}).items():
+        self.assert_equal(column, theirs.infos[name])
+    return dataset
+
+  @absltest.skipUnless(os.environ.get('RELABEL_DATA'), 'no public data')
+  def test_door(self):
+    path = pathlib.Path(os.environ['RELABEL_DATA'], 'minari/door/human-v2')
+    got = relabel.load(path)
+    self.assertEqual((len(got), got.num_frames - len(got)), (25, 6729))
+    self.assert_as_minari_reads(got, path)
+    self.assertIn('options/initial_state_dict/qpos', got.facts)
+
+  def test_reads_what_minari_writes(self):
+    rng = np.random.default_rng(0)
+    space = spaces.Dict(
+      image=spaces.Box(0, 255, (32, 32, 3), np.uint8),
+      text=spaces.Text(9),
+      pair=spaces.Tuple([BOX, spaces.MultiBinary(3)]),
+    )
+    buffers = []
+    for i, seed in enumerate([1, 2**64 - 1, *range(10)]):
+      size = i % 3 + 2
+      observations = {
+        'image': rng.integers(256, size=(size, 32, 32, 3), dtype=np.uint8),
+        'text': [f'é{t}' for t in range(size)],
+        'pair': (rng.random((size, 2)), np.ones((size, 3), np.int8)),
+      }
+      buffers.append(
+        buffer(
+          size - 1,
+          terminated=i % 2 == 0,
+          observations=observations,
+          infos={'success': rng.random(size) < 0.5},
+          seed=seed,
+          options={'task': 'open' * i},
+        )
+      )
+    self.write_with_minari(buffers, space)
+    with data.caught() as warnings:
+      got = relabel.load(self.path)
+    self.assertEmpty(warnings)
+    self.assert_as_minari_reads(got, self.path)
+    self.assertEqual(got.facts['seed'][:2].tolist(), [1, 2**64 - 1])
+    self.assertEqual(got.facts['options/task'][2], 'openopen')
+    for path in (self.data, self.data / 'main_data.hdf5'):
+      damage.assert_same(relabel.load(path), got)
+
+  def test_minari_reads_what_we_write(self):
+    want = data.World(3, 'dict').episodes([2, 3, 1, 4])
+    rng, size = np.random.default_rng(0), want.num_frames
+    observation = {
+      f'image{shape}': rng.integers(256, size=(size, *shape), dtype=np.uint8)
+      for shape in [(32, 32, 3), (32, 32), (32, 32, 1), (32, 32, 6), (3, 3)]
+    }
+    observation['text'] = np.array([f'é {t}' for t in range(size)], object)
+    want = want.replace(
+      observation={**want.observation, **observation},
+      extras={'infos': {'cost': rng.random(size)}},
+      facts={'task': np.arange(4), 'options/goal': rng.random((4, 9000))},
+    )
+    with data.caught() as warnings:
+      relabel.save(want, self.path / 'my walk', format='minari')
+    self.assertIn('the unused actions of boundary frames', warnings[0])
+    dataset = self.assert_as_minari_reads(want, self.path / 'my walk')
+    self.assertEqual(dataset.spec.dataset_id, 'my_walk-v0')
+    first = next(nest.rows(want.observation))
+    self.assertTrue(dataset.observation_space.contains(first))
+    self.assert_equal(dataset[1].infos['discount'], want[1].discount)
+    (facts,) = dataset.storage.get_episode_metadata([2])
+    self.assertEqual(facts['task'], 2)
+    self.assert_equal(facts['options']['goal'], want.facts['options/goal'][2])
+
+  def test_missing_final_observations_are_fragments(self):
+    short = np.zeros((3, 2))
+    self.write_with_minari(
+      [buffer(3, end, observations=short) for end in (False, True)]
+    )
+    got = relabel.load(self.path)
+    self.assertEqual(got.fragments, {'cut_short': 1, 'filler': 1})
+    self.assertEqual(got.lengths.tolist(), [3, 4])
+
+  def test_names_irregular_infos_and_attributes(self):
+    infos = {'a': np.ones(2), 'b': np.ones(3), 'c': np.ones(7)}
+    self.write_with_minari(
+      [buffer(2, infos=infos, seed=1), buffer(2, infos={'a': np.zeros(2)})]
+    )
+    with data.caught() as warnings:
+      got = relabel.load(self.path)
+    self.assertIn('Left out infos/b, infos/c, seed:', warnings[0])
+    self.assertEqual(got.extras['infos']['a'].tolist(), [1, 1, 1, 0, 0, 0])
+
+  def test_reads_episodes_that_minari_added_to_ours(self):
+    relabel.save(data.line([0, 1]), self.path, format='minari')
+    added = buffer(
+      2,
+      observations=np.ones((3, 2), np.float32),
+      actions=np.ones(2, np.int32),
+      truncations=np.ones(2, bool),
+    )
+    minari.MinariDataset(self.data).update_dataset_from_buffer([added])
+    with data.caught() as warnings:
+      self.assertEqual(relabel.load(self.path).lengths.tolist(), [2, 3])
+    self.assertIn('infos/discount', warnings[0])
+    self.assertIn('1 episodes go on after a truncation', warnings[1])
+
+  def test_maps_columns(self):
+    self.write_with_minari([buffer(2, infos={'true': np.array([4, 5])})])
+    names = {'rewards': 'infos/true', 'shaped': 'rewards'}
+    got = relabel.load(self.path, columns=names)
+    self.assertEqual(got.reward.tolist(), [4, 5, 0])
+    self.assertEqual(got.extras['shaped'].tolist(), [0, 0.5, 0.5])
+
+  def test_never_makes_the_environment(self):
+    self.write_with_minari([buffer(2)])
+    want = relabel.load(self.path)
+    spec = json.dumps({'id': 'Walk-v0', 'entry_point': 'tabnanny:Walk'})
+    self.edit(env_spec=spec, observation_space=None, action_space=None)
+    damage.assert_same(relabel.load(self.path), want)
+    self.assertNotIn('tabnanny', sys.modules)
+
+  def test_refuses_links(self):
+    self.write_with_minari([buffer(2)])
+    with h5py.File(self.data / 'main_data.hdf5', 'a') as file:
+      file['episode_0/infos/x'] = h5py.ExternalLink('other.hdf5', 'x')
+    with self.assertRaisesRegex(relabel.InputError, 'infos/x .* is a link'):
+      relabel.load(self.path)
+
+  def test_refuses_other_storage(self):
+    self.write_with_minari([buffer(2)], storage='arrow')
+    with self.assertRaisesRegex(relabel.InputError, "'arrow' storage"):
+      relabel.load(self.path)
+
+  def test_names_the_damaged_episode_and_salvages_those_before(self):
+    self.write_with_minari([buffer(2), buffer(2), buffer(2)])
+    with h5py.File(self.data / 'main_data.hdf5', 'a') as file:
+      del file['episode_2/actions']
+    with self.assertRaisesRegex(relabel.InputError, 'episode_2 .* no actions'):
+      relabel.load(self.path)
+    with data.caught():
+      self.assertLen(relabel.load(self.path, salvage=True), 2)
+
+  def test_refuses_what_minari_cannot_hold(self):
+    for change, message in [
+      ({'reward': np.zeros((2, 2))}, 'one reward'),
+      ({'observation': np.array([b'\xff'] * 2)}, 'UTF-8'),
+      ({'extras': {'x': np.array([b'\0'] * 2, object)}}, 'zero byte'),
+    ]:
+      with self.assertRaisesRegex(relabel.InputError, message):
+        episodes = data.line([0, 1]).replace(**change)
+        relabel.save(episodes, self.path, format='minari')
+
+
+if __name__ == '__main__':
+  absltest.main()
