@@ -217,6 +217,9 @@ def packer(model: Nest) -> Callable[[Sequence[Any]], Nest]:
       items = [(key, build(value)) for key, value in places.items()]
       return lambda leaves: {key: part(leaves) for key, part in items}
     if isinstance(places, tuple):
+      if len(places) > 1 and all(type(value) is int for value in places):
+        pick = operator.itemgetter(*places)
+        return lambda leaves: tuple.__new__(kind, pick(leaves))
       parts = [build(value) for value in places]
       return lambda leaves: tuple.__new__(kind, [f(leaves) for f in parts])
     return lambda leaves: map(leaves.__getitem__, places)

@@ -16,10 +16,13 @@ class Source(Protocol):
   """Whole episodes in columns. `frame` is an array of positions in them."""
 
   frames: Frames
-  extras: Mapping[str, nest.Nest]
   layout: layouts.Layout | None
   # [N], whether each frame is unsafe; None if there is no such label.
   unsafe: np.ndarray | None
+
+  @property
+  def extras(self) -> Mapping[str, nest.Nest]:
+    """The extras [N, ...]."""
 
   def achieved(self, frame: np.ndarray) -> np.ndarray:
     """Returns the achieved goals."""

@@ -272,6 +272,11 @@ def check_draws(strategy: Strategy) -> None:
     check_draws(part)
 
 
+def is_built_in(strategy: Strategy) -> bool:
+  parts = strategy.weights if isinstance(strategy, Mixture) else ()
+  return type(strategy).__module__ == __name__ and all(map(is_built_in, parts))
+
+
 def _depth(strategy: Strategy) -> int:
   if not isinstance(strategy, Mixture):
     return 0

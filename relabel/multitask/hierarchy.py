@@ -36,8 +36,7 @@ class HierarchyBuffer(stores.Buffer):
     terminate: Whether a low-level step that reaches its subgoal gets discount
       0.
     gamma: The discount for each step inside a high-level move.
-    visible: Maps observations [N, ...] to the high level's states, and leaves
-      its argument unchanged.
+    visible: Maps observations [N, ...] to the high level's states.
     seed: Fixes the batches, given the same order of calls.
   """
 
@@ -158,13 +157,14 @@ class HierarchyBuffer(stores.Buffer):
     left = self._period - source.time(frame).astype(np.int64) % self._period
     end = frame + np.minimum(left, source.left(frame))
     goal[swap] = pool_lib.cast_goals(source.achieved(end)[swap], goal)
-    outcome = self._rules.relabel(source, frame, np.ones_like(frame), goal)
+    # Rule 4 is left out: this reward can't tell whether the task was solved.
+    reward, success = self._rules.score(source, frame, goal.copy())
     step = stores.transitions(store, frame)
     return stores.Transitions(
       layouts.set_goal(self._layout, step.observation, goal),
       step.action,
-      outcome.reward,
-      outcome.discount,
+      reward,
+      step.discount * ~(success & self._rules.terminate),
       layouts.set_goal(self._layout, step.next_observation, goal),
     )
 

@@ -38,6 +38,8 @@ def checkpointed():
 
 def loop(task, frames, filler, period, swap, terminate, gamma):
   """Returns the low-level and the high-level transitions of one episode."""
+  task = copy.copy(task)
+  task.own_success = lambda *_: False  # Every termination stays one.
   low, high, steps = [], [], len(frames) - 1
   for first in range(0, steps, period):
     end = min(first + period, steps)

@@ -51,7 +51,7 @@ def bare(
   """Drops extras, policy info and what isn't visible; replaces `fields`."""
   observation = episodes.observation
   if visible:
-    observation = visible(observation)
+    observation = visible(nest.map(np.copy, observation))
     if observation is None:
       raise errors.InputError('visible must return observations, not None.')
   fields = {'observation': observation, 'extras': {}, **fields}

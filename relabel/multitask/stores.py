@@ -171,9 +171,9 @@ class Buffer:
       }
       return archive.dumps(state, _CHECKPOINT_VERSION)
 
-  def deserialize(self, string_value: bytes) -> None:
+  def deserialize(self, data: bytes, /) -> None:
     """Replaces the contents with those that `serialize` returned."""
-    state = archive.loads(string_value, _CHECKPOINT_VERSION)
+    state = archive.loads(data, _CHECKPOINT_VERSION)
     settings = state['settings'].item() if 'settings' in state else '{}'
     if problem := nest.differences(json.loads(settings), self._settings):
       raise errors.InputError(

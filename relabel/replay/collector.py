@@ -133,6 +133,13 @@ class Collector:
       self._frames, self._columns = frames, nest.flatten(frames)
       self._sizes = snapshot['sizes']
 
+  def check_rows(self, rows: int) -> None:
+    if self._required_rows not in (None, rows):
+      raise errors.InputError(
+        f'Got frames of {rows} environments for a buffer with batch_size '
+        f"{self._required_rows}. Make it with the environment's batch size."
+      )
+
   def _allocate(self, frame: Frames) -> None:
     rows = len(frame.step_type)
     frames_lib.check_columns(frame, (rows,), 'environment')
@@ -141,11 +148,7 @@ class Collector:
         f'An observer takes one frame of each environment, not step types of '
         f'shape {frame.step_type.shape}. Pass whole episodes to `add`.'
       )
-    if self._required_rows not in (None, rows):
-      raise errors.InputError(
-        f'Got frames of {rows} environments for a buffer with batch_size '
-        f"{self._required_rows}. Make it with the environment's batch size."
-      )
+    self.check_rows(rows)
     self._columns, self._stage_types = [], []
     for name, array in nest.named(frame).items():
       dtype = self._dtypes.get(name, array.dtype)

@@ -81,6 +81,14 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     exponent = errors.number('importance_exponent', value, 0, 1)
     self._state.importance_exponent = exponent
 
+  @property
+  def relabel_probability(self) -> float:
+    return self._state.core.probability
+
+  @relabel_probability.setter
+  def relabel_probability(self, value: float) -> None:
+    self._state.core.set_probability(value)
+
   def add_episodes(self, episodes: Episodes | Iterable[Episodes]) -> None:
     """Stores whole episodes; if any is refused, none."""
     tf_data.require_eager('add_episodes')
@@ -156,7 +164,7 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     errors.whole_number('sample_batch_size', count)
     windows.boundary_discount(size, state.core.gamma)
     op = tf_data.SampleOp(
-      lambda: state.sample(count, size), state.spec.empty, count, size
+      lambda: state.sample(count, size, True), state.spec.empty, count, size
     )
 
     def cut(nests: Any, key: Any) -> Any:
@@ -222,8 +230,8 @@ class State(tf.train.experimental.PythonState):
       if episodes is not None:
         self.add_each(episodes)
 
-  def add(self, chunks: Iterable[Episodes]) -> None:
-    self.core.add(
+  def add(self, chunks: Iterable[Episodes], only_copy: bool = False) -> None:
+    conformed = (
       episodes_lib.unchecked(
         self.spec.conform(chunk.frames),
         chunk.lengths,
@@ -232,20 +240,25 @@ class State(tf.train.experimental.PythonState):
       )
       for chunk in chunks
     )
+    self.core.add(conformed, only_copy=only_copy)
 
   def add_each(self, episodes: Episodes) -> None:
     """Adds episodes that no one else holds: a refused one costs no other."""
     failure = None
     for episode in [episodes] if len(episodes) == 1 else list(episodes):
       try:
-        self.add([episode])
+        self.add([episode], only_copy=True)
       except Exception as error:
         failure = failure or error
     if failure:
       raise failure
 
-  def sample(self, count: int, num_steps: int) -> buffer_lib.Batch:
-    return self.core.sample(count, num_steps, self.importance_exponent)
+  def sample(
+    self, count: int, num_steps: int, contiguous: bool = False
+  ) -> buffer_lib.Batch:
+    return self.core.sample(
+      count, num_steps, self.importance_exponent, contiguous
+    )
 
   def clear(self) -> None:
     with self._lock:
@@ -260,6 +273,8 @@ class State(tf.train.experimental.PythonState):
   def deserialize(self, string_value: bytes) -> None:
     state = archive.loads(string_value, _CHECKPOINT_VERSION)
     with self._lock:
+      if state['open']:
+        self._collector.check_rows(len(state['open']['sizes']))
       self.core.restore(state['core'])
       self._collector.restore(state['open'])
 

@@ -193,6 +193,8 @@ class HindsightReplayBufferTest(parameterized.TestCase):
     np.testing.assert_equal(restored.sample(50), buffer.sample(50))
     with self.assertRaisesRegex(relabel.InputError, 'capacity is 8 against 9'):
       common.Checkpointer(folder, buffer=make(9))
+    with self.assertRaisesRegex(relabel.InputError, 'priority_exponent 1'):
+      common.Checkpointer(folder, buffer=make(8, priority_exponent=0.5))
 
   def test_version_1_still_restores(self):
     buffer = make(8, priority_exponent=1)

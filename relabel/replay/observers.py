@@ -184,6 +184,8 @@ class RelabelObserver(tf.train.experimental.PythonState):
         )
       )
 
+      # If it were inlined, each step would pay for skipping every op in it.
+      @tf.function(autograph=False, experimental_attributes={'_noinline': True})
       def write() -> Any:
         with tf.control_dependencies([sink.write_op(self._callback, like)]):
           return tf.constant(True)

@@ -1,5 +1,7 @@
 """Brings NumPy samplers into TensorFlow graphs and datasets."""
 
+import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -43,7 +45,7 @@ class SampleOp:
 
   def __call__(self) -> tuple[Any, windows.SampleInfo]:
     if tf.executing_eagerly():
-      return self._pack(list(map(tf.constant, self._leaves())))
+      return self._pack(list(map(_to_tensor(), self._leaves())))
     dtypes = [spec.dtype for spec in self._specs]
     values = tf.numpy_function(self._leaves, [], dtypes)
     for value, spec in zip(values, self._specs, strict=True):
@@ -82,6 +84,17 @@ class Endless(tf.data.Dataset):
       # much as a batch, and `op` does the same without it.
       iterator._next_internal = self._op
     return iterator
+
+
+@functools.cache
+def _to_tensor() -> Callable[[Any], Any]:
+  """Returns `tf.constant` or, if it works, the quick constructor behind it."""
+  sample = tf.constant([1.5])
+  with contextlib.suppress(Exception):
+    kind, device = type(sample), sample.device
+    if kind(sample.numpy(), device).numpy().tolist() == [1.5]:
+      return lambda array: kind(array, device)
+  return tf.constant
 
 
 def require_eager(name: str) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
-from relabel.goals import labels, rewards
+from relabel.goals import labels, layouts, rewards, strategies
 from relabel.goals import source as source_lib
 from relabel.sampling import priorities as priorities_lib
 from relabel.sampling import relabeling, windows
@@ -20,8 +20,8 @@ from relabel.transforms import hindsight as hindsight_lib
 from relabel.transforms import run as run_lib
 
 # The most that is drawn ahead at once. More would fall out of the caches.
-_AHEAD_WINDOWS = 4096
-_AHEAD_BYTES = 2 << 20
+_AHEAD_WINDOWS = 8192
+_AHEAD_BYTES = 4 << 20
 
 Batch = tuple[Frames, windows.SampleInfo]
 
@@ -52,9 +52,7 @@ class Buffer:
         'run other transforms first, fill the buffer through a RelabelObserver.'
       )
     self._hindsight = hindsight
-    self._probability = errors.number(
-      'relabel_probability', relabel_probability, 0, 1
-    )
+    self._rules = hindsight_lib.rules_of(hindsight)
     self.gamma = windows.check_gamma(gamma)
     self._run = run_lib.Run(runner.resolve_seed(seed))
     self._rng = np.random.default_rng(self._run.seed)
@@ -68,26 +66,46 @@ class Buffer:
       exponent = errors.number('priority_exponent', priority_exponent, 0, 1)
       self._priorities = priorities_lib.Priorities(capacity, exponent)
     self._lock = threading.RLock()
+    self._pack = nest.packer((like, windows.SampleInfo(0, 0, 0, 0)))
     self._ahead: list[Batch] = []
     self._shape = (0, 0)  # Of the batches in `_ahead`.
     # How many batches were served since the last change, and before it.
     self._served = self._served_before = 0
-    # Any other reward may change between two batches, as a learned one does.
-    fixed = (rewards.SparseReward, rewards.DistanceReward)
-    self._draws_ahead = type(hindsight.reward) in fixed
+    self.set_probability(relabel_probability)
+    # A user's parts may change between two batches, as a learned reward does.
+    self._draws_ahead = (
+      type(hindsight.reward) in (rewards.SparseReward, rewards.DistanceReward)
+      and type(hindsight.layout) in (layouts.ConcatLayout, layouts.DictLayout)
+      and strategies.is_built_in(hindsight.strategy)
+    )
+    self._reward_settings = vars(hindsight.reward) if self._draws_ahead else {}
+    self._drawn_with: dict[str, Any] = {}  # Those settings, at the last draw.
 
   @property
   def num_frames(self) -> int:
     return self._store.num_frames
 
-  def add(self, chunks: Iterable[Episodes]) -> None:
-    """Stores episodes in the nests of `like`; if any is refused, none."""
+  def set_probability(self, value: float) -> None:
+    with self._lock:
+      self.probability = errors.number('relabel_probability', value, 0, 1)
+      self._changed()
+
+  def add(self, chunks: Iterable[Episodes], *, only_copy: bool = False) -> None:
+    """Stores episodes in the nests of `like`; if any is refused, none.
+
+    Args:
+      chunks: The episodes.
+      only_copy: Whether no one else has them. They are then stored even if the
+        audit finds that the reward function raises.
+    """
     sources = [self._source(chunk) for chunk in chunks if len(chunk)]
     for source in sources:
       self._store.check(source.episodes)
     total = sum(source.episodes.num_frames for source in sources)
     errors.check_fit(total, self._store.capacity, 'frames')
     with self._lock:
+      if not only_copy:
+        self._audit(sources)
       for source in sources:
         self._changed()
         oldest = self._store.oldest
@@ -96,16 +114,25 @@ class Buffer:
         )
         if self._priorities:
           self._reset_priorities(oldest, written[0][0])
-      for source in sources:
-        audit.check(hindsight_lib.rules_of(self._hindsight), source, self._run)
+      if only_copy:
+        self._audit(sources)
 
   def sample(
-    self, count: int, num_steps: int, importance_exponent: float = 0.0
+    self,
+    count: int,
+    num_steps: int,
+    importance_exponent: float = 0.0,
+    contiguous: bool = False,
   ) -> Batch:
-    """Returns windows [count, num_steps, ...]."""
+    """Returns windows [count, num_steps, ...], `contiguous` or as views."""
     with self._lock:
-      if not self._ahead or self._shape != (count, num_steps):
-        self._ahead = self._draw(count, num_steps)
+      if (
+        not self._ahead
+        or self._shape != (count, num_steps)
+        or self._drawn_with != self._reward_settings
+      ):
+        self._drawn_with = dict(self._reward_settings)
+        self._ahead = self._draw(count, num_steps, contiguous)
         self._shape = count, num_steps
       self._served += 1
       batch = self._ahead.pop()
@@ -171,10 +198,17 @@ class Buffer:
     }
     if self._priorities:
       state['mass'] = self._priorities.mass[: self._store.capacity]
+      state['exponent'] = self._priorities.exponent
       state['highest'] = self._priorities.highest
     return state
 
   def restore(self, state: dict[str, Any]) -> None:
+    exponent = self._priorities.exponent if self._priorities else None
+    if exponent is not None and state.get('exponent', exponent) != exponent:
+      raise errors.InputError(
+        f'The checkpoint has priority_exponent {state["exponent"]}, not '
+        f'{exponent}. Restore into a buffer made with the same arguments.'
+      )
     with self._lock:
       self._store.restore(state['store'])
       self._ahead, self._served, self._served_before = [], 0, 0
@@ -195,6 +229,17 @@ class Buffer:
     source.check_goals()
     return source
 
+  def _audit(self, sources: list[source_lib.EpisodeSource]) -> None:
+    for source in sources:
+      facts, counts = source.episodes.facts, self._run.counts
+      if not counts['copies'] and (facts['id'] != facts['source_id']).any():
+        counts['copies'] += 1
+        errors.warn(
+          'These episodes are relabeled copies, which this buffer will relabel '
+          'again. Give it the episodes as they were collected.'
+        )
+      audit.check(self._rules, source, self._run)
+
   def _changed(self) -> None:
     self._ahead = []
     if self._served:
@@ -211,7 +256,7 @@ class Buffer:
       is_step = store.columns.rest[start:stop] > 0
       priorities.fill(start, is_step * priorities.highest)
 
-  def _draw(self, count: int, num_steps: int) -> list[Batch]:
+  def _draw(self, count: int, num_steps: int, contiguous: bool) -> list[Batch]:
     """Returns one or more batches. Their weights await their exponent."""
     errors.whole_number('The batch size', count)
     discount = windows.boundary_discount(num_steps, self.gamma)
@@ -232,8 +277,10 @@ class Buffer:
       chances = np.full(total, 1 / store.num_steps)
       weights = np.ones(total, np.float32)
     frames, steps = self._relabeler.windows(
-      start, num_steps, discount, self._probability
+      start, num_steps, discount, self.probability
     )
+    if contiguous:
+      frames = nest.map(nest.contiguous, frames)
     info = windows.SampleInfo(
       store.ids(start),
       chances.astype(np.float32),
@@ -242,12 +289,11 @@ class Buffer:
     )
     if batches == 1:
       return [(frames, info)]
-    pack = nest.packer((frames, info))
     parts = [
       list(leaf.reshape(batches, count, *leaf.shape[1:]))
       for leaf in nest.flatten((frames, info))
     ]
-    return [pack(leaves) for leaves in zip(*parts, strict=True)]
+    return list(map(self._pack, zip(*parts, strict=True)))
 
 
 def _ranges(first: int, end: int, capacity: int) -> list[tuple[int, int]]:

@@ -247,6 +247,40 @@ class BufferTest(parameterized.TestCase):
     for value in range(20):
       self.assertEqual(set(buffer.sample(4, 2)[0].reward[:, 0]), {value})
 
+  def test_changed_settings_apply_at_once(self):
+    reward = relabel.SparseReward(0)
+    buffer = make(data.line(range(4)), relabel.Final(), reward=reward)
+    for _ in range(40):
+      buffer.sample(8, 2)
+    reward.tolerance = 9
+    self.assertEqual(set(buffer.sample(8, 2)[0].reward[:, 0]), {1})
+    buffer.set_probability(0)
+    self.assertEqual(set(buffer.sample(8, 2)[0].observation[:, 0, 1]), {99})
+
+  def test_reward_that_reads_extras_is_refused(self):
+    def reward(steps):
+      return steps.extras().get('cost', steps.time), steps.time < 0
+
+    with self.assertRaisesRegex(relabel.InputError, 'reads extras'):
+      make(data.line([0, 1]), reward=reward).sample(1, 2)
+
+  def test_failing_reward_stores_only_what_would_be_lost(self):
+    line = data.line([0, 1])
+    buffer = make(
+      line[:0], reward=relabel.ObservationReward(lambda obs: np.nan)
+    )
+    for only_copy, frames in ((False, 0), (True, 2)):
+      with self.assertRaisesRegex(relabel.InputError, 'nan'):
+        buffer.add([line], only_copy=only_copy)
+      self.assertEqual(buffer.num_frames, frames)
+
+  def test_copies_warn(self):
+    hindsight = relabel.Hindsight(data.LINE, data.MATCH, relabel.Final())
+    buffer = make(data.line([0, 1]))
+    with data.caught() as warned:
+      buffer.add([relabel.apply(hindsight, data.line([0, 1]))])
+    self.assertRegex(warned[0], 'relabel again')
+
   def test_text_and_own_layout(self):
     class Layout(relabel.ConcatLayout):
       def set_goal(self, observation, goal):

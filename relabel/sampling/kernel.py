@@ -130,9 +130,10 @@ def windows(
   for turn in range(count + 2 * _AHEAD):
     if turn < count:
       first = start[turn] * width
-      last = min(first + min(size + 1, 4) * width, len(words) - 1)
-      for word in range(first, min(last, first + 16 * _LINE), _LINE):
-        _prefetch(words, word)
+      # A prefetch never faults, so it may point past the end.
+      for word in range(0, min(size * width, 16 * _LINE) + _LINE - 1, _LINE):
+        _prefetch(words, first + word)
+      _prefetch(octets, 4 * (first + size * width) + achieved)
 
     i = turn - _AHEAD
     if 0 <= i < count:

@@ -23,7 +23,7 @@ class Priorities:
   """
 
   def __init__(self, capacity: int, exponent: float) -> None:
-    self._exponent = exponent
+    self.exponent = exponent
     self._width = max(16, 2 ** round(math.log2(capacity / 256) / 2))
     self._blocks = np.zeros((-(-capacity // self._width), self._width), 'f4')
     self._totals = np.zeros(len(self._blocks))
@@ -45,7 +45,7 @@ class Priorities:
     is_step = self.mass[position] > 0
     position, priority = position[is_step], priority[is_step]
     if len(position):
-      mass = np.maximum(priority, _FLOOR) ** self._exponent
+      mass = np.maximum(priority, _FLOOR) ** self.exponent
       self.mass[position] = mass
       self.highest = max(self.highest, float(mass.max()))
       self._refresh(position // self._width)

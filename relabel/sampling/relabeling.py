@@ -22,12 +22,18 @@ class StoreSource:
   def __init__(self, store: store_lib.Store, layout: layouts.Layout) -> None:
     self._rows = store.columns
     self.frames = store.columns.frames
-    self.extras: Mapping[str, nest.Nest] = {}
     self.layout: layouts.Layout | None = layout
     self.unsafe: np.ndarray | None = store.columns.extras.get('unsafe')
     self._layout = layout
     # These layouts give views, from which the goals alone can be fetched.
     self._views = type(layout) in (layouts.ConcatLayout, layouts.DictLayout)
+
+  @property
+  def extras(self) -> Mapping[str, nest.Nest]:
+    raise errors.InputError(
+      "The reward reads extras, which this buffer doesn't store. Put what it "
+      'needs into the observation, or store copies with a RelabelObserver.'
+    )
 
   def achieved(self, frame: np.ndarray) -> np.ndarray:
     return self._goals(self._layout.achieved, frame)

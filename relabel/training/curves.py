@@ -27,7 +27,7 @@ def plot(groups: Mapping[str, Sequence[Curve]], title: str, path: str) -> None:
   """Writes a PNG with a line for each curve, and a colour for each group."""
   if not can_plot():
     raise errors.InputError(
-      'Pictures need matplotlib. Run: pip install "relabel[plot]"'
+      'Pictures need matplotlib. In a clone, run: pip install ".[plot]"'
     )
   from matplotlib import figure, ticker
 

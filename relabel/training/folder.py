@@ -62,7 +62,7 @@ def train(
   title = f'{trainer.algorithm} on {task.name}'
   say(f'{title}, from step {start:,} of {settings.steps:,}')
   if not curves.can_plot():
-    errors.warn('No picture is drawn without: pip install "relabel[plot]"')
+    errors.warn('No picture is drawn without: pip install ".[plot]"')
 
   writer = tf.summary.create_file_writer(os.path.join(folder, 'tensorboard'))
   began = saved = time.monotonic()
@@ -135,6 +135,12 @@ def _earlier_curve(
         f'The run in {folder} has {name} {old[name]!r}, not {value!r}. Resume '
         'it as it was started, or choose a new folder.'
       )
+  steps = record['settings']['steps']
+  if curve and steps < min(old['steps'], curve[-1].steps):
+    raise errors.InputError(
+      f'The run in {folder} has already taken {curve[-1].steps:,} steps. Ask '
+      f'for more than that, not {steps:,}.'
+    )
   return curve
 
 

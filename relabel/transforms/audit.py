@@ -19,8 +19,9 @@ def check(
   count = min(_EPISODES - run.counts['audited'], len(source.episodes))
   if count <= 0:
     return
+  found = findings(rules, source, count)
   run.counts['audited'] += count
-  if found := findings(rules, source, count):
+  if found:
     run.counts['audited'] = _EPISODES
     errors.warn(' '.join(found))
 
