@@ -1,6 +1,7 @@
-"""Merges files of episodes, and converts them to relabel's .npz.
+"""Merges files of episodes, and converts them between formats.
 
 relabel-copy --input=monday.pkl,tuesday.npz --output=all.npz
+relabel-copy --input='run/*.tfrecord' --output=dataset --format=rlds
 """
 
 import sys

@@ -11,10 +11,10 @@ from absl import flags
 
 from relabel.episodes import errors
 from relabel.episodes.episodes import Episodes
-from relabel.formats import goal_files
+from relabel.formats import assembly, goal_files
 from relabel.goals import strategies
-from relabel.jobs import cli, goal_flags
-from relabel.transforms import hindsight, runner, time_limits
+from relabel.jobs import cli, goal_flags, unscored
+from relabel.transforms import hindsight, rescore, runner, time_limits
 from relabel.transforms import run as run_lib
 
 _STRATEGIES = {
@@ -44,6 +44,7 @@ def _define(values: cli.Flags) -> None:
   text = functools.partial(values.add, flags.DEFINE_string)
   cli.define_file_flags(values)
   goal_flags.define(values)
+  goal_flags.define_added_goal(values)
   values.add(
     flags.DEFINE_enum,
     'strategy',
@@ -87,9 +88,18 @@ def _work(values: cli.Flags) -> None:
   if not is_random:
     values.refuse(['num_goals'], with_strategy)
   reward = goal_flags.reward(values)
+  add_goal = goal_flags.added_goal(values)
 
   def make_transform(first: Episodes) -> run_lib.Transform:
+    stages: list[run_lib.Transform] = []
+    if add_goal:
+      first = runner.apply(add_goal, first[:1])
     layout = goal_flags.layout(values, first)
+    score = rescore.Rescore(reward, layout=layout)
+    if assembly.UNSCORED in first.facts:
+      stages = [unscored.scorer(score)]
+    if add_goal:  # Stored rewards can't be for a goal that was not there.
+      stages = [add_goal, *(stages or [score])]
     options = {'num_goals': values.num_goals} if values.num_goals else {}
     if values.goals:
       shape = layout.desired(first.observation).shape[1:]
@@ -102,12 +112,11 @@ def _work(values: cli.Flags) -> None:
       unsafe_key=None if key is None else goal_flags.label_key(key),
       **{name: getattr(values, name) for name in _SWITCHES},
     )
-    if values.time_limit is None:
-      return transform
-    return runner.Chain(
-      time_limits.TimeLimits(values.time_limit, reward=reward, layout=layout),
-      transform,
-    )
+    if values.time_limit is not None:
+      stages.append(
+        time_limits.TimeLimits(values.time_limit, reward=reward, layout=layout)
+      )
+    return runner.Chain(*stages, transform) if stages else transform
 
   # Even with no draws, the ids of copies depend on the seed.
   seed = values.seed if is_random else values.seed or 0

@@ -114,6 +114,52 @@ class RelabelGoalsTest(parameterized.TestCase):
     )
     self.assertIn(f'{episodes:,} episodes, {frames:,} frames', out)
 
+  def sample(self, name):
+    if not os.environ.get('RELABEL_DATA'):
+      self.skipTest('RELABEL_DATA is not set.')
+    return pathlib.Path(os.environ['RELABEL_DATA'], name)
+
+  def test_fetch(self):
+    source = self.sample('fetch/data_fetch_random_10.npz')
+    self.run_binary('--tolerance=0.05', '--nokeep_original', source=source)
+    self.assertEqual(relabel.load(self.output).num_frames, 303)
+    flags = '--tolerance=0.05', '--noterminate', '--overwrite'
+    _, _, err = self.run_binary(*flags, source=source)
+    self.assertNotIn('audited', err)
+    got = relabel.load(self.output)
+    self.assertEqual(got[::2].reward.sum(), 211)
+    self.assertEqual((got[1::2].num_frames, got[1::2].reward.sum()), (510, 217))
+    self.assertNotIn('unscored', got.facts)
+
+  def test_antmaze_gets_a_goal(self):
+    status, _, _ = self.run_binary(
+      '--achieved_from=0,1',
+      '--desired_from=infos/goal',
+      '--tolerance=0.5',
+      source=self.sample('d4rl/antmaze-umaze-v0.hdf5'),
+    )
+    self.assertEqual(status, 0)
+    got = relabel.load(self.output)
+    np.testing.assert_array_equal(
+      got[0].observation['desired_goal'], got[0].extras['infos']['goal']
+    )
+    self.assertEqual([copy.reward.sum() for copy in got[1::2]], [1, 1])
+
+  def test_other_names_no_goal_and_no_rewards(self):
+    source = self.folder / 'walk.npz'
+    np.savez(source, x=[[0, 5], [1, 5], [2, 5]], u=[1, 1, 1], done=[0, 0, 1])
+    status, _, err = self.run_binary(
+      '--columns=obs/state=x,acs=u',
+      '--achieved_from=state:0',
+      '--tolerance=0',
+      '--format=mat',
+      source=source,
+    )
+    self.assertEqual((status, err), (0, ''))
+    got = relabel.load(self.output)
+    self.assertEqual(got.observation['desired_goal'].tolist(), [[2]] * 6)
+    self.assertEqual(got.reward.tolist(), [0, 1, 0] * 2)
+
   @parameterized.parameters(
     ('', relabel.Final(), {}),
     ('--strategy=every_state', relabel.EveryState(), {}),

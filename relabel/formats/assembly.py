@@ -1,7 +1,7 @@
 """Builds `Episodes` from arrays with a row for each step."""
 
 import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -111,49 +111,12 @@ def from_steps(
     split = fragments.split(
       nest.take(frames, rows), steps[kept], extras=nest.take(extras, rows)
     )
-    kept = kept[(steps[kept] > 1) | (frames.discount[boundaries - 1] == 0)]
+    kept = kept[ranges.starts(steps[kept]).searchsorted(split.origin)]
   if empty := int((steps == 0).sum()):
     split.fragments['lone_boundary'] += empty
   for name, column in facts.items():
     split.facts[name] = np.asarray(column)[kept]
   return episodes_lib.from_split(split, first_id)
-
-
-def from_episodes(
-  episodes: Sequence[Mapping[str, Any]], first_id: int = 0
-) -> Episodes:
-  """Does `from_steps` for one or more episodes that are stored apart.
-
-  Args:
-    episodes: For each, the keyword arguments of `from_steps`, with one value
-      for `terminated` and for each fact. T is `steps`, if that is given, or
-      else the number of actions. All must have the same keys.
-    first_id: As in `from_steps`.
-  """
-  parts = []
-  for episode in episodes:
-    part = {k: v for k, v in episode.items() if v is not None}
-    part.setdefault('steps', len(nest.flatten(part['action'])[0]))
-    for key in part.keys() & {'steps', 'terminated', 'facts'}:
-      part[key] = nest.map(_one_row, part[key])
-    parts.append(part)
-  surplus = [
-    {
-      name: len(column) - int(part['steps'][0]) if column.ndim else -1
-      for name, column in nest.named(part).items()
-      if name.split('/')[0] not in ('steps', 'terminated', 'facts')
-    }
-    for part in parts
-  ]
-  for number, rows in enumerate(surplus):
-    for name, more in rows.items():
-      if more not in (0, 1) or more != surplus[0].get(name, more):
-        raise errors.InputError(
-          f"In episode {first_id + number:,}, the rows of {name} don't fit its "
-          f'{parts[number]["steps"][0]:,} steps. Save a row for each step, or '
-          'one more in every episode.'
-        )
-  return from_steps(**nest.concatenate(parts), first_id=first_id)
 
 
 def numbers(name: str, column: Any) -> np.ndarray:
@@ -169,7 +132,3 @@ def numbers(name: str, column: Any) -> np.ndarray:
       '[steps] or [steps, 1].'
     )
   return column.reshape(-1).astype(np.float32, copy=False)
-
-
-def _one_row(value: Any) -> np.ndarray:
-  return np.array([value], object if isinstance(value, bytes | str) else None)

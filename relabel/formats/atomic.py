@@ -3,8 +3,8 @@
 import contextlib
 import fnmatch
 import os
+import secrets
 import shutil
-import tempfile
 from collections.abc import Iterator
 
 from relabel.episodes import errors
@@ -65,35 +65,40 @@ def _check_folder(path: str, overwrite: bool, kind: base.Format) -> None:
 def replacing(
   path: str, overwrite: bool, kind: base.Format | None = None
 ) -> Iterator[str]:
-  """Yields a name in a scratch folder to write to, and moves it on success."""
+  """Yields a name beside `path` to write to, and moves it on success."""
   target = os.path.realpath(path)
   folder, name = os.path.split(target)
-  scratch = tempfile.mkdtemp('.partial', '.relabel-', folder)
+  draft = scratch = os.path.join(
+    folder, f'.relabel-{secrets.token_hex(8)}.partial'
+  )
+  endings = (*(kind.sidecars if kind else ()), '')
   try:
-    os.mkdir(os.path.join(scratch, 'new'))
-    draft = os.path.join(scratch, 'new', name)
+    if kind and (kind.folder or kind.sidecars):
+      draft = os.path.join(scratch, 'new', name)
+      os.makedirs(os.path.dirname(draft))
     yield draft
-    endings = (*(kind.sidecars if kind else ()), '')
     for ending in endings:
       for written in _files(draft + ending):
         with open(written, 'r+b') as file:
           os.fsync(file.fileno())
-      if os.path.exists(target + ending):
-        shutil.copymode(target + ending, draft + ending)
     check(path, overwrite, kind)  # Something may have appeared meanwhile.
-    if len(endings) == 1 and os.path.isfile(draft):
+    leaving = [e for e in endings[::-1] if os.path.exists(target + e)]
+    for ending in leaving:
+      shutil.copymode(target + ending, draft + ending)
+    if draft == scratch:
       os.replace(draft, target)
     else:
       # The old data leaves first and the new comes last, so that data is never
       # seen beside the wrong sidecar.
       old = os.path.join(scratch, 'old')
-      leaving = [e for e in endings[::-1] if os.path.exists(target + e)]
       _move_all(
         [(target + e, old + e) for e in leaving]
         + [(draft + e, target + e) for e in endings]
       )
   finally:
     shutil.rmtree(scratch, ignore_errors=True)
+    if os.path.isfile(scratch):
+      os.remove(scratch)
 
 
 def _move_all(moves: list[tuple[str, str]]) -> None:

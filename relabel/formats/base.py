@@ -131,8 +131,9 @@ class Format(NamedTuple):
       id are numbered by their position in the source.
     suffix: The ending of the names that `write` is chosen for.
     write: Creates a path from one or more chunks with the same fields, some of
-      which may be empty. The path has its final base name, but lies in a
-      scratch folder, where other files may be left; it doesn't exist yet.
+      which may be empty. The path doesn't exist yet. With `sidecars` or
+      `folder` it has its final base name, and lies in a scratch folder where
+      other files may be left.
     sidecars: Endings like `.spec`: `write` also creates `path + ending`. They
       move into place with it, and globs skip them.
     folder: Empty if `write` creates a file. Otherwise it creates a folder, and

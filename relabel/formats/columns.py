@@ -1,15 +1,22 @@
 """Named arrays that are read a block of rows at a time."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from relabel.episodes import errors, nest
+from relabel.formats import support
 
 
 class Column:
-  """An array, in memory or in a file, to be read once from front to back."""
+  """An array, in memory or in a file, to be read once from front to back.
+
+  Attributes:
+    parts: If it has no shape because its rows differ in length, those rows.
+  """
+
+  parts: Sequence[np.ndarray] = ()
 
   def __init__(
     self,
@@ -51,21 +58,52 @@ Table = dict[str, Column]
 def from_objects(name: str, value: Any) -> Table:
   """Makes columns of what a pickle held: arrays, lists and dictionaries.
 
-  A list of dictionaries becomes a column for each key. What is irregular
-  becomes a column of no shape, for the format to refuse or to leave out.
+  A list of dictionaries, or a list of such lists, becomes a column for each
+  key. What is irregular becomes a column of no shape, for the format to refuse
+  or to leave out.
   """
-  if isinstance(value, np.ndarray) and value.dtype.hasobject:
-    value = value.tolist()
-  is_list = isinstance(value, list | tuple) and len(value) > 0
-  if is_list and all(isinstance(row, Mapping) for row in value):
-    keys = dict.fromkeys(key for row in value for key in row)
-    value = {key: [row.get(key) for row in value] for key in keys}
+  value = _unboxed(value)
+  if isinstance(value, list | tuple) and value:
+    value = _by_key(value)
   if not isinstance(value, Mapping):
-    return {name: Column.of(_regular(value))}
+    column = Column.of(_regular(value))
+    if not column.shape and isinstance(value, list | tuple):
+      parts = [_regular(_unboxed(row)) for row in value]
+      kinds = {(p.dtype.hasobject, p.shape[1:]) for p in parts if p.size}
+      if all(part.ndim for part in parts) and len(kinds) == 1:
+        column.parts = parts
+    return {name: column}
   table = {}
   for key, item in value.items():
     table.update(from_objects(f'{name}/{key}' if name else str(key), item))
+    support.check_limit('arrays', len(table), support.MAX_COLUMNS)
   return table
+
+
+def _unboxed(value: Any) -> Any:
+  is_boxed = isinstance(value, np.ndarray) and value.dtype.hasobject
+  return value.tolist() if is_boxed else value
+
+
+def _by_key(rows: Sequence[Any]) -> Any:
+  """Turns (lists of) lists of dictionaries inside out; leaves other lists."""
+  if all(isinstance(row, Mapping) for row in rows):
+    return {key: [row.get(key) for row in rows] for key in _keys(rows)}
+  lists = [_unboxed(row) for row in rows]
+  if any(not isinstance(row, list | tuple) for row in lists) or not any(lists):
+    return rows
+  if not all(isinstance(item, Mapping) for row in lists for item in row):
+    return rows
+  return {
+    key: [[item.get(key) for item in row] for row in lists]
+    for key in _keys([item for row in lists for item in row])
+  }
+
+
+def _keys(rows: Sequence[Mapping[Any, Any]]) -> list[Any]:
+  keys = list(dict.fromkeys(key for row in rows for key in row))
+  support.check_limit('arrays', len(keys), support.MAX_COLUMNS)
+  return keys
 
 
 def _regular(value: Any) -> np.ndarray:
@@ -84,12 +122,17 @@ def _regular(value: Any) -> np.ndarray:
   return irregular if array.dtype.hasobject else array
 
 
-def roots(table: Table) -> set[str]:
+def first(fields: nest.Nest) -> Any:
+  """Returns the first column or array of a nest."""
+  return nest.flatten(fields)[0]
+
+
+def roots(table: Mapping[str, Any]) -> set[str]:
   """Returns the first parts of the names."""
   return {name.split('/')[0] for name in table}
 
 
-def nested(table: Table) -> dict[str, nest.Nest]:
+def nested(table: Mapping[str, Any]) -> dict[str, nest.Nest]:
   """Turns names like `a/b` into dictionaries within dictionaries."""
   result: dict[str, Any] = {}
   for name in sorted(table, key=lambda name: name.count('/')):
@@ -120,12 +163,16 @@ def spare(table: Table, known: set[str], outer: tuple[int, ...]) -> Table:
   """Returns the other columns that can be extras, and warns of the rest."""
   others = {k: v for k, v in table.items() if k.split('/')[0] not in known}
   fit = {k: v for k, v in others.items() if v.shape[: len(outer)] == outer}
-  if lost := [k for k, v in others.items() if k not in fit and v.rows]:
+  warn_irregular([k for k, v in others.items() if k not in fit and v.rows])
+  return fit
+
+
+def warn_irregular(names: Sequence[str]) -> None:
+  if names:
     errors.warn(
-      f'Left out {", ".join(lost)}: an extra needs one value, of one size, in '
+      f'Left out {", ".join(names)}: an extra needs one value, of one size, in '
       'every row.'
     )
-  return fit
 
 
 def blocks(
@@ -169,4 +216,14 @@ def part(block: nest.Nest, rows: slice) -> nest.Nest:
 
 
 def _read(fields: nest.Nest, count: int) -> nest.Nest:
-  return nest.map(lambda column: column.read(count), fields)
+  """Reads `count` rows, or fewer where damage lies among them."""
+  leaves = nest.flatten(fields)
+  start = leaves[0].position
+  try:
+    return nest.map(lambda column: column.read(count), fields)
+  except support.DamageError:  # Only columns that can go back raise it.
+    if count <= 1:
+      raise
+  for column in leaves:
+    column.position = start
+  return _read(fields, min(count, leaves[0].rows - start) // 2)

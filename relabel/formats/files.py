@@ -2,8 +2,6 @@
 
 import contextlib
 import glob
-import importlib
-import importlib.util
 import os
 import re
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
@@ -12,22 +10,45 @@ from typing import Any
 from relabel.episodes import episodes as episodes_lib
 from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
-from relabel.formats import atomic, base, support, trajectories, transitions
+from relabel.formats import (
+  atomic,
+  base,
+  baselines,
+  checkpoint,
+  d4rl,
+  episodic,
+  mat,
+  minari,
+  ogbench,
+  rlds,
+  support,
+  tfrecord,
+  trajectories,
+  transitions,
+)
 from relabel.formats import columns as columns_lib
 
 Path = str | os.PathLike[str]
 
 # The first that detects a source reads it.
 FORMATS = (
-  *[
-    importlib.import_module(f'relabel.formats.{name}').FORMAT
-    for name in ('tfrecord', 'checkpoint', 'rlds', 'minari')
-    if importlib.util.find_spec(f'relabel.formats.{name}')
-  ],
+  tfrecord.FORMAT,
+  checkpoint.FORMAT,
+  rlds.FORMAT,
+  minari.FORMAT,
   trajectories.FORMAT,
+  mat.FORMAT,
   transitions.FORMAT,
+  ogbench.FORMAT,
+  d4rl.FORMAT,
+  baselines.FORMAT,
+  episodic.FORMAT,
 )
-WRITABLE = {known.name: known for known in FORMATS if known.write}
+WRITABLE = {
+  known.name: known
+  for known in sorted(FORMATS, key=lambda known: known.name != 'npz')
+  if known.write
+}
 
 
 def load(

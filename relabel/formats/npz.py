@@ -16,7 +16,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from relabel.episodes import errors
-from relabel.formats import columns, pickles
+from relabel.formats import columns, pickles, support
 
 _BLOCK_BYTES = 1 << 20
 # What zipfile, its decompressors and NumPy's header parser raise on damage.
@@ -42,14 +42,16 @@ def _reading(what: str) -> Iterator[None]:
     raise
   except _DAMAGE as error:
     raise errors.InputError(
-      f'{what} is cut short or damaged. Copy or write the file again.'
+      f'{what} is cut short or damaged, and its checksum shows no part to be '
+      'sound. Copy or write the file again.'
     ) from error
 
 
 def open_table(file: IO[bytes], stack: contextlib.ExitStack) -> columns.Table:
   """Returns the arrays of an `.npz`, which can be read until `stack` closes."""
-  with _reading('The archive'):
+  with _reading('The index at the end of the archive'):
     archive = stack.enter_context(zipfile.ZipFile(file))
+  support.check_limit('arrays', len(archive.infolist()), support.MAX_COLUMNS)
   table = {}
   for info in archive.infolist():
     if info.comment or not info.filename.endswith('.npy'):
@@ -73,12 +75,15 @@ def open_array(name: str, file: IO[bytes], size: int) -> columns.Table:
       shape, fortran, dtype = npy.read_array_header_1_0(file)
     else:
       shape, fortran, dtype = npy.read_array_header_2_0(file)
+    if dtype.hasobject or fortran:
+      support.check_limit(f'bytes in {name}', size, support.MAX_WHOLE_BYTES)
     if dtype.hasobject:
       return columns.from_objects(name, pickles.loads(file.read()))
     if min(shape, default=0) < 0:
       raise ValueError('The shape is negative.')
     if math.prod(shape) * dtype.itemsize != size - file.tell():
       raise ValueError('The data does not fit the shape.')
+    support.check_row(name, shape[2:], dtype.itemsize)
 
   def read(shape: tuple[int, ...]) -> np.ndarray:
     with _reading(what):

@@ -16,6 +16,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from relabel.episodes import errors
+from relabel.formats import support
 
 _REMEDY = 'Save a dictionary of plain NumPy arrays instead.'
 # Stands for a class that is only ever an argument, and so can't be called.
@@ -44,7 +45,32 @@ def loads(data: bytes) -> Any:
       f'More data follows the first pickle, at byte {file.tell():,}. Save all '
       'the transitions with a single `pickle.dump`.'
     )
+  support.check_limit(
+    'bytes in the pickle with its shared parts written out',
+    _measure(result, 0, {})[0],
+    support.expansion_limit(len(data)),
+  )
   return result
+
+
+def _measure(
+  value: Any, depth: int, seen: dict[int, tuple[int, int]]
+) -> tuple[int, int]:
+  """Returns bytes and levels, in a time that sharing doesn't multiply."""
+  if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+    return value.nbytes + 8, 0
+  if not isinstance(value, dict | list | tuple | np.ndarray):
+    return 8, 0
+  levels = seen.get(id(value), (0, 1))[1]
+  support.check_limit('levels of nesting', depth + levels, support.MAX_DEPTH)
+  if id(value) not in seen:
+    items: Any = value.values() if isinstance(value, dict) else value
+    size = 8
+    for item in value.flat if isinstance(value, np.ndarray) else items:
+      more, below = _measure(item, depth + 1, seen)
+      size, levels = size + more, max(levels, below + 1)
+    seen[id(value)] = size, levels
+  return seen[id(value)]
 
 
 class _Exact(io.BytesIO):

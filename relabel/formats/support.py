@@ -57,6 +57,11 @@ def check_limit(what: str, found: int, limit: int) -> None:
     )
 
 
+def expansion_limit(file_bytes: int) -> int:
+  """Returns how many bytes a file of that size may claim to hold."""
+  return max(1 << 28, 2000 * file_bytes)  # Deflate reaches 1,032 to 1.
+
+
 def check_names(names: Sequence[str]) -> None:
   """Checks the number and the depth of names like `observation/goal`."""
   check_limit('arrays', len(names), MAX_COLUMNS)

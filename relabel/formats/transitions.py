@@ -10,69 +10,12 @@ from relabel.episodes import errors, nest, ranges
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import FIRST, MID, Frames
-from relabel.formats import base, columns
-
-_REQUIRED = (
-  'observations',
-  'actions',
-  'rewards',
-  'terminals',
-  'next_observations',
-)
-_KNOWN = {*_REQUIRED, 'timeouts'}
-
-
-def _fields(table: columns.Table) -> dict[str, nest.Nest]:
-  """Returns checked nests of columns, with all unknown ones under `extras`."""
-  fields = {k: v for k, v in columns.nested(table).items() if k in _KNOWN}
-  if missing := [name for name in _REQUIRED if name not in fields]:
-    raise errors.InputError(
-      f'It has no {", ".join(missing)}. A dictionary of transitions needs '
-      f'{", ".join(_REQUIRED)}.'
-    )
-  for name in ('terminals', 'rewards', 'timeouts'):
-    column = fields.get(name, fields['terminals'])
-    if not (
-      isinstance(column, columns.Column)
-      and column.shape
-      and set(column.shape[1:]) <= {1}
-      and column.dtype.kind in 'biuf'
-    ):
-      raise errors.InputError(
-        f'{name} must hold one number for each step. Save it with the shape '
-        '[steps] or [steps, 1], with all episodes end to end.'
-      )
-  outer = fields['terminals'].shape[:1]
-  columns.check_rows(fields, outer, 'terminals')
-  if problem := nest.differences(
-    nest.row_types({'next_observations': fields['next_observations']}),
-    nest.row_types({'next_observations': fields['observations']}),
-  ):
-    raise errors.InputError(
-      f'{problem} in observations. Save both with the same shapes and dtypes.'
-    )
-  extras = columns.nested(columns.spare(table, _KNOWN, outer))
-  return {**fields, 'extras': extras}
-
-
-def _flags(block: dict[str, Any], name: str) -> np.ndarray:
-  values = block[name].reshape(-1)
-  if (bad := (values != 0) & (values != 1)).any():
-    raise errors.InputError(
-      f'{name} holds {values[bad][0]}. Use 1 at the end of an episode, else 0.'
-    )
-  return values != 0
-
-
-def _marked(block: dict[str, Any]) -> np.ndarray:
-  """[steps], whether the file says that an episode ends there."""
-  result = _flags(block, 'terminals')
-  return result | _flags(block, 'timeouts') if 'timeouts' in block else result
+from relabel.formats import assembly, base, columns, rows
 
 
 def _ends(block: dict[str, Any]) -> np.ndarray:
   """[steps - 1], whether an episode ends there, by a mark or by a jump."""
-  result = _marked(block)[:-1]
+  result = rows.marked(block)[:-1]
   for now, after in zip(
     nest.flatten(block['observations']),
     nest.flatten(block['next_observations']),
@@ -87,7 +30,7 @@ def _ends(block: dict[str, Any]) -> np.ndarray:
 
 def _episodes(block: dict[str, Any], first_id: int, is_last: bool) -> Episodes:
   """Adds a boundary frame, with its next observation, after each last step."""
-  steps = len(block['terminals'])
+  steps = len(columns.first(block['actions']))
   last = np.append(_ends(block), True)[:steps].nonzero()[0]
   lengths = np.diff(last, prepend=-1) + 1
   boundaries = lengths.cumsum() - 1
@@ -101,8 +44,8 @@ def _episodes(block: dict[str, Any], first_id: int, is_last: bool) -> Episodes:
       action=block['actions'],
       policy_info=(),
       next_step_type=kinds,
-      reward=block['rewards'].reshape(-1).astype(np.float32),
-      discount=(~_flags(block, 'terminals')).astype(np.float32),
+      reward=assembly.numbers('rewards', block.get('rewards', np.zeros(steps))),
+      discount=(~rows.flags(block, 'terminals')).astype(np.float32),
     ),
     index,
     boundaries,
@@ -119,19 +62,33 @@ def _episodes(block: dict[str, Any], first_id: int, is_last: bool) -> Episodes:
         'the same dtype.'
       )
     column[boundaries] = after[last]
-  jumps = ~_marked(block)[last[:-1] if is_last else last]
+  jumps = ~rows.marked(block)[last[:-1] if is_last else last]
+  facts: dict[str, Any] = {'id': np.arange(first_id, first_id + len(lengths))}
+  if 'rewards' not in block:
+    facts[assembly.UNSCORED] = np.ones(len(lengths), bool)
   return Episodes(
     frames,
     lengths,
     extras=nest.take(block['extras'], index),
-    facts={'id': np.arange(first_id, first_id + len(lengths))},
+    facts=facts,
     fragments=+collections.Counter(jump=int(jumps.sum())),
   )
 
 
-def _read(source: base.Source, options: base.Options) -> Iterator[base.Chunk]:
-  fields = _fields(source.table)
-  steps = fields['terminals']
+def read(
+  table: columns.Table, options: base.Options, ends: str = 'terminals'
+) -> Iterator[base.Chunk]:
+  """Yields the chunks of a table, which must have the column `ends`, if any."""
+  required = ['observations', 'actions', 'next_observations', *ends.split()]
+  fields = rows.fields(table, required, ('rewards', 'terminals', 'timeouts'))
+  if problem := nest.differences(
+    nest.row_types({'next_observations': fields['next_observations']}),
+    nest.row_types({'next_observations': fields['observations']}),
+  ):
+    raise errors.InputError(
+      f'{problem} in observations. Save both with the same shapes and dtypes.'
+    )
+  steps = columns.first(fields['actions'])
   count = 0
   for block, _ in columns.blocks(fields, options.chunk_bytes, _ends):
     episodes = _episodes(block, count, steps.position == steps.rows)
@@ -142,6 +99,8 @@ def _read(source: base.Source, options: base.Options) -> Iterator[base.Chunk]:
 FORMAT = base.Format(
   'transitions',
   'a dictionary of transitions',
-  lambda source: 'observations' in columns.roots(source.table),
-  _read,
+  lambda source: (
+    {'observations', 'next_observations'} <= columns.roots(source.table)
+  ),
+  lambda source, options: read(source.table, options),
 )

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import os
+import re
 import sys
 import traceback
 from collections.abc import Callable, Mapping
@@ -14,6 +15,7 @@ from relabel.episodes import errors
 from relabel.episodes.episodes import Episodes
 from relabel.goals import labels, layouts, rewards
 from relabel.jobs import cli
+from relabel.transforms import add_goal
 
 _CONCAT = ('goal_size', 'achieved_start')
 _DICT = ('achieved_key', 'desired_key')
@@ -71,6 +73,35 @@ def define(values: cli.Flags) -> None:
   )
 
 
+def define_added_goal(values: cli.Flags) -> None:
+  text = functools.partial(values.add, flags.DEFINE_string)
+  text(
+    'achieved_from',
+    None,
+    'For observations with no goal: adds one, made of these entries (0,1), of '
+    'this key (state), or of both (state:0,1). The episodes are then rescored.',
+  )
+  text(
+    'desired_from',
+    None,
+    'With --achieved_from: the extra or fact that holds the desired goal, as '
+    'in infos/goal. Default: what each episode achieves in the end.',
+  )
+
+
+def added_goal(values: cli.Flags) -> add_goal.AddGoal | None:
+  """Returns the transform that the flags of `define_added_goal` ask for."""
+  text = values.achieved_from
+  if text is None:
+    values.refuse(['desired_from'], 'without --achieved_from')
+    return None
+  values.refuse([*_CONCAT, *_DICT], 'beside --achieved_from')
+  key, dims = text, None
+  if match := re.fullmatch(r'(?:(.+):)?(\d+(?:,\d+)*)', text):
+    key, dims = match[1], [int(dim) for dim in match[2].split(',')]
+  return add_goal.AddGoal(key, dims, desired=values.desired_from)
+
+
 def layout(values: cli.Flags, episodes: Episodes) -> layouts.Layout:
   """Returns the layout that the flags give for these episodes."""
   if isinstance(episodes.observation, Mapping):
@@ -83,7 +114,8 @@ def layout(values: cli.Flags, episodes: Episodes) -> layouts.Layout:
   if values.goal_size is None:
     raise errors.InputError(
       'The observations are not dictionaries. Pass --goal_size: how many '
-      'numbers at their end are the desired goal.'
+      'numbers at their end are the desired goal. If they hold no goal, '
+      'relabel-goals adds one with --achieved_from.'
     )
   return layouts.ConcatLayout(values.goal_size, values.achieved_start)
 

@@ -19,7 +19,9 @@ def assert_same(got, want):
     np.testing.assert_array_equal(got[name], want[name], err_msg=name)
 
 
-def check(path, *, count=60, seed=0, unguarded=(), may_shorten=False):
+def check(
+  path, *, count=60, seed=0, unguarded=(), may_shorten=False, cuts=True
+):
   """Checks that damage gives an `InputError` or the right data.
 
   Each trial cuts one file short or flips one of its bits, loads with and
@@ -34,6 +36,7 @@ def check(path, *, count=60, seed=0, unguarded=(), may_shorten=False):
       flipped bit may give other data, but still no other exception.
     may_shorten: Whether a cut may go unnoticed, as at the edge of a record.
       All episodes but the last must then be right.
+    cuts: False only flips, for a format in which a cut can lose a column.
 
   Returns:
     How many loads ended as `error`, `right`, `salvaged` or `unnoticed`.
@@ -46,6 +49,8 @@ def check(path, *, count=60, seed=0, unguarded=(), may_shorten=False):
   rng = np.random.default_rng(seed)
   outcomes = collections.Counter()
   for trial in range(2 * count):
+    if trial % 2 == 0 and not cuts:
+      continue
     part = parts[trial // 2 % len(parts)]
     data = part.read_bytes()
     at, is_cut = int(rng.integers(len(data))), trial % 2 == 0

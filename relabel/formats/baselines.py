@@ -1,0 +1,80 @@
+"""Demonstrations for OpenAI Baselines: `obs`, `acs` and `info` by episode."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from relabel.episodes import errors
+from relabel.formats import assembly, base, columns, episodic, rows
+
+
+def _detect(source: base.Source) -> bool:
+  """Tells `[episodes, time, ...]` from `[steps, ...]`."""
+  table = source.table
+  seen = [c for name, c in table.items() if name.split('/')[0] == 'obs']
+  if not seen or 'acs' not in table or 'episode_sizes' in table:
+    return False
+  actions = table['acs']
+  if actions.parts or any(column.parts for column in seen):
+    return True
+  if len(actions.shape) < 2 or len(table.get('done', actions).shape) < 2:
+    return False
+  count, steps = actions.shape[:2]
+  return (
+    all(c.shape[:2] in ((count, steps), (count, steps + 1)) for c in seen)
+    and any(len(column.shape) > 2 for column in seen)
+    and (
+      len(actions.shape) > 2
+      or actions.dtype.kind in 'iu'  # Discrete actions.
+      or bool({'info', 'ep_rets'} & columns.roots(table))
+    )
+  )
+
+
+def _by_episode(column: columns.Column) -> Sequence[np.ndarray] | np.ndarray:
+  return column.parts or (column.read_all() if column.shape else [])
+
+
+def _read(source: base.Source, unused: base.Options) -> Iterator[base.Chunk]:
+  table = episodic.with_usual_names(source.table)
+  parts = {name: _by_episode(column) for name, column in table.items()}
+  steps = np.array([len(part) for part in parts['actions']], np.int64)
+  joined, facts, lost = {}, {}, []
+  for name, values in parts.items():
+    is_field = name.split('/')[0] in ('observations', 'actions', 'rewards')
+    fits = len(values) == len(steps)
+    if fits and all(np.ndim(value) for value in values):
+      surplus = {len(v) - n for v, n in zip(values, steps, strict=True)}
+      if surplus in ({0}, {1}):
+        joined[name] = np.concatenate([v for v in values if len(v)] or values)
+        continue
+    if is_field:
+      raise errors.InputError(
+        f"{name} doesn't fit the {len(steps):,} episodes of acs. Save a value "
+        'of one size for each step, or one more in every episode.'
+      )
+    if fits and isinstance(values, np.ndarray):
+      facts[name] = values
+    elif table[name].rows:
+      lost.append(name)
+  columns.warn_irregular(lost)
+  found = columns.nested(joined)
+  terminated = None
+  if 'terminals' in found and len(found['terminals']) == steps.sum() > 0:
+    terminated = rows.flags(found, 'terminals')[steps.cumsum() - 1]
+    del found['terminals']
+  if 'timeouts' in found:  # Episodes are apart, so it is only another column.
+    found['done'] = found.pop('timeouts')
+  episodes = assembly.from_steps(
+    steps,
+    observation=found.pop('observations'),
+    action=found.pop('actions'),
+    reward=found.pop('rewards', None),
+    terminated=terminated,
+    extras=found,
+    facts=facts,
+  )
+  yield base.Chunk(episodes, 1.0)
+
+
+FORMAT = base.Format('baselines', 'Baselines demonstrations', _detect, _read)

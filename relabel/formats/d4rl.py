@@ -1,0 +1,69 @@
+"""D4RL's HDF5 files, and the same columns in an `.npz` or a pickle."""
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from relabel.episodes import errors
+from relabel.formats import base, columns, hdf5, rows, support, transitions
+
+
+def _detect(source: base.Source) -> bool:
+  is_hdf5 = source.head.startswith(hdf5.SIGNATURE)
+  return is_hdf5 or 'observations' in columns.roots(source.table)
+
+
+def _open(source: base.Source, options: base.Options) -> columns.Table:
+  """Returns columns that stand at their first row."""
+  if source.head.startswith(hdf5.SIGNATURE):
+    return hdf5.open_table(source)
+  return dict(base.Source(source.path, source.stack, options.columns).table)
+
+
+def _marks_success(table: columns.Table, options: base.Options) -> bool:
+  """Says whether `terminals` only repeats the rewards, and comes in runs.
+
+  So it is in AntMaze, where the ant walks on after it has reached the goal.
+  """
+  if not {'terminals', 'rewards'} <= table.keys():
+    return False
+  pair = {name: table[name] for name in ('terminals', 'rewards')}
+  has_run, before = False, np.zeros(0, bool)
+  with contextlib.suppress(support.DamageError):  # The reading will meet it.
+    for block, _ in columns.blocks(pair, options.chunk_bytes):
+      marks = rows.flags(block, 'terminals')
+      if not np.array_equal(marks, block['rewards'].reshape(-1)):
+        return False
+      before = np.append(before[-1:], marks)
+      has_run |= bool((before[1:] & before[:-1]).any())
+  return has_run
+
+
+def _ends_of_runs(block: rows.Fields) -> np.ndarray:
+  marks = rows.flags(block, 'terminals')
+  marks[:-1] &= ~marks[1:]
+  return marks
+
+
+def _read(source: base.Source, options: base.Options) -> Iterator[base.Chunk]:
+  table = source.table or _open(source, options)
+  if 'next_observations' in columns.roots(table):
+    return transitions.read(table, options)
+  ends = 'terminals' if 'timeouts' not in table else 'timeouts'
+  found = rows.fields(
+    table, ('observations', 'actions', ends), ('terminals', 'rewards')
+  )
+  if not _marks_success(_open(source, options), options):
+    return rows.read(found, options)
+  if ends == 'terminals':
+    errors.warn(
+      'terminals equals rewards and comes in runs, so it marks success. With '
+      'no timeouts, episodes end where a run does. Check them for jumps.'
+    )
+    return rows.read(found, options, _ends_of_runs)
+  found['extras']['terminals'] = found.pop('terminals')
+  return rows.read(found, options)
+
+
+FORMAT = base.Format('d4rl', 'a D4RL HDF5 file', _detect, _read)
