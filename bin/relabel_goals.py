@@ -116,7 +116,9 @@ def _work(values: cli.Flags) -> None:
       stages.append(
         time_limits.TimeLimits(values.time_limit, reward=reward, layout=layout)
       )
-    return runner.Chain(*stages, transform) if stages else transform
+    if not stages:
+      return transform
+    return runner.Chain(*stages, transform)
 
   # Even with no draws, the ids of copies depend on the seed.
   seed = values.seed if is_random else values.seed or 0

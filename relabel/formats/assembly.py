@@ -88,7 +88,7 @@ def from_steps(
     lambda x: nest.take_rows(x, by_step if len(x) == total else by_frame),
     fields,
   )
-  extras = fields.pop('extras')
+  more = fields.pop('extras')
   kinds = np.full(len(by_frame), MID, np.int32)
   frames = Frames(step_type=kinds, next_step_type=kinds.copy(), **fields)
   frames.step_type[boundaries - steps[kept]] = FIRST
@@ -101,7 +101,7 @@ def from_steps(
     split = fragments.Split(
       frames=frames,
       lengths=lengths[kept],
-      extras=extras,
+      extras=more,
       origin=kept,
       facts={},
       fragments=collections.Counter(),
@@ -109,7 +109,7 @@ def from_steps(
   else:
     rows = np.delete(np.arange(len(kinds)), boundaries)
     split = fragments.split(
-      nest.take(frames, rows), steps[kept], extras=nest.take(extras, rows)
+      nest.take(frames, rows), steps[kept], extras=nest.take(more, rows)
     )
     kept = kept[ranges.starts(steps[kept]).searchsorted(split.origin)]
   if empty := int((steps == 0).sum()):

@@ -97,7 +97,7 @@ class Source:
     """Applies `Options.columns` to keys like `a/b`, and checks their limits."""
     self.was_renamed = True
     result = {}
-    taken = set()
+    taken: set[str] = set()
     for ours, theirs in self._names.items():
       found = [k for k in table if f'{k}/'.startswith(f'{theirs}/')]
       if not found:

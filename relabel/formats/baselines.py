@@ -32,7 +32,9 @@ def _detect(source: base.Source) -> bool:
 
 
 def _by_episode(column: columns.Column) -> Sequence[np.ndarray] | np.ndarray:
-  return column.parts or (column.read_all() if column.shape else [])
+  if column.shape:
+    return column.read_all()
+  return column.parts
 
 
 def _read(source: base.Source, unused: base.Options) -> Iterator[base.Chunk]:

@@ -278,6 +278,14 @@ class MatTest(_Case):
     self.assertEqual(theirs['episode_sizes'].tolist(), [[3, 2]])
     self.assertEqual(theirs['latent'].tolist(), [[0], [0], [0], [1], [1]])
 
+  def test_a_false_complex_flag_does_not_reach_scipy(self):
+    self.flight()
+    held = bytearray(self.path.read_bytes())
+    held[145] ^= 8  # SciPy would read the next variable as numbers, and crash.
+    self.path.write_bytes(held)
+    with self.assertRaisesRegex(errors.InputError, 'variable at byte 128'):
+      files.load(self.path)
+
   def test_wrong_sizes(self):
     self.flight(episode_sizes=[3, 3])
     with self.assertRaisesRegex(errors.InputError, 'add up to the 5 rows'):

@@ -139,13 +139,12 @@ def writer_for(
   return kind
 
 
-def expand(paths: Path | Iterable[Path]) -> list[str]:
+def expand(paths: Any) -> list[str]:
   """Returns the sources that paths and globs name, having found each."""
   is_list = isinstance(paths, Iterable) and not isinstance(paths, str | bytes)
-  given: Any = paths if is_list else [paths]
   sidecars = [ending for known in FORMATS for ending in known.sidecars]
   result = []
-  for path in given:
+  for path in paths if is_list else [paths]:
     if not isinstance(path, str | bytes | os.PathLike):
       raise errors.InputError(f'{path!r:.80} is no path. Name a file.')
     path = os.fsdecode(path)

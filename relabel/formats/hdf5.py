@@ -30,7 +30,7 @@ def open_table(source: base.Source) -> columns.Table:
   """Returns the renamed datasets, each to be read from its first row."""
   h5py = support.require('h5py', 'hdf5')
   limit = support.expansion_limit(os.path.getsize(source.path))
-  table = {}
+  table: columns.Table = {}
   with _reading('its index'):
     groups = [('', source.stack.enter_context(h5py.File(source.path, 'r')))]
     for prefix, group in groups:  # The list grows.
