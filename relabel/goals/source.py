@@ -99,13 +99,9 @@ class EpisodeSource:
 
   @functools.cached_property
   def _goals(self) -> tuple[np.ndarray, np.ndarray]:
-    if self.layout is None:
-      raise errors.InputError(
-        'This reward reads goals, so it needs to know where they are. Pass '
-        'layout=ConcatLayout(...) or layout=DictLayout().'
-      )
-    achieved = np.asarray(self.layout.achieved(self.frames.observation))
-    desired = np.asarray(self.layout.desired(self.frames.observation))
+    layout = required(self.layout)
+    achieved = np.asarray(layout.achieved(self.frames.observation))
+    desired = np.asarray(layout.desired(self.frames.observation))
     count = self.episodes.num_frames
     if achieved.shape != desired.shape or achieved.shape[:1] != (count,):
       raise errors.InputError(
@@ -128,3 +124,12 @@ class EpisodeSource:
         f'{self.episodes.facts["id"][episode]}. Mend or drop that episode.'
       )
     return goals
+
+
+def required(layout: layouts.Layout | None) -> layouts.Layout:
+  if layout is None:
+    raise errors.InputError(
+      'This reward reads goals, so it needs to know where they are. Pass '
+      'layout=ConcatLayout(...) or layout=DictLayout().'
+    )
+  return layout

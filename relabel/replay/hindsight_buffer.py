@@ -17,6 +17,7 @@ from relabel.replay import collector, reverb_target, specs, tf_data
 from relabel.sampling import buffer as buffer_lib
 from relabel.sampling import windows
 from relabel.transforms import hindsight as hindsight_lib
+from relabel.transforms import rescore as rescore_lib
 
 _CHECKPOINT_VERSION = 1
 
@@ -31,7 +32,7 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     data_spec: A `Trajectory` of specs, such as `agent.collect_data_spec`.
     batch_size: The number of environments whose frames `add_batch` takes.
     max_length: The buffer holds `batch_size * max_length` frames in all.
-    hindsight: The layout, reward, strategy and options.
+    hindsight: The layout, reward, strategy and options; None for no new goals.
     relabel_probability: The chance that a window gets a new goal.
     gamma: The agent's discount factor. Required for windows of over 2 frames.
     seed: Fixes the draws.
@@ -40,6 +41,8 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     importance_exponent: The power of the importance weights that go with that.
       It is also an attribute, which you may raise towards 1 during training.
     max_episode_steps: Cuts longer episodes that come by `add_batch`.
+    rescore: Scores the windows that keep their stored goal as they are sampled,
+      so that a reward that is still being learned never goes stale.
   """
 
   def __init__(
@@ -48,13 +51,14 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     batch_size: int,
     max_length: int,
     *,
-    hindsight: hindsight_lib.Hindsight,
+    hindsight: hindsight_lib.Hindsight | None,
     relabel_probability: float = 0.8,
     gamma: float | None = None,
     seed: int | None = None,
     priority_exponent: float | None = None,
     importance_exponent: float = 0.4,
     max_episode_steps: int | None = None,
+    rescore: rescore_lib.Rescore | None = None,
   ) -> None:
     rows = errors.whole_number('batch_size', batch_size)
     capacity = rows * errors.whole_number('max_length', max_length)
@@ -68,6 +72,7 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
       gamma,
       priority_exponent,
       seed,
+      rescore,
     )
     self._state = State(spec, core, rows, max_episode_steps)
     self.importance_exponent = importance_exponent

@@ -17,6 +17,7 @@ from relabel.sampling import relabeling, windows
 from relabel.sampling import store as store_lib
 from relabel.transforms import audit, runner
 from relabel.transforms import hindsight as hindsight_lib
+from relabel.transforms import rescore as rescore_lib
 from relabel.transforms import run as run_lib
 
 # The most that is drawn ahead at once. More would fall out of the caches.
@@ -40,19 +41,29 @@ class Buffer:
     self,
     like: Frames,
     capacity: int,
-    hindsight: hindsight_lib.Hindsight,
+    hindsight: hindsight_lib.Hindsight | None,
     relabel_probability: float,
     gamma: float | None,
     priority_exponent: float | None,
     seed: int | None,
+    rescore: rescore_lib.Rescore | None = None,
   ) -> None:
-    if not isinstance(hindsight, hindsight_lib.Hindsight):
+    if not isinstance(hindsight, hindsight_lib.Hindsight | None):
       raise errors.InputError(
         f'hindsight must be a Hindsight, not a {type(hindsight).__name__}. To '
         'run other transforms first, fill the buffer through a RelabelObserver.'
       )
+    if not isinstance(rescore, rescore_lib.Rescore | None):
+      raise errors.InputError(
+        f'rescore must be a Rescore, not a {type(rescore).__name__}. Pass '
+        'relabel.Rescore(reward).'
+      )
     self._hindsight = hindsight
-    self._rules = hindsight_lib.rules_of(hindsight)
+    self._unsafe_key = hindsight.unsafe_key if hindsight else None
+    # Rewards that are all replaced need not agree with the stored ones.
+    self._rules = None
+    if hindsight and not rescore:
+      self._rules = hindsight_lib.rules_of(hindsight)
     self.gamma = windows.check_gamma(gamma)
     self._run = run_lib.Run(runner.resolve_seed(seed))
     self._rng = np.random.default_rng(self._run.seed)
@@ -60,7 +71,7 @@ class Buffer:
     self._store = store_lib.Store(
       like, capacity, relabeling.index_columns(source)
     )
-    self._relabeler = relabeling.Relabeler(self._store, hindsight, self._rng)
+    self._cutter = relabeling.Cutter(self._store, hindsight, rescore, self._rng)
     self._priorities = None
     if priority_exponent is not None:
       exponent = errors.number('priority_exponent', priority_exponent, 0, 1)
@@ -73,12 +84,17 @@ class Buffer:
     self._served = self._served_before = 0
     self.set_probability(relabel_probability)
     # A user's parts may change between two batches, as a learned reward does.
-    self._draws_ahead = (
-      type(hindsight.reward) in (rewards.SparseReward, rewards.DistanceReward)
+    self._reward_settings: dict[str, Any] = {}
+    if (
+      hindsight
+      and not rescore
+      and type(hindsight.reward)
+      in (rewards.SparseReward, rewards.DistanceReward)
       and type(hindsight.layout) in (layouts.ConcatLayout, layouts.DictLayout)
       and strategies.is_built_in(hindsight.strategy)
-    )
-    self._reward_settings = vars(hindsight.reward) if self._draws_ahead else {}
+    ):
+      self._reward_settings = vars(hindsight.reward)
+    self._draws_ahead = bool(self._reward_settings)
     self._drawn_with: dict[str, Any] = {}  # Those settings, at the last draw.
 
   @property
@@ -176,7 +192,7 @@ class Buffer:
     """Returns a copy of the stored episodes, oldest first."""
     with self._lock:
       episodes = self._store.episodes()
-    key, extras = self._hindsight.unsafe_key, {}
+    key, extras = self._unsafe_key, {}
     if key is not None:
       like = labels.view(episodes.observation, key)
       name = labels.raw_name(episodes.observation, key)
@@ -222,23 +238,24 @@ class Buffer:
           self._reset_priorities(self._store.oldest, self._store.oldest)
 
   def _source(self, episodes: Episodes) -> source_lib.EpisodeSource:
-    hindsight = self._hindsight
-    source = source_lib.EpisodeSource(
-      episodes, hindsight.layout, hindsight.unsafe_key
-    )
-    source.check_goals()
+    layout = self._hindsight.layout if self._hindsight else None
+    source = source_lib.EpisodeSource(episodes, layout, self._unsafe_key)
+    if layout is not None:
+      source.check_goals()
     return source
 
   def _audit(self, sources: list[source_lib.EpisodeSource]) -> None:
     for source in sources:
       facts, counts = source.episodes.facts, self._run.counts
-      if not counts['copies'] and (facts['id'] != facts['source_id']).any():
+      copies = self._hindsight and (facts['id'] != facts['source_id']).any()
+      if copies and not counts['copies']:
         counts['copies'] += 1
         errors.warn(
           'These episodes are relabeled copies, which this buffer will relabel '
           'again. Give it the episodes as they were collected.'
         )
-      audit.check(self._rules, source, self._run)
+      if self._rules:
+        audit.check(self._rules, source, self._run)
 
   def _changed(self) -> None:
     self._ahead = []
@@ -276,7 +293,7 @@ class Buffer:
       start = store.draw(self._rng, total)
       chances = np.full(total, 1 / store.num_steps)
       weights = np.ones(total, np.float32)
-    frames, steps = self._relabeler.windows(
+    frames, steps = self._cutter.windows(
       start, num_steps, discount, self.probability
     )
     if contiguous:

@@ -247,6 +247,42 @@ class BufferTest(parameterized.TestCase):
     for value in range(20):
       self.assertEqual(set(buffer.sample(4, 2)[0].reward[:, 0]), {value})
 
+  @parameterized.parameters(True, False)
+  def test_rescores_what_keeps_its_goal(self, relabels):
+    scale = 1
+
+    def reward(steps):
+      return scale * steps.observation()[:, 0], np.zeros(len(steps), bool)
+
+    ended = data.cut(data.line([10, 11, 12], discount=0).frames, slice(2))
+    filler = relabel.Episodes.from_trajectory(ended)
+    hindsight = relabel.Hindsight(data.LINE, data.MATCH, relabel.Preset([7]))
+    buffer = buffer_lib.Buffer(
+      filler[:0].frames,
+      20,
+      hindsight if relabels else None,
+      0.5,
+      0.5,
+      None,
+      0,
+      relabel.Rescore(reward),
+    )
+    buffer.add([data.line([0, 1, 2]), filler])
+    for scale in (1, 3):
+      windows, _ = buffer.sample(200, 3)
+      found = {
+        (*w[0], *r)
+        for w, r in zip(windows.observation, windows.reward, strict=True)
+      }
+      stored = {
+        (0, 99, scale, 2 * scale, 0),
+        (1, 99, 2 * scale, 0, 0),
+        (10, 99, 11 * scale, -1, 0),  # A step into filler keeps its reward.
+        (11, 99, -1, 0, 0),
+      }
+      new = {(0, 7, -1, -1, 0), (1, 7, -1, 0, 0), (10, 7, -1, 0, 0)}
+      self.assertEqual(found, stored | new if relabels else stored)
+
   def test_changed_settings_apply_at_once(self):
     reward = relabel.SparseReward(0)
     buffer = make(data.line(range(4)), relabel.Final(), reward=reward)

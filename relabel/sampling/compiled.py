@@ -65,7 +65,7 @@ class Kernel:
     probability: float,
     chances: np.ndarray,
   ) -> tuple[Frames, np.ndarray]:
-    """Returns what `Relabeler.windows` does."""
+    """Returns what `Cutter.windows` does."""
     out = np.empty((len(start), size, self._words.shape[1]), np.int32)
     steps = np.empty(len(start), np.int64)
     reward = self._reward

@@ -41,8 +41,8 @@ class KernelTest(absltest.TestCase):
     fast = buffer_lib.Buffer(*arguments, seed)
     with mock.patch.dict(os.environ, RELABEL_NO_NUMBA='1'):
       plain = buffer_lib.Buffer(*arguments, seed)
-    self.assertIsNotNone(fast._relabeler._kernel)
-    self.assertIsNone(plain._relabeler._kernel)
+    self.assertIsNotNone(fast._cutter._kernel)
+    self.assertIsNone(plain._cutter._kernel)
     with data.caught():
       fast.add([episodes])
       plain.add([episodes])
@@ -68,7 +68,7 @@ class KernelTest(absltest.TestCase):
     ]:
       hindsight = relabel.Hindsight(data.LINE, data.MATCH, strategy, **options)
       buffer = buffer_lib.Buffer(like, 9, hindsight, 1, None, None, 0)
-      self.assertIsNone(buffer._relabeler._kernel)
+      self.assertIsNone(buffer._cutter._kernel)
 
 
 if __name__ == '__main__':

@@ -14,17 +14,20 @@ from relabel.sampling import compiled
 from relabel.sampling import store as store_lib
 from relabel.sampling import windows as windows_lib
 from relabel.transforms import hindsight as hindsight_lib
+from relabel.transforms import rescore as rescore_lib
+from relabel.transforms import rules as rules_lib
 
 
 class StoreSource:
   """A `Source` over a `Store`, whose extras are those of `index_columns`."""
 
-  def __init__(self, store: store_lib.Store, layout: layouts.Layout) -> None:
+  def __init__(
+    self, store: store_lib.Store, layout: layouts.Layout | None
+  ) -> None:
     self._rows = store.columns
     self.frames = store.columns.frames
     self.layout: layouts.Layout | None = layout
     self.unsafe: np.ndarray | None = store.columns.extras.get('unsafe')
-    self._layout = layout
     # These layouts give views, from which the goals alone can be fetched.
     self._views = type(layout) in (layouts.ConcatLayout, layouts.DictLayout)
 
@@ -36,10 +39,10 @@ class StoreSource:
     )
 
   def achieved(self, frame: np.ndarray) -> np.ndarray:
-    return self._goals(self._layout.achieved, frame)
+    return self._goals(source_lib.required(self.layout).achieved, frame)
 
   def desired(self, frame: np.ndarray) -> np.ndarray:
-    return self._goals(self._layout.desired, frame)
+    return self._goals(source_lib.required(self.layout).desired, frame)
 
   def time(self, frame: np.ndarray) -> np.ndarray:
     return self._rows.time[frame]
@@ -62,8 +65,68 @@ def index_columns(source: source_lib.EpisodeSource) -> dict[str, np.ndarray]:
   return {'unsafe': source.unsafe, 'rank': rank, 'select': select}
 
 
-class Relabeler:
-  """Cuts windows out of a store, and relabels a share of them."""
+class Cutter:
+  """Cuts windows out of a store; may relabel some, and rescore the others."""
+
+  def __init__(
+    self,
+    store: store_lib.Store,
+    hindsight: hindsight_lib.Hindsight | None,
+    rescore: rescore_lib.Rescore | None,
+    rng: np.random.Generator,
+  ) -> None:
+    self._store = store
+    self._rescore = rescore
+    self._rng = rng
+    self._source = StoreSource(store, rescore.layout if rescore else None)
+    self._relabeler = _Relabeler(store, hindsight, rng) if hindsight else None
+    self._kernel = None
+    if hindsight and not rescore:
+      self._kernel = compiled.find(store, hindsight)
+
+  def windows(
+    self, start: np.ndarray, size: int, discount: float, probability: float
+  ) -> tuple[Frames, np.ndarray]:
+    """Returns windows [B, size, ...], and how many real steps each has.
+
+    Args:
+      start: [B], the positions of their first steps.
+      size: The frames in a window.
+      discount: That of padding.
+      probability: The chance that a window gets a new goal.
+    """
+    chances = self._rng.random((2, len(start)))
+    if self._kernel:
+      return self._kernel(start, size, discount, probability, chances)
+    store = self._store
+    steps = np.minimum(store.columns.rest[start], size).astype(np.int64)
+    left = self._source.left(start).astype(np.int64)
+    # What lies beyond a window's end is overwritten by its padding.
+    index = np.minimum(_runs(start, size), store.capacity - 1)
+    windows = store.take(index).frames
+    chosen = start[:0]
+    if self._relabeler:
+      wanted = ((chances[0] < probability) & (left > 0)).nonzero()[0]
+      chosen, kept = self._relabeler.relabel(
+        windows, size, start, left, wanted, chances[1]
+      )
+      steps[chosen] = kept
+    if self._rescore:
+      scored = np.minimum(left, size)
+      scored[chosen] = 0
+      at = ranges.spans(np.arange(len(start)) * size, scored)
+      rules = rules_lib.Rules(self._rescore.reward)
+      windows.reward[at], _ = rules.score(self._source, index[at], None)
+    windows = nest.map(
+      lambda column: column.reshape(len(start), size, *column.shape[1:]),
+      windows,
+    )
+    windows_lib.pad(windows, steps, discount)
+    return windows, steps
+
+
+class _Relabeler:
+  """Makes windows the beginnings of copies that start at their first steps."""
 
   def __init__(
     self,
@@ -82,55 +145,46 @@ class Relabeler:
       pool_lib.SafeFrames(extras['rank'], extras['select']) if extras else None
     )
     self._state: dict[str, np.ndarray] = {}
-    self._kernel = compiled.find(store, hindsight)
 
-  def windows(
-    self, start: np.ndarray, size: int, discount: float, probability: float
-  ) -> tuple[Frames, np.ndarray]:
-    """Returns windows [B, size, ...], and how many real steps each has.
+  def relabel(
+    self,
+    windows: Frames,
+    size: int,
+    start: np.ndarray,
+    left: np.ndarray,
+    wanted: np.ndarray,
+    chance: np.ndarray,
+  ) -> tuple[np.ndarray, np.ndarray]:
+    """Relabels windows in place.
 
     Args:
-      start: [B], the positions of their first steps.
-      size: The frames in a window.
-      discount: That of padding.
-      probability: The chance that a window gets a new goal.
-    """
-    chances = self._rng.random((2, len(start)))
-    if self._kernel:
-      return self._kernel(start, size, discount, probability, chances)
-    store, source = self._store, self._source
-    steps = np.minimum(store.columns.rest[start], size).astype(np.int64)
-    left = source.left(start)
-    wanted = ((chances[0] < probability) & (left > 0)).nonzero()[0]
-    chosen, goal = self._goals(start, left, wanted, chances[1])
-    left = left[chosen]
-    # Each is the beginning of a copy that starts at the window's first step.
-    span = np.minimum(left, size).astype(np.int64)
-    outcome = self._rules.relabel(source, start[chosen], span, goal)
-    steps[chosen] = kept = outcome.num_steps
+      windows: [B * size, ...].
+      size: The frames in each.
+      start: [B], their positions in the store.
+      left: [B], the usable steps of their episodes from there on.
+      wanted: The windows that are to get a new goal.
+      chance: [B], the strategy's first random number for each.
 
-    # What lies beyond a window's end is overwritten by its padding.
-    index = np.minimum(_runs(start, size), store.capacity - 1)
-    windows = store.take(index).frames
-    if len(chosen):
-      at = ranges.spans(chosen * size, kept)
-      last = chosen * size + kept - 1
-      windows.reward[at] = outcome.reward
-      windows.discount[last] = outcome.discount
-      ends = (kept == left) | (outcome.success & self._rules.terminate)
-      windows.next_step_type[last[ends]] = LAST
-      layouts.put_goals(
-        self._hindsight.layout,
-        windows.observation,
-        _runs(chosen * size, size),
-        goal.repeat(size, axis=0),
-      )
-    windows = nest.map(
-      lambda column: column.reshape(len(start), size, *column.shape[1:]),
-      windows,
+    Returns:
+      The windows that got one, and how many real steps each of them has.
+    """
+    chosen, goal = self._goals(start, left, wanted, chance)
+    left = left[chosen]
+    span = np.minimum(left, size)
+    outcome = self._rules.relabel(self._source, start[chosen], span, goal)
+    kept = outcome.num_steps
+    last = chosen * size + kept - 1
+    windows.reward[ranges.spans(chosen * size, kept)] = outcome.reward
+    windows.discount[last] = outcome.discount
+    ends = (kept == left) | (outcome.success & self._rules.terminate)
+    windows.next_step_type[last[ends]] = LAST
+    layouts.put_goals(
+      self._hindsight.layout,
+      windows.observation,
+      _runs(chosen * size, size),
+      goal.repeat(size, axis=0),
     )
-    windows_lib.pad(windows, steps, discount)
-    return windows, steps
+    return chosen, kept
 
   def _goals(
     self,
