@@ -7,6 +7,7 @@ missing. This one needs only h5py, and never looks at the environment.
 import io
 import json
 import math
+import mmap
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -15,7 +16,14 @@ import numpy as np
 
 from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
-from relabel.formats import assembly, base, minari_writer, rlds_minari, support
+from relabel.formats import (
+  assembly,
+  base,
+  hdf5,
+  minari_writer,
+  rlds_minari,
+  support,
+)
 from relabel.formats.minari_writer import ATTRIBUTES, DATA, METADATA
 
 _REQUIRED = ('observations', 'actions', 'rewards', 'terminations')
@@ -29,7 +37,7 @@ def _folder(source: base.Source) -> str | None:
   """Returns the dataset's `data` folder, if there is one."""
   if not source.is_folder:
     folder, name = os.path.split(os.path.abspath(source.path))
-    is_main = name == DATA and source.head.startswith(b'\x89HDF')
+    is_main = name == DATA and source.head.startswith(hdf5.SIGNATURE)
     return folder if is_main else None
   for folder in (os.path.join(source.path, 'data'), source.path):
     if os.path.isfile(os.path.join(folder, DATA)):
@@ -71,6 +79,32 @@ def _spaces(metadata: Mapping[str, Any]) -> dict[str, _Kind]:
   for name, (dtype, shape) in result.items():
     support.check_row(name, shape, dtype.itemsize)
   return result
+
+
+def _check_heaps(path: str) -> None:
+  """Refuses a damaged heap of strings or images, on which HDF5 would hang.
+
+  A heap has a header of 16 bytes that ends in its size, and so has each object
+  in it. HDF5 steps from object to object, for ever if a step comes out as 0.
+  """
+  with (
+    open(path, 'rb') as file,
+    mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+  ):
+
+    def number(at: int, size: int) -> int:
+      return int.from_bytes(data[at : at + size], 'little')
+
+    at = 0
+    while (start := data.find(b'GCOL\x01', at)) >= 0:
+      at, end = start + 16, start + number(start + 8, 8)
+      while at + 16 <= end <= len(data):
+        step = number(at + 8, 8)
+        if number(at, 2):  # Object 0, the free space, counts its own header.
+          step = 16 + (step + 7) // 8 * 8
+        if not 0 < step <= end - at:
+          raise ValueError(f'the heap at byte {start:,} is broken')
+        at += step
 
 
 def _child(group: Any, key: str) -> Any:
@@ -152,6 +186,7 @@ class _Reader:
     self, source: base.Source, file: Any, metadata: Mapping[str, Any]
   ) -> None:
     self._source, self._file = source, file
+    self._limit = support.expansion_limit(os.path.getsize(file.filename))
     self._spaces = _spaces(metadata)
     self._note = metadata.get(rlds_minari.NOTE)
     self._columns: dict[str, _Kind] | None = None
@@ -166,9 +201,7 @@ class _Reader:
       shape = dataset.shape or ()
       support.check_row(name, shape[1:], dataset.dtype.itemsize)
       size = math.prod(shape) * dataset.dtype.itemsize
-      if size > 1 << 20 and not dataset.id.get_storage_size():
-        raise ValueError(f'{name} has no data')
-      support.check_limit(f'bytes in {name}', size, support.MAX_WHOLE_BYTES)
+      support.check_limit(f'bytes in {name}', size, self._limit)
     attributes = {}
     for key in sorted(group.attrs.keys() - minari_writer.DERIVED):
       value = _value(group.attrs[key])[None]
@@ -192,7 +225,7 @@ class _Reader:
     for name, value in attributes.items():
       is_text = all(isinstance(item, str | bytes) for item in value.flat)
       kinds[name] = (value.dtype, value.shape[1:]) if is_text else _kind(value)
-    before = kinds if self._columns is None else self._columns
+    before: Any = kinds if self._columns is None else self._columns
     self._columns = {}
     for name in {*kinds, *before}:
       a, b = kinds.get(name), before.get(name)
@@ -294,6 +327,7 @@ def _each(source: base.Source, options: base.Options) -> Iterator[base.Chunk]:
     raise support.DamageError(DATA, 'the file is missing')
   try:
     file = source.stack.enter_context(h5py.File(path, 'r', locking=False))
+    _check_heaps(path)
     # Before there was a metadata file, its entries were the root's attributes.
     metadata = dict(file.attrs) if metadata is None else metadata
     stored = len(file)
@@ -332,7 +366,7 @@ def _each(source: base.Source, options: base.Options) -> Iterator[base.Chunk]:
     if problem := nest.differences(types, first):
       raise _damage(index, ValueError(f'{problem} in episode_0'))
     count += len(episodes)
-    yield base.Chunk(episodes, (index + 1) / total)
+    yield base.Chunk(episodes, (index + 1) / int(total))
   rlds_minari.warn_irregular(reader.lost)
   if reader.early:
     errors.warn(

@@ -196,6 +196,20 @@ class MinariTest(absltest.TestCase):
     with self.assertRaisesRegex(relabel.InputError, 'infos/x .* is a link'):
       relabel.load(self.path)
 
+  def test_refuses_a_heap_on_which_hdf5_would_hang(self):
+    self.write_with_minari([buffer(2, options={'task': 'open'})])
+    file = self.data / 'main_data.hdf5'
+    content = bytearray(file.read_bytes())
+    content[content.index(b'GCOL') + 25] ^= 1  # The first object's size.
+    file.write_bytes(content)
+    with self.assertRaisesRegex(relabel.InputError, 'heap at byte'):
+      relabel.load(self.path)
+
+  def test_cut_and_altered_files_from_minari(self):
+    self.write_with_minari([buffer(2, options={'task': 'open'})] * 2)
+    outcomes = damage.check(self.path, count=60, unguarded=['*'])
+    self.assertGreater(outcomes['error'], 100)
+
   def test_refuses_other_storage(self):
     self.write_with_minari([buffer(2)], storage='arrow')
     with self.assertRaisesRegex(relabel.InputError, "'arrow' storage"):

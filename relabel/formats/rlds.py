@@ -101,7 +101,7 @@ def _tables(
       if reader.count == shard.records:
         raise reader.damage(miscount)
       try:
-        table = rlds_features.decode(features, batch.numpy()[0])
+        table = rlds_features.decode(features, bytes(np.asarray(batch)[0]))
       except ValueError as error:
         raise reader.damage(str(error)) from error
       reader.accept(batch)

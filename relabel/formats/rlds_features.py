@@ -5,6 +5,7 @@ given there for class labels. So it is never shown that file: class names are
 only compared with those below.
 """
 
+import importlib
 import json
 import math
 import zlib
@@ -100,7 +101,7 @@ def _size(value: Any) -> int:
 
 def _leaf(kind: str, body: Any, outer: tuple[int, ...]) -> Feature | None:
   if kind in ('Text', 'ClassLabel'):
-    dtype = np.dtype(object if kind == 'Text' else np.int64)
+    dtype: np.dtype = np.dtype(object if kind == 'Text' else np.int64)
     return Feature((), dtype, outer=outer)
   if kind == 'BBoxFeature':
     return Feature((4,), np.dtype(np.float32), outer=outer)
@@ -111,7 +112,7 @@ def _leaf(kind: str, body: Any, outer: tuple[int, ...]) -> Feature | None:
   shape = tuple(_size(size) for size in sizes)
   name = body['dtype']
   if name == 'bfloat16':
-    name = support.require('ml_dtypes', 'rlds').bfloat16
+    name = importlib.import_module('ml_dtypes').bfloat16  # TensorFlow's.
   elif name != 'string' and not (name.isalnum() and name in np.sctypeDict):
     raise ValueError(f'unknown dtype {name}')
   dtype = np.dtype(object if name == 'string' else name)

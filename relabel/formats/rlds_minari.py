@@ -183,7 +183,12 @@ def restore(note: Any, table: dict[str, np.ndarray]) -> dict[str, nest.Nest]:
   try:
     if note['version'] <= _VERSION:
       fields = {k: structure.build(note['fields'][k], take) for k in _FIELDS}
-      return {**fields, **{k: {**fields[k]} for k in ('extras', 'facts')}}
+      fields['extras'] = {**fields['extras']}
+      nest.flatten(fields)  # Raises on keys that can't be sorted.
+      for array in (fields['discount'], *fields['facts'].values()):
+        if not isinstance(array, np.ndarray):
+          raise TypeError('a fact or the discount is no array')
+      return fields
   except MALFORMED as error:
     raise support.DamageError(
       'metadata.json', f"its entry {NOTE!r} doesn't fit the data ({error!r})"
