@@ -50,6 +50,7 @@ _MODULES = {
   'replay.observers': ['RelabelObserver', 'UnsafeLabelObserver'],
   'replay.reverb_target': ['ReverbTarget'],
   'sampling.windows': ['SampleInfo'],
+  'transforms.add_goal': ['AddGoal'],
   'transforms.hindsight': ['Hindsight'],
   'transforms.rescore': ['Rescore'],
   'transforms.run': ['Run', 'Transform'],
@@ -58,12 +59,13 @@ _MODULES = {
   'transforms.time_limits': ['TimeLimits'],
   'transforms.unsafe': ['UnsafeLabels'],
 }
-_SUBPACKAGES = ('beam', 'envs', 'multitask')
+_SUBPACKAGES = ('beam', 'envs', 'learned', 'multitask')
 _HOMES = {name: home for home, names in _MODULES.items() for name in names}
 
 if TYPE_CHECKING:
   from relabel import beam as beam
   from relabel import envs as envs
+  from relabel import learned as learned
   from relabel import multitask as multitask
   from relabel.episodes.episodes import Episodes as Episodes
   from relabel.episodes.errors import InputError as InputError
@@ -104,6 +106,7 @@ if TYPE_CHECKING:
   )
   from relabel.replay.reverb_target import ReverbTarget as ReverbTarget
   from relabel.sampling.windows import SampleInfo as SampleInfo
+  from relabel.transforms.add_goal import AddGoal as AddGoal
   from relabel.transforms.hindsight import Hindsight as Hindsight
   from relabel.transforms.rescore import Rescore as Rescore
   from relabel.transforms.run import Run as Run

@@ -10,7 +10,7 @@ _LAYERS = [
     ["replay"],
     ["formats"],
     ["envs"],
-    ["inspection"],
+    ["inspection", "learned"],
     ["jobs"],
     ["beam", "training"],
 ]

@@ -21,6 +21,8 @@ _DEFAULT_FACTS = {
   'headless': np.False_,
   'imagined': np.False_,
 }
+# The fact that marks episodes whose source held no rewards.
+UNSCORED = 'unscored'
 _STANDARD_FACTS = ('id', 'source_id', *_DEFAULT_FACTS)
 
 

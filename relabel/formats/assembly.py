@@ -13,7 +13,7 @@ from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import FIRST, LAST, MID, Frames
 
 # A fact, true where the source had no rewards and zeros stand in for them.
-UNSCORED = 'unscored'
+UNSCORED = episodes_lib.UNSCORED
 
 
 def from_steps(

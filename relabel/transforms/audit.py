@@ -3,6 +3,7 @@
 import numpy as np
 
 from relabel.episodes import errors, nest, ranges
+from relabel.episodes.episodes import UNSCORED
 from relabel.goals import labels, layouts
 from relabel.goals import source as source_lib
 from relabel.transforms import rules as rules_lib
@@ -58,6 +59,11 @@ def _rewards(
   missed = higher.any() and not differs.all() and not success.any()
   if not missed and (rules.keep_other_rewards or not differs.any()):
     return ''
+  if np.any(source.episodes.facts.get(UNSCORED, False)):
+    return (
+      'These episodes came without rewards, so the originals have only zeros. '
+      'Chain Rescore before Hindsight.'
+    )
   at = (higher if missed else differs).argmax()
   return (
     f'Under their own goals, {differs.sum():,} of {len(frame):,} audited steps '

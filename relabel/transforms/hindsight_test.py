@@ -356,6 +356,13 @@ class AuditTest(absltest.TestCase):
     self.assertIn('set unsafe_key to 1', text)
     self.assertEmpty(self.warnings(labelled, unsafe_key=1))
 
+  def test_data_without_rewards(self):
+    line = data.line([0, 1])
+    line = line.replace(reward=0 * line.reward, facts={'unscored': [True]})
+    self.assertRegex(self.warnings(line)[0], 'Chain Rescore')
+    scored = relabel.apply(relabel.Rescore(data.MATCH, layout=data.LINE), line)
+    self.assertNotIn('unscored', scored.facts)
+
   def test_layout_that_writes_nothing(self):
     class Idle(relabel.ConcatLayout):
       def set_goal(self, observation, goal):

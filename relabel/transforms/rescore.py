@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from relabel.episodes import errors
-from relabel.episodes.episodes import Episodes
+from relabel.episodes.episodes import UNSCORED, Episodes
 from relabel.goals import layouts, rewards
 from relabel.goals import source as source_lib
 from relabel.transforms import rules
@@ -37,4 +37,6 @@ class Rescore:
     reward = episodes.reward.copy()
     reward[frame], _ = rules.Rules(self.reward).score(source, frame, None)
     extras = {'true_reward': episodes.reward, **episodes.extras}
-    yield episodes.replace(reward=reward, extras=extras)
+    facts = dict(episodes.facts)
+    facts.pop(UNSCORED, None)
+    yield episodes.replace(reward=reward, extras=extras, facts=facts)
