@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import mmap
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -47,7 +48,37 @@ def open_table(source: base.Source) -> columns.Table:
           groups.append((f'{name}/', item))
         elif isinstance(item, h5py.Dataset):
           table[name] = _column(name, item, limit)
+    if any(
+      column.shape and column.dtype.hasobject for column in table.values()
+    ):
+      check_heaps(source.path)  # Only text lies in heaps.
   return source.renamed(table)
+
+
+def check_heaps(path: str) -> None:
+  """Refuses a damaged heap of strings or images, on which HDF5 would hang.
+
+  A heap has a header of 16 bytes that ends in its size, and so has each object
+  in it. HDF5 steps from object to object, for ever if a step comes out as 0.
+  """
+  with (
+    open(path, 'rb') as file,
+    mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+  ):
+
+    def number(at: int, size: int) -> int:
+      return int.from_bytes(data[at : at + size], 'little')
+
+    at = 0
+    while (start := data.find(b'GCOL\x01', at)) >= 0:
+      at, end = start + 16, start + number(start + 8, 8)
+      while at + 16 <= end <= len(data):
+        step = number(at + 8, 8)
+        if number(at, 2):  # Object 0, the free space, counts its own header.
+          step = 16 + (step + 7) // 8 * 8
+        if not 0 < step <= end - at:
+          raise ValueError(f'the heap at byte {start:,} is broken')
+        at += step
 
 
 def _elsewhere(name: str) -> errors.InputError:

@@ -7,7 +7,6 @@ missing. This one needs only h5py, and never looks at the environment.
 import io
 import json
 import math
-import mmap
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -79,32 +78,6 @@ def _spaces(metadata: Mapping[str, Any]) -> dict[str, _Kind]:
   for name, (dtype, shape) in result.items():
     support.check_row(name, shape, dtype.itemsize)
   return result
-
-
-def _check_heaps(path: str) -> None:
-  """Refuses a damaged heap of strings or images, on which HDF5 would hang.
-
-  A heap has a header of 16 bytes that ends in its size, and so has each object
-  in it. HDF5 steps from object to object, for ever if a step comes out as 0.
-  """
-  with (
-    open(path, 'rb') as file,
-    mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
-  ):
-
-    def number(at: int, size: int) -> int:
-      return int.from_bytes(data[at : at + size], 'little')
-
-    at = 0
-    while (start := data.find(b'GCOL\x01', at)) >= 0:
-      at, end = start + 16, start + number(start + 8, 8)
-      while at + 16 <= end <= len(data):
-        step = number(at + 8, 8)
-        if number(at, 2):  # Object 0, the free space, counts its own header.
-          step = 16 + (step + 7) // 8 * 8
-        if not 0 < step <= end - at:
-          raise ValueError(f'the heap at byte {start:,} is broken')
-        at += step
 
 
 def _child(group: Any, key: str) -> Any:
@@ -327,7 +300,7 @@ def _each(source: base.Source, options: base.Options) -> Iterator[base.Chunk]:
     raise support.DamageError(DATA, 'the file is missing')
   try:
     file = source.stack.enter_context(h5py.File(path, 'r', locking=False))
-    _check_heaps(path)
+    hdf5.check_heaps(path)
     # Before there was a metadata file, its entries were the root's attributes.
     metadata = dict(file.attrs) if metadata is None else metadata
     stored = len(file)
