@@ -1,0 +1,5 @@
+"""Rewards that are learned from examples. Loads TensorFlow."""
+
+from relabel.learned.models import load
+
+__all__ = ['load']

@@ -1,0 +1,110 @@
+"""`LearnedReward`: a model with one logit for each step, as a reward."""
+
+import abc
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from relabel.episodes import errors
+from relabel.episodes.episodes import Episodes
+from relabel.goals import source as source_lib
+from relabel.goals import steps as steps_lib
+from relabel.learned import models
+
+_OUTPUTS = {
+  'logit': lambda logit: logit,
+  'probability': lambda logit: np.exp(-np.logaddexp(0, -logit)),
+  'softplus': lambda logit: np.logaddexp(0, logit),  # -log(1 - probability)
+}
+
+
+class LearnedReward(models.Model):
+  """Scores `Steps` with the network's weights as they are at each call.
+
+  Args:
+    output: The reward: 'logit', 'probability', or 'softplus', which is
+      -log(1 - probability).
+    threshold: The least probability that is a success. With None, nothing is.
+    **options: Those of `Model`.
+  """
+
+  # Tells the audit that stored rewards are no test of this one.
+  learned = True
+
+  def __init__(
+    self, *, output: str, threshold: float | None, **options: Any
+  ) -> None:
+    super().__init__(**options)
+    if not isinstance(output, str) or output not in _OUTPUTS:
+      raise errors.InputError(
+        f'output must be one of {", ".join(_OUTPUTS)}; got {output!r}.'
+      )
+    self._output = output
+    self._threshold = (
+      None if threshold is None else errors.number('threshold', threshold, 0, 1)
+    )
+
+  def __call__(self, steps: steps_lib.Steps) -> tuple[np.ndarray, np.ndarray]:
+    logits = self.logits(steps)
+    limit = math.inf if self._threshold is None else self._threshold
+    success = _OUTPUTS['probability'](logits) >= limit
+    return _OUTPUTS[self._output](logits), success
+
+  def logits(self, steps: steps_lib.Steps) -> np.ndarray:
+    """Returns float32 [N]. The inputs are gathered a piece at a time."""
+    parts = [
+      self._predict(self._inputs(piece))
+      for piece in _pieces(steps, self._piece_size())
+    ]
+    return np.concatenate([np.zeros(0, np.float32), *parts])
+
+  @abc.abstractmethod
+  def _inputs(self, steps: steps_lib.Steps) -> models.Inputs:
+    """Returns what the network sees of each step, as arrays [N, ...]."""
+
+  def _settings(self) -> dict[str, Any]:
+    return {'output': self._output, 'threshold': self._threshold}
+
+  def _logits(self, inputs: dict[str, tf.Tensor], training: bool) -> tf.Tensor:
+    """Returns the network's logits [N] for scaled inputs."""
+    result = self.network(inputs, training=training)
+    if not tf.is_tensor(result) or result.shape[1:] not in ([], [1]):
+      raise errors.InputError(
+        'The network must return one logit for each row, not '
+        f'{getattr(result, "shape", type(result).__name__)}. End it with '
+        'Dense(1).'
+      )
+    return tf.reshape(tf.cast(result, tf.float32), [-1])
+
+  def _outputs(self, inputs: dict[str, tf.Tensor]) -> tf.Tensor:
+    return self._logits(inputs, training=False)
+
+  def _loss(self, inputs: dict[str, tf.Tensor], *targets: tf.Tensor) -> Any:
+    """Returns the cross-entropy against float32 labels [N], from 0 to 1."""
+    (labels,) = targets
+    logits = self._logits(inputs, training=True)
+    return tf.reduce_mean(
+      tf.nn.sigmoid_cross_entropy_with_logits(labels, logits)
+    )
+
+
+def steps_of(episodes: Episodes) -> steps_lib.Steps:
+  """Returns all steps whose next observation is real, as they are stored."""
+  source = source_lib.EpisodeSource(episodes, None)
+  return steps_lib.Steps(source, source.real_steps())
+
+
+def select(steps: steps_lib.Steps, rows: Any) -> steps_lib.Steps:
+  """Returns some of the steps, by a slice, integers or a mask."""
+  goal = None if steps._goal is None else steps._goal[rows]
+  return steps_lib.Steps(
+    steps._source, steps._frame[rows], goal, next_frame=steps._next[rows]
+  )
+
+
+def _pieces(steps: steps_lib.Steps, size: int) -> Iterator[steps_lib.Steps]:
+  for start in range(0, len(steps), size):
+    yield select(steps, slice(start, start + size))

@@ -1,0 +1,93 @@
+"""The file of a saved model: a JSON header and arrays, and never any code."""
+
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from relabel.episodes import errors
+from relabel.formats import atomic
+
+_NAME = 'model.npz'
+_VERSION = 1
+
+
+def check(model_dir: str, overwrite: bool) -> None:
+  """Raises unless a model may be saved in this folder, new or not."""
+  if os.path.isdir(model_dir):
+    atomic.check(os.path.join(model_dir, _NAME), overwrite)
+  elif os.path.exists(model_dir):
+    raise errors.InputError(
+      f'{model_dir} is a file, but a model is saved in a folder. Choose '
+      'another name.'
+    )
+  else:
+    atomic.check(model_dir, overwrite)
+
+
+def write(
+  model_dir: str,
+  header: Mapping[str, Any],
+  arrays: Mapping[str, np.ndarray],
+  overwrite: bool,
+) -> None:
+  """Writes the file whole or not at all, and leaves other files alone."""
+  check(model_dir, overwrite)
+  contents: dict[str, Any] = {
+    'model_version': _VERSION,
+    'header': json.dumps(header),
+    **arrays,
+  }
+  try:
+    os.makedirs(model_dir, exist_ok=True)
+    with (
+      atomic.replacing(os.path.join(model_dir, _NAME), overwrite) as draft,
+      open(draft, 'wb') as file,
+    ):
+      np.savez(file, **contents)
+  except OSError as error:
+    raise errors.InputError(
+      f'{model_dir} was not written: {error.strerror or error}. Save the model '
+      'elsewhere.'
+    ) from error
+
+
+def read(model_dir: str) -> tuple[Any, dict[str, np.ndarray]]:
+  """Returns the header and the arrays."""
+  path = os.path.join(model_dir, _NAME)
+  if not os.path.isfile(path):
+    raise errors.InputError(
+      f'There is no {path}. Name the folder that a model was saved in.'
+    )
+  try:
+    with open(path, 'rb') as file, np.lib.npyio.NpzFile(file) as contents:
+      arrays = {name: np.asarray(contents[name]) for name in contents.files}
+    version = int(arrays.pop('model_version'))
+    if version == _VERSION:
+      return json.loads(arrays.pop('header').item()), arrays
+  except (
+    EOFError,
+    KeyError,
+    OSError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+    zipfile.BadZipFile,
+    zlib.error,
+  ) as error:
+    raise damaged(model_dir, error) from error
+  raise errors.InputError(
+    f'{path} has model version {version}, but this relabel reads {_VERSION}. '
+    'Upgrade relabel.'
+  )
+
+
+def damaged(model_dir: str, error: Exception) -> errors.InputError:
+  return errors.InputError(
+    f'{os.path.join(model_dir, _NAME)} is damaged, or is no model of '
+    f"relabel's ({type(error).__name__}: {str(error):.120}). Fit it again."
+  )
