@@ -2,6 +2,7 @@
 
 import abc
 import os
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
@@ -140,19 +141,16 @@ class Model(abc.ABC):
         f'The network must take a dictionary with the inputs {shapes}, but it '
         f'raised {type(error).__name__}: {str(error):.300}'
       ) from error
-    # A reward may be called inside a graph that holds the only inter-op thread,
-    # so it has to run on the calling thread.
-    if len(tf.config.list_logical_devices()) > 1:
-      self._forward = forward  # The executor below serves one device.
-    else:
-      graph = tf.function(forward, autograph=self._own_network)
-      concrete = graph.get_concrete_function(specs)
+    graph = tf.function(forward, autograph=self._own_network)
+    concrete = graph.get_concrete_function(specs)
 
-      def inline(inputs: dict[str, tf.Tensor]) -> Any:
-        with tf.experimental.function_executor_type('SINGLE_THREADED_EXECUTOR'):
-          return concrete(inputs)
+    def call(inputs: dict[str, tf.Tensor]) -> Any:
+      # Another thread may be TensorFlow's only inter-op thread, inside an op of
+      # a driver. A graph would wait for it for ever; eager ops need no thread.
+      on_main = threading.current_thread() is threading.main_thread()
+      return concrete(inputs) if on_main else forward(inputs)
 
-      self._forward = inline
+    self._forward = call
     self._shapes = shapes
 
   def _scaled(self, inputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
