@@ -76,6 +76,12 @@ def _define(values: cli.Flags) -> None:
     lower_bound=1,
   )
   integer('seed', None, 'Fixes the output, byte for byte.', lower_bound=0)
+  text(
+    'runner',
+    None,
+    'Run on Apache Beam, as with DirectRunner, and write the output in shards. '
+    'Flags that are not listed here then go to Beam as pipeline options.',
+  )
 
 
 def _work(values: cli.Flags) -> None:
@@ -122,7 +128,12 @@ def _work(values: cli.Flags) -> None:
 
   # Even with no draws, the ids of copies depend on the seed.
   seed = values.seed if is_random else values.seed or 0
-  drawn = cli.run_file_job(values, make_transform, seed)
+  if values.runner is None:
+    drawn = cli.run_file_job(values, make_transform, seed)
+  else:
+    from relabel.beam import job  # Beam is optional, and slow to import.
+
+    drawn = job.run(values, make_transform, seed)
   if seed is None:
     print(f'To repeat this output, pass --seed={drawn}')
 

@@ -4,8 +4,8 @@ relabel_package(
     name = "beam",
     deps = [
         "//relabel/episodes",
-        "//relabel/goals",
-        "//relabel/sampling",
+        "//relabel/formats",
+        "//relabel/jobs",
         "//relabel/transforms",
     ],
 )

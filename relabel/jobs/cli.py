@@ -31,12 +31,17 @@ _ARGUMENT = re.compile(r"(?<![\w/.'-])([a-z_]+)(=True|=False)?(?![\w/]|\.\w)")
 
 
 class Flags:
-  """The flags of one run of a binary. absl's global flags are left alone."""
+  """The flags of one run of a binary. absl's global flags are left alone.
+
+  Attributes:
+    passed_on: With `--runner`, the arguments that are left for Beam.
+  """
 
   def __init__(self) -> None:
     self._values = flags.FlagValues()
     self._values.set_gnu_getopt()
     self._names: list[str] = []
+    self.passed_on: list[str] = []
 
   def add(
     self, define: Callable[..., Any], name: str, *args: Any, **options: Any
@@ -59,7 +64,10 @@ class Flags:
 
   def parse(self, argv: Sequence[str]) -> None:
     try:
-      rest = self._values(list(argv))[1:]
+      rest = self._values(list(argv), known_only=True)[1:]
+      if 'runner' in self._names and self.runner is not None:
+        self.passed_on, rest = rest, []
+      rest = self._values([argv[0], *rest])[1:]  # Refuses unknown flags.
     except flags.Error as error:
       raise errors.InputError(
         f'{str(error).rstrip(".")}. See --help.'
@@ -154,6 +162,8 @@ def _interrupt_on_sigterm() -> Iterator[None]:
 
 def resolve(path: str) -> str:
   """Finds a path from where the user stands, which `bazel run` has left."""
+  if re.match(r'[a-zA-Z][\w+.-]*://', path):  # One of Beam's file systems.
+    return path
   folder = os.environ.get('BUILD_WORKING_DIRECTORY', '')
   return os.path.join(folder, os.path.expanduser(path))
 
@@ -220,6 +230,13 @@ def inputs(values: Flags) -> list[str]:
   return result
 
 
+def output(values: Flags) -> str:
+  """Returns the path in `--output`."""
+  if not values.output:
+    raise errors.InputError('Pass --output=FILE. See --help.')
+  return resolve(values.output)
+
+
 def read_options(values: Flags) -> base.Options:
   """Returns how the flags say to read."""
   names: dict[str, str] = {}
@@ -242,12 +259,9 @@ def run_file_job(
   seed: int | None = None,
 ) -> int:
   """Runs `file_job` by the flags, prints its summary and returns its seed."""
-  paths = inputs(values)
-  if not values.output:
-    raise errors.InputError('Pass --output=FILE. See --help.')
   summary, seed = file_job.run(
-    paths,
-    resolve(values.output),
+    inputs(values),
+    output(values),
     make_transform,
     options=read_options(values),
     format=values.format,

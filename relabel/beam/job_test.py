@@ -1,0 +1,100 @@
+import contextlib
+import io
+import os
+import pathlib
+import sys
+import tempfile
+
+import numpy as np
+from absl.testing import absltest, parameterized
+
+import relabel
+from bin import relabel_goals
+from relabel.testing import damage
+
+_SAMPLE = pathlib.Path(__file__).absolute().parents[2] / 'testdata/tabletop.npz'
+_DIRECT = '--runner=DirectRunner'
+_REWARD = """
+import os
+import numpy as np
+
+def reward(obs):
+  open(f'{os.path.dirname(__file__)}/{os.getpid()}.pid', 'w').close()
+  return float(np.linalg.norm(obs[:2] - obs[-2:]) <= 0.1)
+"""
+
+
+class JobTest(parameterized.TestCase):
+  def setUp(self):
+    super().setUp()
+    self.folder = pathlib.Path(
+      self.enter_context(tempfile.TemporaryDirectory())
+    )
+    self.sample = relabel.load(_SAMPLE)
+    for shard in range(4):
+      relabel.save(self.sample[shard::4], self.folder / f'in{shard}.npz')
+
+  def run_binary(self, *flags, output='out.npz'):
+    """Returns the exit status, the output and the errors."""
+    out, err = io.StringIO(), io.StringIO()
+    files = [f'--input={self.folder}/in*', f'--output={self.folder}/{output}']
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+      status = relabel_goals.run([*files, '--goal_size=2', *flags])
+    return status, out.getvalue(), err.getvalue()
+
+  def test_two_processes_equal_the_local_job(self):
+    (self.folder / 'beam_task.py').write_text(_REWARD)
+    self.addCleanup(setattr, sys, 'path', list(sys.path))
+    task = (f'--reward_fn={self.folder}/beam_task:reward', '--strategy=visited')
+    status, out, err = self.run_binary(
+      *task,
+      _DIRECT,
+      '--direct_num_workers',
+      '2',
+      '--direct_running_mode=multi_processing',
+    )
+    self.assertEqual(status, 0, err)
+    self.assertLen(list(self.folder.glob('*.pid')), 3)  # With this process.
+    wrote, *summary, repeat = out.splitlines()
+    self.assertEndsWith(wrote, 'out-*-of-*.npz')
+
+    _, out, _ = self.run_binary(*task, repeat.split()[-1], output='local.npz')
+    self.assertEqual(summary, out.splitlines()[1:])
+    local = relabel.load(self.folder / 'local.npz')
+    shards = relabel.Episodes.concatenate(
+      relabel.load(self.folder / f'out-0000{i}-of-00002.npz') for i in (0, 1)
+    )
+    shards, local = [x[np.argsort(x.facts['id'])] for x in (shards, local)]
+    damage.assert_same(shards, local)
+    np.testing.assert_equal(shards.facts, local.facts)
+
+  @parameterized.parameters('in_memory', 'multi_threading')
+  def test_bad_input_on_a_worker_is_worded_and_leaves_nothing(self, mode):
+    bad = self.sample.replace(reward=self.sample.reward * np.nan)
+    relabel.save(bad, self.folder / 'in3.npz')
+    status, _, err = self.run_binary(
+      '--tolerance=0.1', _DIRECT, f'--direct_running_mode={mode}'
+    )
+    self.assertEqual(status, 1)
+    self.assertRegex(
+      err.splitlines()[-1],  # Beam's own workers print a traceback first.
+      r'^relabel-goals: error: \S+in3.npz: reward is NaN.* as it is.$',
+    )
+    self.assertLen(os.listdir(self.folder), 4)
+
+  @parameterized.parameters(
+    ('Unknown command line flag', '--direct_num_workers=2'),
+    ('Neither .* knows --only_faild', _DIRECT, '--only_faild'),
+    ('invalid int value', _DIRECT, '--direct_num_workers=two'),
+    ("--runner=Nope can't be used", '--runner=Nope'),
+    ('achieved', _DIRECT, '--achieved_start=99'),
+  )
+  def test_bad_flags(self, message, *flags):
+    status, _, err = self.run_binary('--tolerance=0.1', *flags)
+    self.assertEqual(status, 1)
+    self.assertRegex(err, message)
+    self.assertLen(err.splitlines(), 1)
+
+
+if __name__ == '__main__':
+  absltest.main()

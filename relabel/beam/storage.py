@@ -1,0 +1,122 @@
+"""Paths on any of Beam's file systems. Formats only ever see local ones."""
+
+import contextlib
+import glob
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from apache_beam.io import filesystem
+from apache_beam.io.filesystems import FileSystems
+
+from relabel.episodes import errors
+from relabel.formats import files
+
+_SIDECARS = {ending for known in files.FORMATS for ending in known.sidecars}
+# Otherwise Beam would guess from a name like `.gz`.
+_AS_IT_IS = filesystem.CompressionTypes.UNCOMPRESSED
+
+
+def is_local(path: str) -> bool:
+  """Says whether a path has no scheme. Any scheme must be one of Beam's."""
+  if FileSystems.get_scheme(path) is None:
+    return True
+  try:
+    FileSystems.get_filesystem(path)
+  except ValueError as error:
+    raise errors.InputError(
+      f'Beam has no file system for {path}. Install its extra, such as '
+      'apache-beam[gcp] or apache-beam[aws].'
+    ) from error
+  return False
+
+
+def absolute(path: str) -> str:
+  """Returns a path that a worker finds, whatever its own folder."""
+  return os.path.abspath(path) if is_local(path) else path
+
+
+def expand(paths: Any) -> list[str]:
+  """Does `files.expand`, in the same order, on any file system."""
+  is_list = isinstance(paths, Iterable) and not isinstance(paths, str | bytes)
+  result: list[str] = []
+  for path in paths if is_list else [paths]:
+    if not isinstance(path, str) or is_local(path):
+      result += map(os.path.abspath, files.expand([path]))
+      continue
+    found = set(_match(path))
+    found -= {name + ending for name in found for ending in _SIDECARS}
+    if not found and _under(path):
+      found = {path.rstrip('/')}
+    if not found:
+      raise errors.InputError(f'{path} matches nothing. Check the path.')
+    result += sorted(found, key=files._natural)
+  return result or files.expand([])
+
+
+def starting_with(prefix: str) -> list[str]:
+  """Returns the files whose paths are `prefix` and the rest of a name."""
+  if is_local(prefix):
+    return glob.glob(glob.escape(prefix) + '*')
+  return _match(prefix + '*')
+
+
+def _match(pattern: str) -> list[str]:
+  return [file.path for file in FileSystems.match([pattern])[0].metadata_list]
+
+
+def _under(folder: str) -> list[str]:
+  if re.search(r'[*?[]', folder):
+    return []
+  found = _match(folder.rstrip('/') + '/**')
+  return [path for path in found if not path.endswith('/')]
+
+
+@contextlib.contextmanager
+def fetched(path: str) -> Iterator[str]:
+  """Yields a local name for a file with its sidecars, or for a folder."""
+  if is_local(path):
+    yield path
+    return
+  with tempfile.TemporaryDirectory(prefix='relabel-') as scratch:
+    local = os.path.join(scratch, FileSystems.split(path)[1])
+    names = [path + ending for ending in ('', *_SIDECARS)]
+    for name in _under(path) or [n for n in names if FileSystems.exists(n)]:
+      target = os.path.normpath(local + name[len(path) :])
+      if not target.startswith(scratch + os.sep):
+        raise errors.InputError(f'{name} lies outside {path}. Rename it.')
+      copy(name, target)
+    try:
+      yield local
+    except errors.InputError as error:
+      raise errors.InputError(str(error).replace(local, path)) from error
+
+
+def copy(source: str, target: str) -> None:
+  """Copies a file from one file system to another."""
+  with (
+    FileSystems.open(source, compression_type=_AS_IT_IS) as reader,
+    FileSystems.create(target, compression_type=_AS_IT_IS) as writer,
+  ):
+    while block := reader.read(8 << 20):
+      writer.write(block)
+
+
+def delete_folder(path: str) -> None:
+  """Deletes a folder with all that is in it, if it is there."""
+  if is_local(path):
+    shutil.rmtree(path, ignore_errors=True)
+  elif FileSystems.exists(path) or _under(path):
+    FileSystems.delete([path + '/'])
+
+
+def delete(paths: list[str]) -> None:
+  """Deletes files. Beam would take a local name with brackets for a glob."""
+  if is_local(paths[0]):
+    for path in paths:
+      os.remove(path)
+  else:
+    FileSystems.delete(paths)
