@@ -2,10 +2,10 @@
 
 import contextlib
 import math
-import mmap
 import os
+import struct
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -61,24 +61,36 @@ def check_heaps(path: str) -> None:
   A heap has a header of 16 bytes that ends in its size, and so has each object
   in it. HDF5 steps from object to object, for ever if a step comes out as 0.
   """
-  with (
-    open(path, 'rb') as file,
-    mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
-  ):
+  size = os.path.getsize(path)
+  with open(path, 'rb') as file:
 
-    def number(at: int, size: int) -> int:
-      return int.from_bytes(data[at : at + size], 'little')
+    def header(at: int) -> tuple[int, int]:
+      """Returns the number and the size that a header states."""
+      file.seek(at)
+      return struct.unpack('<H6xQ', file.read(16).ljust(16, b'\0'))
 
     at = 0
-    while (start := data.find(b'GCOL\x01', at)) >= 0:
-      at, end = start + 16, start + number(start + 8, 8)
-      while at + 16 <= end <= len(data):
-        step = number(at + 8, 8)
-        if number(at, 2):  # Object 0, the free space, counts its own header.
+    while (start := _find(file, b'GCOL\x01', at)) >= 0:
+      at, end = start + 16, start + header(start)[1]
+      while at + 16 <= end <= size:
+        number, step = header(at)
+        if number:  # Object 0, the free space, counts its own header.
           step = 16 + (step + 7) // 8 * 8
         if not 0 < step <= end - at:
           raise ValueError(f'the heap at byte {start:,} is broken')
         at += step
+
+
+def _find(file: BinaryIO, mark: bytes, at: int) -> int:
+  """Searches in blocks: a mapped file would all count as memory in use."""
+  while True:
+    file.seek(at)
+    block = file.read(1 << 16)
+    if (found := block.find(mark)) >= 0:
+      return at + found
+    if len(block) < 1 << 16:
+      return -1
+    at += len(block) - len(mark) + 1
 
 
 def _elsewhere(name: str) -> errors.InputError:

@@ -52,10 +52,10 @@ def frames_of(record: Any) -> Frames:
 def run_ends(record: Any) -> np.ndarray:
   """[rows - 1], whether the next row fails to go on from each."""
   frames = frames_of(record)
-  ends = trajectories._run_ends((frames, {}))
+  ends = trajectories.run_ends((frames, {}))
   if not is_transition(record):
     return ends
-  return transitions._ends(
+  return transitions.episode_ends(
     {
       'terminals': np.append(ends, True),
       'actions': frames.step_type,  # Only counted.
@@ -103,7 +103,7 @@ def to_episodes(
   )
   if jumps:
     split.fragments['jump'] += jumps
-  if len(frames.step_type) and trajectories._reset_between(frames, following):
+  if len(frames.step_type) and trajectories.reset_between(frames, following):
     split.fragments['reset'] += 1
   return episodes_lib.from_split(split, first_id)
 

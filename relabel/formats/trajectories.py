@@ -171,7 +171,7 @@ def _fields(table: columns.Table) -> dict[str, nest.Nest]:
   return fields
 
 
-def _run_ends(block: tuple[Frames, Any]) -> np.ndarray:
+def run_ends(block: tuple[Frames, Any]) -> np.ndarray:
   frames = block[0]
   fragments.split(columns.part(frames, slice(0)), np.zeros(1, int))  # Checks.
   before = columns.part(frames, slice(-1))
@@ -187,7 +187,7 @@ def _read(source: base.Source, options: base.Options) -> Iterator[base.Chunk]:
   for block, (rest, _) in columns.blocks(
     (per_frame, fields['extras']),
     options.chunk_bytes,
-    None if in_rows else _run_ends,
+    None if in_rows else run_ends,
   ):
     row_lengths = np.array([len(block[0].step_type)])
     if in_rows:
@@ -200,7 +200,7 @@ def _read(source: base.Source, options: base.Options) -> Iterator[base.Chunk]:
       extras=extras,
       boundary_terminates=options.boundary_terminates,
     )
-    if _reset_between(frames, rest):
+    if reset_between(frames, rest):
       split.fragments['reset'] += 1
     if 'filler' in facts and np.array_equal(
       split.frames.step_type, frames.step_type
@@ -220,7 +220,7 @@ def _join_rows(array: np.ndarray) -> np.ndarray:
   return array.reshape(array.shape[0] * array.shape[1], *array.shape[2:])
 
 
-def _reset_between(before: Frames, after: Frames) -> bool:
+def reset_between(before: Frames, after: Frames) -> bool:
   """Finds the one kind of fragment that neither block shows by itself."""
   return (
     len(after.step_type) > 0

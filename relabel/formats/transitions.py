@@ -13,7 +13,7 @@ from relabel.episodes.frames import FIRST, MID, Frames
 from relabel.formats import assembly, base, columns, rows
 
 
-def _ends(block: dict[str, Any]) -> np.ndarray:
+def episode_ends(block: dict[str, Any]) -> np.ndarray:
   """[steps - 1], whether an episode ends there, by a mark or by a jump."""
   result = rows.marked(block)[:-1]
   for now, after in zip(
@@ -31,7 +31,7 @@ def _ends(block: dict[str, Any]) -> np.ndarray:
 def _episodes(block: dict[str, Any], first_id: int, is_last: bool) -> Episodes:
   """Adds a boundary frame, with its next observation, after each last step."""
   steps = len(columns.first(block['actions']))
-  last = np.append(_ends(block), True)[:steps].nonzero()[0]
+  last = np.append(episode_ends(block), True)[:steps].nonzero()[0]
   lengths = np.diff(last, prepend=-1) + 1
   boundaries = lengths.cumsum() - 1
   index = ranges.spans(last - lengths + 2, lengths)
@@ -90,7 +90,7 @@ def read(
     )
   steps = columns.first(fields['actions'])
   count = 0
-  for block, _ in columns.blocks(fields, options.chunk_bytes, _ends):
+  for block, _ in columns.blocks(fields, options.chunk_bytes, episode_ends):
     episodes = _episodes(block, count, steps.position == steps.rows)
     yield base.Chunk(episodes, steps.position / max(steps.rows, 1))
     count += len(episodes)
