@@ -4,6 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+# Long enough for a chunk of small frames, which then needs no new range.
+_COUNTING = np.arange(1 << 17)
+
 
 def starts(lengths: np.ndarray) -> np.ndarray:
   """Returns where each run begins: [2, 3, 1] gives [0, 2, 5]."""
@@ -13,7 +16,8 @@ def starts(lengths: np.ndarray) -> np.ndarray:
 def spans(first: np.ndarray | int, lengths: np.ndarray) -> np.ndarray:
   """Joins ranges: first [4, 0] and lengths [2, 3] give [4, 5, 0, 1, 2]."""
   index = (first - starts(lengths)).repeat(lengths)
-  index += np.arange(len(index))
+  count = len(index)
+  index += _COUNTING[:count] if count <= len(_COUNTING) else np.arange(count)
   return index
 
 
