@@ -3,6 +3,7 @@
 from relabel.envs.bit_flipping import BitFlipping
 from relabel.envs.goal_inputs import GoalInputs
 from relabel.envs.gymnasium_env import GymnasiumEnv
+from relabel.envs.homing import Homing, HomingDemonstrator
 from relabel.envs.success import SuccessRate
 from relabel.envs.tabletop import Tabletop, TabletopDemonstrator
 
@@ -10,6 +11,8 @@ __all__ = [
   'BitFlipping',
   'GoalInputs',
   'GymnasiumEnv',
+  'Homing',
+  'HomingDemonstrator',
   'SuccessRate',
   'Tabletop',
   'TabletopDemonstrator',

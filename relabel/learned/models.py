@@ -3,7 +3,7 @@
 import abc
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -136,6 +136,8 @@ class Model(abc.ABC):
     }
     try:
       forward({k: tf.zeros((2, *shapes[k]), specs[k].dtype) for k in specs})
+    except errors.InputError:
+      raise
     except (KeyError, TypeError, ValueError, tf.errors.OpError) as error:
       raise errors.InputError(
         f'The network must take a dictionary with the inputs {shapes}, but it '
@@ -226,6 +228,29 @@ class Model(abc.ABC):
       raise errors.InputError(
         f'This {type(self).__name__} has not been fitted. Fit it first.'
       )
+
+
+def join(parts: Sequence[Inputs], complaint: str) -> Inputs:
+  """Joins inputs end to end, or raises with `complaint` and the difference.
+
+  They may differ in precision, but pixels must be uint8 in all or in none.
+  """
+
+  def form(inputs: Inputs) -> dict[str, Any]:
+    return {
+      name: (rows.shape[1:], rows.ndim > 2 and rows.dtype == np.uint8)
+      for name, rows in inputs.items()
+    }
+
+  for part in parts[1:]:
+    if form(part) != form(parts[0]):
+      problem = nest.differences(nest.row_types(parts[0]), nest.row_types(part))
+      raise errors.InputError(
+        f'{complaint}: {problem}. Convert them to the same fields.'
+      )
+  return {
+    name: np.concatenate([part[name] for part in parts]) for name in parts[0]
+  }
 
 
 def check_numbers(inputs: Inputs) -> None:

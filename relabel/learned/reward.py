@@ -57,7 +57,7 @@ class LearnedReward(models.Model):
     """Returns float32 [N]. The inputs are gathered a piece at a time."""
     parts = [
       self._predict(self._inputs(piece))
-      for piece in _pieces(steps, self._piece_size())
+      for piece in pieces(steps, self._piece_size())
     ]
     return np.concatenate([np.zeros(0, np.float32), *parts])
 
@@ -70,14 +70,7 @@ class LearnedReward(models.Model):
 
   def _logits(self, inputs: dict[str, tf.Tensor], training: bool) -> tf.Tensor:
     """Returns the network's logits [N] for scaled inputs."""
-    result = self.network(inputs, training=training)
-    if not tf.is_tensor(result) or result.shape[1:] not in ([], [1]):
-      raise errors.InputError(
-        'The network must return one logit for each row, not '
-        f'{getattr(result, "shape", type(result).__name__)}. End it with '
-        'Dense(1).'
-      )
-    return tf.reshape(tf.cast(result, tf.float32), [-1])
+    return one_logit(self.network, inputs, training)
 
   def _outputs(self, inputs: dict[str, tf.Tensor]) -> tf.Tensor:
     return self._logits(inputs, training=False)
@@ -89,6 +82,20 @@ class LearnedReward(models.Model):
     return tf.reduce_mean(
       tf.nn.sigmoid_cross_entropy_with_logits(labels, logits)
     )
+
+
+def one_logit(
+  network: Any, inputs: dict[str, tf.Tensor], training: bool
+) -> tf.Tensor:
+  """Calls a network, and returns its checked answer as float32 [N]."""
+  result = network(inputs, training=training)
+  if not tf.is_tensor(result) or list(result.shape[1:]) not in ([], [1]):
+    raise errors.InputError(
+      'The network must return one logit for each row, not '
+      f'{getattr(result, "shape", type(result).__name__)}. End it with '
+      'Dense(1).'
+    )
+  return tf.reshape(tf.cast(result, tf.float32), [-1])
 
 
 def steps_of(episodes: Episodes) -> steps_lib.Steps:
@@ -105,6 +112,7 @@ def select(steps: steps_lib.Steps, rows: Any) -> steps_lib.Steps:
   )
 
 
-def _pieces(steps: steps_lib.Steps, size: int) -> Iterator[steps_lib.Steps]:
+def pieces(steps: steps_lib.Steps, size: int) -> Iterator[steps_lib.Steps]:
+  """Yields the steps, at most `size` at a time."""
   for start in range(0, len(steps), size):
     yield select(steps, slice(start, start + size))
