@@ -1,0 +1,140 @@
+"""Says what replay data holds, and what is wrong with it.
+
+relabel-inspect --input=demos.pkl --goal_size=6 --tolerance=0.2 --plot=out.png
+
+The exit status is 0 for data with no faults, 3 for data with faults, and 1 for
+a bad call or an input that can't be read.
+"""
+
+import collections
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Mapping, Sequence
+
+from absl import flags
+
+from relabel.episodes import errors
+from relabel.episodes.episodes import Episodes
+from relabel.formats import files
+from relabel.goals import rewards
+from relabel.inspection import outcomes, picture, text
+from relabel.inspection import survey as survey_lib
+from relabel.jobs import cli, goal_flags
+
+_FAULTS = 3  # Python and most parsers of flags exit with 2 on a bad call.
+_LAYOUT = ('goal_size', 'achieved_start', 'achieved_key', 'desired_key')
+_REWARD = (
+  'tolerance',
+  'goal_dims',
+  'success_reward',
+  'failure_reward',
+  'reward_fn',
+  'success_fn',
+  'keep_other_rewards',
+)
+
+
+def _define(values: cli.Flags) -> None:
+  add = values.add
+  cli.define_input_flags(values)
+  add(flags.DEFINE_bool, 'json', False, 'Print the report as JSON.')
+  add(flags.DEFINE_string, 'plot', None, 'A .png to draw, or to replace.')
+  goal_flags.define(values)
+  add(
+    flags.DEFINE_bool,
+    'keep_other_rewards',
+    False,
+    'The stored reward has other terms, so a difference from it is no fault.',
+  )
+  add(
+    flags.DEFINE_string,
+    'unsafe_key',
+    None,
+    'The key, or the column of a flat observation, that is 1 in unsafe states. '
+    'Default: the one that relabel-unsafe has set, or else task_agn_rew.',
+  )
+
+
+def _task(
+  values: cli.Flags, reward: rewards.Reward | None, first: Episodes
+) -> outcomes.Task:
+  observation = first.observation
+  keys = {values.achieved_key, values.desired_key}
+  has_goals = isinstance(observation, Mapping) and keys <= set(observation)
+  layout = None
+  if reward is not None or has_goals or values.given(*_LAYOUT):
+    layout = goal_flags.layout(values, first)
+    layout.achieved(observation)  # Refuses a wrong key, even if never read.
+  key = outcomes.usual_unsafe_key(first)
+  if values.unsafe_key is not None:
+    key = goal_flags.label_key(values.unsafe_key)
+  return outcomes.Task(layout, reward, key, values.keep_other_rewards)
+
+
+def _survey(values: cli.Flags) -> survey_lib.Survey:
+  reward = goal_flags.reward(values) if values.given(*_REWARD) else None
+  paths, options = files.expand(cli.inputs(values)), cli.read_options(values)
+  survey = None
+  counts: collections.Counter[int] = collections.Counter()
+  with contextlib.closing(files.read_shards(paths, options)) as chunks:
+    for shard, (episodes, _) in chunks:
+      survey = survey or survey_lib.Survey(
+        _task(values, reward, episodes),
+        draw=values.plot is not None,
+        boundary_terminates=values.boundary_terminates,
+      )
+      with files.naming(paths[shard]):
+        survey.add(episodes, paths[shard], counts[shard])
+      counts[shard] += len(episodes)
+  assert survey  # There is a chunk, or else an error.
+  return survey
+
+
+def _inspect(values: cli.Flags) -> bool:
+  """Prints the report, and says whether it holds faults."""
+  if values.plot is not None:
+    picture.check(cli.resolve(values.plot))
+  with contextlib.redirect_stdout(sys.stderr):  # A user's reward may print.
+    survey = _survey(values)
+  report = survey.report()
+  for fault in report['faults']:
+    if fault['kind'] == 'audit':
+      fault['message'] = values.reword(fault['message'])
+  if survey.sample:
+    drawn = picture.draw(survey, survey.sample, report)
+    picture.save(drawn, cli.resolve(values.plot))
+  if values.json:
+    _print(json.dumps(report, indent=2, allow_nan=False))
+  else:
+    _print(text.render(report))
+  return bool(report['faults'])
+
+
+def _print(output: str) -> None:
+  encoding = sys.stdout.encoding or 'utf-8'
+  output = output.encode(encoding, 'backslashreplace').decode(encoding)
+  try:
+    print(output, flush=True)
+  except BrokenPipeError:  # The reader, such as `head`, has had enough.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def run(argv: Sequence[str] | None = None) -> int:
+  faulty = False
+
+  def work(values: cli.Flags) -> None:
+    nonlocal faulty
+    try:
+      faulty = _inspect(values)
+    except errors.InputError as error:  # It may quote names from the file.
+      line = ' '.join(str(error).splitlines())
+      raise errors.InputError(text.plain(line)) from error
+
+  status = cli.main('relabel-inspect', __doc__ or '', _define, work, argv)
+  return status or (_FAULTS if faulty else 0)
+
+
+if __name__ == '__main__':
+  sys.exit(run())

@@ -1,0 +1,1 @@
+"""Looks at episodes, and says what they hold and what is wrong with them."""

@@ -1,0 +1,119 @@
+import numpy as np
+from absl.testing import absltest, parameterized
+
+import relabel
+from relabel.inspection import outcomes, picture
+from relabel.inspection import survey as survey_lib
+from relabel.testing import data
+
+
+def _episodes(observations):
+  """Wraps observations [episodes, frames, ...]."""
+  count, frames, *shape = observations.shape
+  episodes = data.lines(*[range(frames)] * count)
+  return episodes.replace(observation=observations.reshape(-1, *shape))
+
+
+def _survey(episodes, *task, size=10**9):
+  survey = survey_lib.Survey(outcomes.Task(*task), draw=True)
+  for start in range(0, len(episodes), size):
+    survey.add(episodes[start : start + size], 'file', start)
+  return survey
+
+
+def _clean(name, rng):
+  noise = rng.normal(size=(200, 40, 4))
+  walk = noise.cumsum(axis=1)
+  moves = rng.choice([-20, -1, 0, 1, 20], (200, 40))
+  return {
+    'walk': walk,
+    'short walks': walk[:, :4, 0],
+    'noise': noise,
+    'angles': (walk / 10 + 3) % (2 * np.pi),
+    'grid cells': moves.cumsum(axis=1),
+    'random states': rng.integers(500, size=(200, 4)),
+    'bits': (noise > 2).cumsum(axis=1) % 2,
+    'mostly at rest': (noise * (np.abs(noise) > 2)).cumsum(axis=1),
+    'pixels': (255 * (noise > 2)).astype(np.uint8).reshape(200, 40, 2, 2),
+    'text': moves.astype(str),
+  }[name]
+
+
+class SurveyTest(parameterized.TestCase):
+  @parameterized.parameters(
+    'walk',
+    'short walks',
+    'noise',
+    'angles',
+    'grid cells',
+    'random states',
+    'bits',
+    'mostly at rest',
+    'pixels',
+    'text',
+  )
+  def test_clean_data_has_no_faults(self, name):
+    episodes = _episodes(_clean(name, np.random.default_rng(0)))
+    self.assertEmpty(_survey(episodes).report()['faults'])
+
+  @parameterized.parameters(1, 7, 1000)
+  def test_jumps_are_found_however_the_data_is_chunked(self, size):
+    walk = np.random.default_rng(0).normal(size=(20, 60, 600)).cumsum(axis=1)
+    places = [(0, 1), (7, 15), (19, 57)]
+    for episode, frame in places:
+      walk[episode, frame + 1 :] += 40
+    (fault,) = _survey(_episodes(walk), size=size).report()['faults']
+    found = [(place['episode'], place['frame']) for place in fault['places']]
+    self.assertEqual(found, places)
+
+  def test_a_jump_of_an_object_at_rest(self):
+    carried = np.repeat(np.arange(30).clip(5, 25), 2).reshape(30, 2)
+    twice = np.concatenate([carried, carried])
+    (fault,) = _survey(_episodes(twice[None])).report()['faults']
+    self.assertEqual([place['frame'] for place in fault['places']], [29])
+
+  def test_successes_agree_with_a_loop(self):
+    world = data.World(0, 'dict')
+    episodes = world.episodes([1, 5, 9] * 10, damage=0.3)
+    survey = _survey(episodes, world.layout, world.reward, size=4)
+    first = []
+    for episode in episodes:
+      goals = episode.observation
+      gap = goals['achieved_goal'][1:] - goals['desired_goal'][:-1]
+      won = np.linalg.norm(gap, axis=1) <= world.reward.tolerance
+      won = won[: len(won) - episode.facts['filler'][0]]
+      first.append(won.argmax() + 1 if won.any() else 0)
+    self.assertCountEqual(survey.successes.first.elements(), first)
+
+  def test_the_sample_does_not_depend_on_chunks(self):
+    episodes = data.lines(*[range(3)] * 50)
+    starts = [
+      [track.start for track in _survey(episodes, size=size).sample.tracks]
+      for size in (3, 50)
+    ]
+    self.assertLen(starts[0], 8)
+    self.assertEqual(*starts)
+
+  @parameterized.parameters(
+    ((2,), 1, 'Goal[0]'),
+    ((4,), 2, 'Goal[1]'),
+    ((20,), 10, 'Principal component 2'),
+    ((400,), 200, 'Distance to the goal'),
+    ((8, 8, 6), 3, 'Distance to the goal'),
+    ((), None, 'Observation[0]'),
+    ((8, 8, 6), None, 'Principal component 2'),
+  )
+  def test_the_picture_fits_the_goals(self, shape, goal_size, label):
+    values = np.random.default_rng(0).integers(9, size=(3, 5, *shape))
+    task = ()
+    if goal_size:
+      task = relabel.ConcatLayout(goal_size), relabel.SparseReward(1)
+    survey = _survey(_episodes(values.astype(np.uint8)), *task)
+    axes = picture.draw(survey, survey.sample, survey.report()).axes
+    self.assertStartsWith(axes[0].get_ylabel(), label)
+    for histogram in axes[1:]:
+      self.assertEqual(sum(bar.get_height() for bar in histogram.patches), 3)
+
+
+if __name__ == '__main__':
+  absltest.main()
