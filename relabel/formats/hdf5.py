@@ -55,6 +55,16 @@ def open_table(source: base.Source) -> columns.Table:
   return source.renamed(table)
 
 
+def limit_cache(file: Any) -> None:
+  """Keeps HDF5's cache of metadata small: in memory it is many times larger."""
+  config = file.id.get_mdc_config()
+  # The names in an old-style group are one entry, which must fit.
+  size = (128 << 10) + min(64 * len(file), 64 << 20)
+  config.set_initial_size = True
+  config.initial_size = config.min_size = config.max_size = size
+  file.id.set_mdc_config(config)
+
+
 def check_heaps(path: str) -> None:
   """Refuses a damaged heap of strings or images, on which HDF5 would hang.
 

@@ -301,6 +301,7 @@ def _each(source: base.Source, options: base.Options) -> Iterator[base.Chunk]:
   try:
     file = source.stack.enter_context(h5py.File(path, 'r', locking=False))
     hdf5.check_heaps(path)
+    hdf5.limit_cache(file)
     # Before there was a metadata file, its entries were the root's attributes.
     metadata = dict(file.attrs) if metadata is None else metadata
     stored = len(file)

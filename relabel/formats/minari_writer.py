@@ -17,7 +17,7 @@ import numpy as np
 
 from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
-from relabel.formats import rlds_minari, support
+from relabel.formats import hdf5, rlds_minari, support
 
 DATA, METADATA = 'main_data.hdf5', 'metadata.json'
 # What sets the name of an attribute apart from that of a dataset.
@@ -206,6 +206,7 @@ def write(chunks: Iterable[Episodes], path: str) -> None:
   writer = None
   # From this version of the file format on, its indexes have checksums.
   with h5py.File(os.path.join(folder, DATA), 'w', libver='v110') as file:
+    hdf5.limit_cache(file)
     for chunk in chunks:
       writer = writer or _Writer(file, chunk)
       for episode in chunk:
