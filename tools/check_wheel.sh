@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs a wheel as a user would, with no pins, and uses it outside the
-# checkout.
+# Installs a wheel as a user would, with no pins and so with the newest
+# TensorFlow, and uses it outside the checkout.
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -10,6 +10,7 @@ cd "$scratch"
 
 "$root/.venv/bin/python" -m venv venv
 export PATH=$scratch/venv/bin:$PATH NO_GCE_CHECK=true TF_CPP_MIN_LOG_LEVEL=3
+unset PYTHONPATH TF_USE_LEGACY_KERAS
 pip wheel --quiet --no-deps "$root"
 python -m zipfile --list relabel-*.whl >contents
 grep -q '^relabel/py.typed' contents
@@ -18,8 +19,17 @@ if grep -E '_test\.py|^relabel/testing/|^bin/' contents; then
   exit 1
 fi
 pip install --quiet --no-compile relabel-*.whl
+echo "Installed at $SECONDS s."
 
+# With nothing else installed: the README's examples, and the binaries.
 cp -r "$root/testdata" .
+blocks() { sed -n "/^\`\`\`$1\$/,/^\`\`\`\$/{/^\`\`\`/!p;}" "$root/README.md"; }
+blocks python >readme.py
+blocks sh >readme.sh
+test -s readme.py
+test -s readme.sh
+python readme.py
+bash -e readme.sh
 relabel-goals --input=testdata/tabletop_transitions.pkl --output=final.npz \
   --goal_size=2 --tolerance=0.1 --strategy=final
 relabel-copy --input=final.npz --output=copy.npz
@@ -40,5 +50,21 @@ relabel.add_episodes(buffer, episodes)
 stored = relabel.read_episodes(buffer)
 np.testing.assert_array_equal(stored.observation, episodes.observation)
 np.testing.assert_equal(relabel.envs.Tabletop().reset().observation.shape, (6,))
-print(f'The wheel works with TensorFlow {tf.__version__}.')
+print(f'The wheel works with TensorFlow {tf.__version__}, NumPy {np.__version__}.')
 PYTHON
+
+# Some tests, on the installed code: they and their helpers move in beside it.
+pip install --quiet --no-compile pytest hypothesis scipy
+package=$(python -c 'import relabel; print(relabel.__path__[0])')
+cp -r "$root/relabel/testing" "$package"
+mkdir tests
+cp "$root"/relabel/replay/{datasets,hindsight_buffer,observers}_test.py \
+  "$root"/relabel/formats/tfrecord_test.py "$root/conftest.py" tests
+# relabel comes first, to choose Keras 2.
+python -m pytest -p relabel --quiet --disable-warnings \
+  tests/observers_test.py::ObserverTest::test_{equals_apply_with_the_same_seed,graph_closes_a_row_that_another_writer_left_open} \
+  tests/observers_test.py::CheckpointTest::test_restored_run_equals_an_unbroken_one \
+  tests/datasets_test.py::DatasetTest::test_{agrees_with_loop,every_way_to_iterate_gives_the_same_fresh_batches} \
+  tests/hindsight_buffer_test.py::HindsightReplayBufferTest::test_{in_a_graph,checkpoint} \
+  tests/tfrecord_test.py::TFRecordTest::test_tf_agents_reads_ours
+echo "Done at $SECONDS s."
