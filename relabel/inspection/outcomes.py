@@ -105,7 +105,7 @@ class Successes:
     # Zeros that stand in for missing rewards are compared with nothing.
     missing = unscored(episodes).repeat(source.num_steps)
     stored = np.where(missing, reward, episodes.reward[frame])
-    differs = ~np.isclose(reward, stored, rtol=1e-4, atol=1e-5)
+    differs = audit.differ(reward, stored)
     self.first.update(first.tolist())
     self._counts.update(
       episodes=len(episodes),

@@ -45,6 +45,11 @@ def findings(
   return [finding for finding in found if finding]
 
 
+def differ(reward: np.ndarray, stored: np.ndarray) -> np.ndarray:
+  """Says which rewards differ by more than rounding."""
+  return ~np.isclose(reward, stored, rtol=1e-4, atol=1e-5)
+
+
 def _rewards(
   rules: rules_lib.Rules,
   source: source_lib.EpisodeSource,
@@ -53,7 +58,7 @@ def _rewards(
   success: np.ndarray,
 ) -> str:
   stored = source.frames.reward[frame]
-  differs = ~np.isclose(reward, stored, rtol=1e-4, atol=1e-5)
+  differs = differ(reward, stored)
   higher = differs & (stored > reward)
   # Rare high rewards where we see no success at all are most likely successes.
   missed = higher.any() and not differs.all() and not success.any()
