@@ -48,7 +48,7 @@ class Model(abc.ABC):
       )
     if seed is not None:
       errors.whole_number('seed', seed, 0)
-    self.network = network
+    self.network: Any = network
     self._own_network = network is not None
     self._learning_rate = errors.number('learning_rate', learning_rate, 1e-9, 1)
     self._random = np.random.default_rng(seed)
@@ -111,9 +111,9 @@ class Model(abc.ABC):
     ]
     for name, rows in sample.items():
       if name in self._pixels:
-        center, scale = 127.5, 255.0
+        center, scale = np.array(127.5), np.array(255.0)
       else:
-        axes = (0, 1, 2) if networks.is_image(rows.shape[1:]) else 0
+        axes = (0, 1, 2) if networks.is_image(rows.shape[1:]) else (0,)
         center, spread = rows.mean(axes, float), rows.std(axes, float)
         scale = np.where(spread > 1e-6 * (1 + np.abs(center)), spread, 1)
       self._scaling[f'center/{name}'] = np.asarray(center, np.float32)
@@ -141,7 +141,7 @@ class Model(abc.ABC):
     except (KeyError, TypeError, ValueError, tf.errors.OpError) as error:
       raise errors.InputError(
         f'The network must take a dictionary with the inputs {shapes}, but it '
-        f'raised {type(error).__name__}: {str(error):.300}'
+        f'raised {type(error).__name__}: {error!s:.300}'
       ) from error
     graph = tf.function(forward, autograph=self._own_network)
     concrete = graph.get_concrete_function(specs)

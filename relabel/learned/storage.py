@@ -64,12 +64,16 @@ def read(model_dir: str) -> tuple[Any, dict[str, np.ndarray]]:
       f'There is no {path}. Name the folder that a model was saved in.'
     )
   try:
-    with open(path, 'rb') as file, np.lib.npyio.NpzFile(file) as contents:
+    with (
+      open(path, 'rb') as file,
+      np.load(file, allow_pickle=False) as contents,
+    ):
       arrays = {name: np.asarray(contents[name]) for name in contents.files}
     version = int(arrays.pop('model_version'))
     if version == _VERSION:
       return json.loads(arrays.pop('header').item()), arrays
   except (
+    AttributeError,
     EOFError,
     KeyError,
     OSError,
@@ -89,5 +93,5 @@ def read(model_dir: str) -> tuple[Any, dict[str, np.ndarray]]:
 def damaged(model_dir: str, error: Exception) -> errors.InputError:
   return errors.InputError(
     f'{os.path.join(model_dir, _NAME)} is damaged, or is no model of '
-    f"relabel's ({type(error).__name__}: {str(error):.120}). Fit it again."
+    f"relabel's ({type(error).__name__}: {error!s:.120}). Fit it again."
   )

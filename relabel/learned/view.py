@@ -37,7 +37,7 @@ class View:
       raise errors.InputError('Pass goal_index and num_goals together.')
     if goal_index is not None:
       kind = str if isinstance(goal_index, str) else int
-      (self.goal_index,) = _listed('goal_index', [goal_index], kind) or ()
+      self.goal_index = _listed('goal_index', [goal_index], kind)[0]
     self.num_goals = errors.whole_number(
       'num_goals', 1 if num_goals is None else num_goals
     )
@@ -162,7 +162,8 @@ def _columns(rows: np.ndarray, columns: list[int], name: str) -> np.ndarray:
   return rows[..., columns]
 
 
-def _listed(name: str, values: Any, kind: type) -> list[Any] | None:
+def _listed(name: str, values: Any, kind: type) -> Any:
+  """Returns a list of plain `kind`, or None for None."""
   if values is None:
     return None
   many = isinstance(values, Iterable) and not isinstance(values, str)

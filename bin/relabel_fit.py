@@ -1,0 +1,261 @@
+"""Fits a learned reward to episodes, and saves it for relabel-rescore.
+
+relabel-fit --model=goal_classifier --input=runs.npz --examples=successes.npy \\
+  --model_dir=model
+relabel-fit --model=discriminator --input=runs.npz --expert=demos.npz \\
+  --model_dir=model
+"""
+
+import functools
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from absl import flags
+
+from relabel.episodes import errors, nest
+from relabel.episodes.episodes import Episodes
+from relabel.formats import files, goal_files
+from relabel.jobs import cli, goal_flags
+from relabel.transforms import runner
+
+_LAYOUT = ('goal_size', 'achieved_start', 'achieved_key', 'desired_key')
+# The flags that only one model takes.
+_OWN_FLAGS = {
+  'goal_classifier': (
+    *('examples', 'negatives', 'goal_conditioned', 'keys', 'entries'),
+    *('threshold', 'mixup_alpha', *_LAYOUT),
+  ),
+  'discriminator': ('expert', 'use_time'),
+}
+# A model, and its `fit` with the data in place.
+_Job = tuple[Any, Callable[..., dict[str, float]]]
+
+
+def _define(values: cli.Flags) -> None:
+  text = functools.partial(values.add, flags.DEFINE_string)
+  switch = functools.partial(values.add, flags.DEFINE_bool)
+  integer = functools.partial(values.add, flags.DEFINE_integer)
+  number = functools.partial(values.add, flags.DEFINE_float)
+  listing = functools.partial(values.add, flags.DEFINE_list)
+  choice = functools.partial(values.add, flags.DEFINE_enum)
+  choice('model', None, list(_OWN_FLAGS), 'What to fit. Required.')
+  cli.define_input_flags(values)
+  text('model_dir', None, 'The folder to save the model in. Required.')
+  switch('overwrite', False, 'Replace a model that is saved there.')
+  integer('seed', None, 'Fixes the fit. Default: a new one.', lower_bound=0)
+  integer(
+    'steps',
+    None,
+    'How many updates. Default: 2000, or 1000 for a discriminator.',
+    lower_bound=1,
+  )
+  integer('batch_size', 128, 'Rows of each class in an update.', lower_bound=1)
+  number(
+    'learning_rate',
+    None,
+    "Adam's. Default: 0.0001, or 0.001 for a discriminator.",
+  )
+  number(
+    'held_out',
+    0.1,
+    'The share of the episodes and examples that is kept for the metrics.',
+    lower_bound=0,
+    upper_bound=0.9,
+  )
+  choice(
+    'reward',
+    None,
+    ['logit', 'probability', 'softplus'],
+    'What the model gives as a reward. Default: logit, or softplus for a '
+    'discriminator.',
+  )
+  switch('use_action', False, 'The model sees the action, too.')
+  text(
+    'examples',
+    None,
+    'For a classifier: observations of success, one a row, as .npy, JSON or '
+    'CSV. For dictionaries or with --use_action, a file of episodes that all '
+    'end in success.',
+  )
+  text(
+    'negatives',
+    None,
+    "For a classifier: failures in the same form, in place of the input's "
+    'steps.',
+  )
+  listing('keys', None, 'For a classifier: the fields that it sees.')
+  listing(
+    'entries',
+    None,
+    'For a classifier: the entries of the last axis that it sees, as in 0,1.',
+  )
+  number('threshold', 0.5, 'For a classifier: the probability of a success.')
+  number('mixup_alpha', 1.0, "For a classifier: mixup's alpha; 0 for none.")
+  switch(
+    'goal_conditioned',
+    False,
+    'The classifier compares achieved and desired goals, and needs no '
+    'examples. Any of the next four flags implies this.',
+  )
+  integer(
+    'goal_size',
+    None,
+    'For flat observations: how many final numbers are the desired goal.',
+    lower_bound=1,
+  )
+  integer(
+    'achieved_start',
+    0,
+    'For flat observations: where the achieved goal begins.',
+    lower_bound=0,
+  )
+  text('achieved_key', 'achieved_goal', 'For dictionaries: the achieved goal.')
+  text('desired_key', 'desired_goal', 'For dictionaries: the desired goal.')
+  text('expert', None, 'For a discriminator: a file or glob of demonstrations.')
+  switch('use_time', False, 'The discriminator sees the time index, too.')
+
+
+def _work(values: cli.Flags) -> None:
+  for name, example in (('model', 'goal_classifier'), ('model_dir', 'FOLDER')):
+    if not getattr(values, name):
+      raise errors.InputError(f'Pass --{name}={example}. See --help.')
+  for kind, names in _OWN_FLAGS.items():
+    if kind != values.model:
+      values.refuse(names, f'with --model={values.model}')
+  os.environ.setdefault('TF_CPP_MIN_LOG_LEVEL', '3')
+  episodes = _load(values, cli.inputs(values))
+  seed = runner.resolve_seed(values.seed)
+  options = _given(
+    seed=seed,
+    use_action=values.use_action,
+    output=values.reward,
+    learning_rate=values.learning_rate,
+  )
+  make = _classifier if values.model == 'goal_classifier' else _discriminator
+  model, fit = make(values, episodes, options)
+
+  from relabel.learned import storage
+
+  model_dir = cli.resolve(values.model_dir)
+  storage.check(model_dir, values.overwrite)
+  metrics = fit(
+    held_out=values.held_out, progress=_tenths(), **_given(steps=values.steps)
+  )
+  model.save(model_dir, overwrite=values.overwrite)
+  print(f'Wrote {values.model_dir}, with --seed={seed}')
+  print(f'Held out: {_figures(metrics) or "too little for any metrics"}')
+
+
+def _classifier(
+  values: cli.Flags, episodes: Episodes, options: dict[str, Any]
+) -> _Job:
+  layout = None
+  if values.goal_conditioned or values.given(*_LAYOUT):
+    layout = goal_flags.layout(values, episodes)
+  elif not values.examples:
+    raise errors.InputError(
+      'Pass --examples=FILE with observations of success, or '
+      '--goal_conditioned.'
+    )
+  try:
+    columns = values.entries and [int(entry) for entry in values.entries]
+  except ValueError:
+    raise errors.InputError(
+      '--entries takes whole numbers separated by commas, as in 0,1; got '
+      f'{",".join(values.entries)}.'
+    ) from None
+  examples, negatives = [
+    _pool(values, cli.resolve(path), episodes) if path else None
+    for path in (values.examples, values.negatives)
+  ]
+
+  from relabel import learned  # Loads TensorFlow.
+
+  model = learned.GoalClassifier(
+    layout=layout,
+    keys=values.keys,
+    columns=columns,
+    threshold=values.threshold,
+    batch_size=values.batch_size,
+    mixup_alpha=values.mixup_alpha,
+    **options,
+  )
+  return model, functools.partial(
+    model.fit, episodes, examples, negatives=negatives
+  )
+
+
+def _discriminator(
+  values: cli.Flags, episodes: Episodes, options: dict[str, Any]
+) -> _Job:
+  if not values.expert:
+    raise errors.InputError('Pass --expert=FILE with the demonstrations.')
+  expert = _load(values, [cli.resolve(values.expert)])
+
+  from relabel import learned  # Loads TensorFlow.
+
+  model = learned.Discriminator(use_time=values.use_time, **options)
+  return model, functools.partial(
+    model.fit, episodes, expert, batch_size=values.batch_size
+  )
+
+
+def _pool(values: cli.Flags, path: str, episodes: Episodes) -> Any:
+  """Reads observations, or takes the last step of each episode in a file."""
+  like = episodes.observation
+  if isinstance(like, np.ndarray) and not values.use_action:
+    try:
+      return goal_files.read(path, like.shape[1:])
+    except errors.InputError as error:
+      text = str(error).replace(', or correct goal_size', '')
+      raise errors.InputError(
+        f'{text} Here a goal is a whole observation.'
+      ) from error
+  if path.endswith(('.npy', '.csv', '.json', '.txt')):
+    raise errors.InputError(
+      f'{path} can hold neither actions nor the fields of an observation. Name '
+      'a file of episodes, whose last steps are then used.'
+    )
+  ends = _load(values, [path])
+  last = ends.boundaries[~ends.facts['filler']]
+  observation = nest.take(ends.observation, last)
+  if not values.use_action:
+    return observation
+  return observation, nest.take(ends.action, last - 1)
+
+
+def _load(values: cli.Flags, paths: Sequence[str]) -> Episodes:
+  chunks = files.read_all(files.expand(paths), cli.read_options(values))
+  return Episodes.concatenate(chunk.episodes for chunk in chunks)
+
+
+def _tenths() -> Callable[[float, Mapping[str, float]], None]:
+  """Returns a function that prints a line for each tenth of a fit."""
+  shown = 0
+
+  def report(done: float, metrics: Mapping[str, float]) -> None:
+    nonlocal shown
+    if int(10 * done) > shown:
+      shown = int(10 * done)
+      print(f'{done:.0%} done, {_figures(metrics)}', file=sys.stderr)
+
+  return report
+
+
+def _figures(metrics: Mapping[str, float]) -> str:
+  return ', '.join(f'{name} {value:.4f}' for name, value in metrics.items())
+
+
+def _given(**options: Any) -> dict[str, Any]:
+  return {name: value for name, value in options.items() if value is not None}
+
+
+def run(argv: Sequence[str] | None = None) -> int:
+  return cli.main('relabel-fit', __doc__ or '', _define, _work, argv)
+
+
+if __name__ == '__main__':
+  sys.exit(run())
