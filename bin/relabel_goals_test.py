@@ -148,6 +148,7 @@ class RelabelGoalsTest(parameterized.TestCase):
   def test_other_names_no_goal_and_no_rewards(self):
     source = self.folder / 'walk.npz'
     np.savez(source, x=[[0, 5], [1, 5], [2, 5]], u=[1, 1, 1], done=[0, 0, 1])
+    self.output = self.folder / 'out'
     status, _, err = self.run_binary(
       '--columns=obs/state=x,acs=u',
       '--achieved_from=state:0',

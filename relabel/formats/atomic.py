@@ -57,6 +57,11 @@ def _check_folder(path: str, overwrite: bool, kind: base.Format) -> None:
         f'{path} is a folder that holds {other or "something"} besides '
         f'{kind.description}, so it is never replaced. Name a new folder.'
       )
+  if not kind.is_ours(target):
+    raise errors.InputError(
+      f'{path} is {kind.description} that relabel did not write, so it is '
+      'never replaced: its metadata would be lost. Name a new folder.'
+    )
   if not overwrite:
     raise _exists(path)
 

@@ -53,6 +53,7 @@ class Source:
     path: Where it is.
     is_folder: Whether it is a folder.
     stack: Closes what a reader enters into it, once the reading ends.
+    mapping: `Options.columns`.
     was_renamed: Whether the reader took `Options.columns` into account.
   """
 
@@ -66,7 +67,7 @@ class Source:
     self.is_folder = os.path.isdir(path)
     self.stack = stack
     self.was_renamed = False
-    self._names = names or {}
+    self.mapping = names or {}
 
   @functools.cached_property
   def head(self) -> bytes:
@@ -98,7 +99,7 @@ class Source:
     self.was_renamed = True
     result = {}
     taken: set[str] = set()
-    for ours, theirs in self._names.items():
+    for ours, theirs in self.mapping.items():
       found = [k for k in table if f'{k}/'.startswith(f'{theirs}/')]
       if not found:
         raise errors.InputError(
@@ -112,7 +113,7 @@ class Source:
     for key in table:
       if key in result and key not in taken:
         raise errors.InputError(
-          f'It has a column {key} already. Map that to another name too.'
+          f'It has a column {key} already. Map that to extras/{key} too.'
         )
     result.update({k: v for k, v in table.items() if k not in taken})
     support.check_names(list(result))
@@ -138,8 +139,11 @@ class Format(NamedTuple):
       move into place with it, and globs skip them.
     folder: Empty if `write` creates a file. Otherwise it creates a folder, and
       these `fnmatch` patterns cover the relative path of each file in such a
-      one. A folder is replaced only if it is empty, or if it is detected and
-      holds nothing else.
+      one. A folder is replaced only if it is empty, or if it is detected, is
+      ours and holds nothing else.
+    is_ours: Says whether `write` created a detected folder. Another program's
+      holds metadata that would be lost.
+    names: What `Options.columns` may map to, besides `extras/NAME`.
   """
 
   name: str
@@ -150,3 +154,5 @@ class Format(NamedTuple):
   write: Callable[[Iterable[Episodes], str], None] | None = None
   sidecars: tuple[str, ...] = ()
   folder: tuple[str, ...] = ()
+  is_ours: Callable[[str], bool] = lambda folder: True
+  names: tuple[str, ...] = ()

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from relabel.episodes import errors
-from relabel.formats import assembly, base, columns, episodic, rows
+from relabel.formats import base, columns, episodic, names
 
 
 def _detect(source: base.Source) -> bool:
@@ -38,18 +38,21 @@ def _by_episode(column: columns.Column) -> Sequence[np.ndarray] | np.ndarray:
 
 
 def _read(source: base.Source, unused: base.Options) -> Iterator[base.Chunk]:
-  table = episodic.with_usual_names(source.table)
+  table = names.usual(source.table, episodic.APART)
   parts = {name: _by_episode(column) for name, column in table.items()}
   steps = np.array([len(part) for part in parts['actions']], np.int64)
   joined, facts, lost = {}, {}, []
   for name, values in parts.items():
-    is_field = name.split('/')[0] in ('observations', 'actions', 'rewards')
+    is_field = name.split('/')[0] in names.FIELDS
     fits = len(values) == len(steps)
     if fits and all(np.ndim(value) for value in values):
       surplus = {len(v) - n for v, n in zip(values, steps, strict=True)}
       if surplus in ({0}, {1}):
         joined[name] = np.concatenate([v for v in values if len(v)] or values)
         continue
+    if name == 'terminals' and fits and isinstance(values, np.ndarray):
+      joined[name] = values  # One for each episode.
+      continue
     if is_field:
       raise errors.InputError(
         f"{name} doesn't fit the {len(steps):,} episodes of acs. Save a value "
@@ -60,23 +63,14 @@ def _read(source: base.Source, unused: base.Options) -> Iterator[base.Chunk]:
     elif table[name].rows:
       lost.append(name)
   columns.warn_irregular(lost)
-  found = columns.nested(joined)
-  terminated = None
-  if 'terminals' in found and len(found['terminals']) == steps.sum() > 0:
-    terminated = rows.flags(found, 'terminals')[steps.cumsum() - 1]
-    del found['terminals']
-  if 'timeouts' in found:  # Episodes are apart, so it is only another column.
-    found['done'] = found.pop('timeouts')
-  episodes = assembly.from_steps(
-    steps,
-    observation=found.pop('observations'),
-    action=found.pop('actions'),
-    reward=found.pop('rewards', None),
-    terminated=terminated,
-    extras=found,
-    facts=facts,
-  )
+  episodes = episodic.assemble(steps, columns.nested(joined), facts)
   yield base.Chunk(episodes, 1.0)
 
 
-FORMAT = base.Format('baselines', 'Baselines demonstrations', _detect, _read)
+FORMAT = base.Format(
+  'baselines',
+  'Baselines demonstrations',
+  _detect,
+  _read,
+  names=(*episodic.NAMES, 'ep_rets'),
+)

@@ -12,7 +12,13 @@ import numpy as np
 from relabel.episodes import errors, nest, ranges
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
-from relabel.formats import base, checkpoint_graph, support, tfrecord_frames
+from relabel.formats import (
+  base,
+  checkpoint_graph,
+  rlds_minari,
+  support,
+  tfrecord_frames,
+)
 
 _STATE = 'checkpoint'
 _INDEX = '.index'
@@ -20,6 +26,7 @@ _INDEX_MAGIC = bytes.fromhex('57fb808b247547db')  # Its last bytes.
 _GRAPH = '_CHECKPOINTABLE_OBJECT_GRAPH'
 _KEYWORD = 'replay_buffer'
 _NOTE = 'buffer.json'
+_VERSION = 1
 # Not the usual `ckpt`, so that a user's own checkpoint is never replaced.
 _PREFIX = 'relabel'
 
@@ -110,7 +117,10 @@ def _read(source: base.Source, options: base.Options) -> Iterator[base.Chunk]:
   from tensorflow.core.protobuf import trackable_object_graph_pb2 as graph_pb2
 
   prefix = _prefix(source)
-  name = os.path.basename(prefix)
+  folder, name = os.path.split(prefix)
+  if name == f'{_PREFIX}-0' and os.path.exists(os.path.join(folder, _NOTE)):
+    note = rlds_minari.read_json(folder, _NOTE)
+    support.check_version(_NOTE, note.get('version', 1), _VERSION)
   with _reading(name + _INDEX):
     reader = tf.train.load_checkpoint(prefix)
     shapes = reader.get_variable_to_shape_map()
@@ -213,6 +223,7 @@ def _write(chunks: Iterable[Episodes], path: str) -> None:
     except tf.errors.OpError as error:
       raise OSError(error.message) from error
   note = {
+    'version': _VERSION,
     'keyword': _KEYWORD,
     'batch_size': 1,
     'max_length': max(size, 1),

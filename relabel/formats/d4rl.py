@@ -6,7 +6,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from relabel.episodes import errors
-from relabel.formats import base, columns, hdf5, rows, support, transitions
+from relabel.formats import (
+  base,
+  columns,
+  hdf5,
+  names,
+  rows,
+  support,
+  transitions,
+)
 
 
 def _detect(source: base.Source) -> bool:
@@ -22,14 +30,18 @@ def _open(source: base.Source, options: base.Options) -> columns.Table:
 
 
 def _marks_success(table: columns.Table, options: base.Options) -> bool:
-  """Says whether `terminals` only repeats the rewards, and comes in runs.
+  """Says whether `terminals` only repeats the rewards, and ends no episode.
 
   So it is in AntMaze, where the ant walks on after it has reached the goal.
+  That shows in a run of ones, or in `infos/goal`.
   """
-  if not {'terminals', 'rewards'} <= table.keys():
+  if 'terminals' not in table or 'terminals' in options.columns:
+    return False
+  table = names.usual(table, names.STEPS)
+  if 'rewards' not in table:
     return False
   pair = {name: table[name] for name in ('terminals', 'rewards')}
-  has_run, before = False, np.zeros(0, bool)
+  has_mark, has_run, before = False, False, np.zeros(0, bool)
   with contextlib.suppress(support.DamageError):  # The reading will meet it.
     for block, _ in columns.blocks(pair, options.chunk_bytes):
       marks = rows.flags(block, 'terminals')
@@ -37,7 +49,16 @@ def _marks_success(table: columns.Table, options: base.Options) -> bool:
         return False
       before = np.append(before[-1:], marks)
       has_run |= bool((before[1:] & before[:-1]).any())
-  return has_run
+      has_mark |= bool(marks.any())
+  if has_run or {'infos/goal', 'timeouts'} <= table.keys():
+    return True
+  if has_mark and 'timeouts' in table:
+    errors.warn(
+      'terminals equals rewards, and is read as terminations. With columns=, '
+      'map terminals to terminals to confirm that, or to extras/terminals if '
+      'episodes go on after a success.'
+    )
+  return False
 
 
 def _ends_of_runs(block: rows.Fields) -> np.ndarray:
@@ -47,23 +68,31 @@ def _ends_of_runs(block: rows.Fields) -> np.ndarray:
 
 
 def _read(source: base.Source, options: base.Options) -> Iterator[base.Chunk]:
-  table = source.table or _open(source, options)
+  table = names.usual(source.table or _open(source, options), names.STEPS)
   if 'next_observations' in columns.roots(table):
     return transitions.read(table, options)
   ends = 'terminals' if 'timeouts' not in table else 'timeouts'
   found = rows.fields(
     table, ('observations', 'actions', ends), ('terminals', 'rewards')
   )
+  # Whichever way the values are read, shards must get the same fields.
+  copied = ['terminals'] if {'terminals', 'rewards'} <= found.keys() else []
   if not _marks_success(_open(source, options), options):
-    return rows.read(found, options)
+    return rows.read(found, options, copied=copied)
   if ends == 'terminals':
     errors.warn(
       'terminals equals rewards and comes in runs, so it marks success. With '
       'no timeouts, episodes end where a run does. Check them for jumps.'
     )
-    return rows.read(found, options, _ends_of_runs)
+    return rows.read(found, options, _ends_of_runs, copied=copied)
   found['extras']['terminals'] = found.pop('terminals')
   return rows.read(found, options)
 
 
-FORMAT = base.Format('d4rl', 'a D4RL HDF5 file', _detect, _read)
+FORMAT = base.Format(
+  'd4rl',
+  'a D4RL HDF5 file',
+  _detect,
+  _read,
+  names=(*names.WITHOUT_DONE, 'infos'),
+)

@@ -1,60 +1,35 @@
 """Columns `obs` and `acs`, in episodes that `done` or `episode_sizes` give."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
-from relabel.episodes import errors, nest
+from relabel.episodes import errors, nest, ranges
 from relabel.episodes.episodes import Episodes
-from relabel.formats import assembly, base, columns, rows, transitions
+from relabel.formats import assembly, base, columns, names, rows, transitions
 
-# For the names that `rows` uses, those that are taken for them.
-_NAMES = {
-  'observations': ('obs',),
-  'actions': ('acs', 'act', 'action'),
-  'next_observations': ('next_obs',),
-  'rewards': ('reward', 'rews', 'rew'),
-  'timeouts': ('done', 'dones'),
-  'terminals': ('terminated',),
-}
-
-
-def with_usual_names(table: columns.Table) -> columns.Table:
-  """Renames `obs` to `observations`, and so on."""
-  roots = columns.roots(table)
-  names = {}
-  for usual, others in _NAMES.items():
-    found = [name for name in (usual, *others) if name in roots]
-    if len(found) > 1:
-      raise errors.InputError(
-        f'It has both {found[0]} and {found[1]}. Map one to another name with '
-        'columns=.'
-      )
-    names.update(dict.fromkeys(found, usual))
-  result = {}
-  for name, column in table.items():
-    root, slash, rest = name.partition('/')
-    result[names.get(root, root) + slash + rest] = column
-  return result
+# What is renamed where episodes are given apart. Other marks stay extras.
+APART = (*names.FIELDS, 'terminals')
+NAMES = (*names.WITH_DONE, 'episode_sizes', 'latent', 'info', 'infos')
 
 
 def read(table: columns.Table, options: base.Options) -> Iterator[base.Chunk]:
   """Yields the chunks of a table that has `obs`."""
   rows.require(dict.fromkeys(columns.roots(table)), ['obs'])
-  table = with_usual_names(table)
+  table = names.usual(table, APART)
   found = columns.nested(table)
   rows.require(found, ('observations', 'actions'))
   steps = columns.first(found['actions']).rows
   if 'episode_sizes' in table:
     sizes = _sizes(table.pop('episode_sizes').read_all(), steps)
     return iter([base.Chunk(_sized(table, sizes), 1.0)])
+  table = names.usual(table, names.ALIASES)
   if 'next_observations' in found:
-    return transitions.read(table, options, ends='')
-  is_marked = found.keys() & {'timeouts', 'terminals'}
+    return transitions.read(table, options, with_done=True)
+  is_marked = table.keys() & {'timeouts', 'terminals', 'done'}
   if not is_marked and columns.first(found['observations']).rows == steps + 1:
     return iter([base.Chunk(_sized(table, np.array([steps])), 1.0)])
-  optional = ('rewards', 'terminals', 'timeouts')
+  optional = ('rewards', 'terminals', 'timeouts', 'done')
   return rows.read(
     rows.fields(table, ('observations', 'actions'), optional), options
   )
@@ -78,40 +53,104 @@ def _sizes(sizes: np.ndarray, steps: int) -> np.ndarray:
 def _sized(table: columns.Table, sizes: np.ndarray) -> Episodes:
   """Reads a whole table. Other columns with a row an episode become facts."""
   total, count = int(sizes.sum()), len(sizes)
-  known = {'observations', 'actions', 'rewards', 'terminals'}
-  known.update(name for name, c in table.items() if c.shape[:1] == (count,))
+  rest = {k: v for k, v in table.items() if k.split('/')[0] not in APART}
   facts = {
-    name: table[name].read_all()
-    for name in sorted(known & table.keys() - _NAMES.keys())
+    name: rest.pop(name).read_all()
+    for name in sorted(rest)
+    if rest[name].shape[:1] == (count,)
   }
-  found: Mapping[str, Any] = nest.map(
-    columns.Column.read_all,
-    columns.nested({k: v for k, v in table.items() if k not in facts}),
-  )
-  rest = {k: v for k, v in table.items() if k not in facts}
-  extras = columns.spare(rest, known, (total,))
-  arrays = nest.named(found)
-  terminated = None
-  if 'terminals' in found:
-    terminated = assembly.numbers('terminals', found['terminals']) != 0
-    if len(terminated) not in (total, count):
-      raise errors.InputError(
-        'terminals needs a row for each step, or for each episode. Correct it.'
-      )
-    if len(terminated) == total:
-      terminated = terminated[sizes.cumsum() - 1]
-  return assembly.from_steps(
+  kept = {k: v for k, v in table.items() if k.split('/')[0] in APART}
+  kept.update(columns.spare(rest, set(), (total,)))
+  return assemble(
     sizes,
-    observation=found['observations'],
-    action=found['actions'],
-    reward=found.get('rewards'),
-    terminated=terminated,
-    extras=columns.nested({name: arrays[name] for name in extras}),
-    facts={
+    nest.map(columns.Column.read_all, columns.nested(kept)),
+    {
       name: column[:, 0] if column.shape[1:] == (1,) else column
       for name, column in facts.items()
     },
   )
+
+
+def assemble(
+  sizes: np.ndarray, found: rows.Fields, facts: dict[str, np.ndarray]
+) -> Episodes:
+  """Builds episodes whose sizes are given, and checks all marks against them.
+
+  Args:
+    sizes: [E], the steps of each.
+    found: Nests of arrays with the episodes end to end, by the names in
+      `APART`. The others become extras.
+    facts: Arrays [E, ...].
+
+  Returns:
+    The episodes.
+  """
+  found = dict(found)
+  terminated = None
+  if 'terminals' in found:
+    terminated = _last_marks('terminals', found.pop('terminals'), sizes)
+  for name in names.ENDS:
+    if name in found:
+      _last_marks(name, found[name], sizes)
+  names.warn_of_marks(name for name in found if name not in names.ENDS)
+  observation, steps = found['observations'], int(sizes.sum())
+  if 'next_observations' in found and len(columns.first(observation)) == steps:
+    observation = _closed(found, sizes)
+    del found['next_observations']
+  del found['observations']
+  return assembly.from_steps(
+    sizes,
+    observation=observation,
+    action=found.pop('actions'),
+    reward=found.pop('rewards', None),
+    terminated=terminated,
+    extras=names.as_extras(found),
+    facts=facts,
+  )
+
+
+def _last_marks(name: str, column: nest.Nest, sizes: np.ndarray) -> np.ndarray:
+  """Returns [E], the mark of each last row, and refuses a mark before that."""
+  marks = assembly.numbers(name, column) != 0
+  for lengths in (sizes, sizes + 1, np.ones_like(sizes)):
+    if len(marks) == lengths.sum():
+      break
+  else:
+    raise errors.InputError(
+      f'{name} needs a row for each step, or for each episode. Correct it.'
+    )
+  _refuse_inner_ends(f'{name} marks an end', marks, lengths)
+  result = np.zeros(len(sizes), bool)
+  result[lengths > 0] = marks[lengths.cumsum()[lengths > 0] - 1]
+  return result
+
+
+def _refuse_inner_ends(what: str, ends: np.ndarray, sizes: np.ndarray) -> None:
+  stops = sizes.cumsum()
+  inner = np.setdiff1d(ends.nonzero()[0], stops - 1)
+  if len(inner):
+    episode = stops.searchsorted(inner[0], 'right')
+    raise errors.InputError(
+      f'{what} at row {inner[0] - ranges.starts(sizes)[episode]} of episode '
+      f'{episode}, which has {sizes[episode]:,} rows. Save whole episodes with '
+      'no padding, not [time, environments]; or map that column to '
+      'extras/NAME with columns=.'
+    )
+
+
+def _closed(found: rows.Fields, sizes: np.ndarray) -> nest.Nest:
+  """Returns the observations, with the last next one after each episode."""
+  steps = int(sizes.sum())
+  pair = {name: found[name] for name in ('observations', 'next_observations')}
+  block = {**pair, 'actions': found['actions']}
+  columns.check_rows(block, (steps,), 'observations')
+  transitions.check_types(pair)
+  jumps = transitions.episode_ends(block)
+  _refuse_inner_ends('next_obs is not the following obs', jumps, sizes)
+  stops = sizes.cumsum()
+  last = nest.take(found['next_observations'], np.maximum(stops - 1, 0))
+  order = np.insert(np.arange(steps), stops, steps + np.arange(len(sizes)))
+  return nest.take(nest.concatenate([found['observations'], last]), order)
 
 
 FORMAT = base.Format(
@@ -119,4 +158,5 @@ FORMAT = base.Format(
   'an .npz with obs, acs and done',
   lambda source: 'obs' in columns.roots(source.table),
   lambda source, options: read(source.table, options),
+  names=NAMES,
 )

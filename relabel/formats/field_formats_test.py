@@ -251,6 +251,10 @@ class EpisodicTest(_Case):
 
 
 class MatTest(_Case):
+  def setUp(self):
+    super().setUp()
+    self.path = self.path.with_suffix('')
+
   def flight(self, **changes):
     arrays = {
       'obs': np.arange(10.0).reshape(5, 2),

@@ -19,6 +19,7 @@ from relabel.formats import (
   episodic,
   mat,
   minari,
+  names,
   ogbench,
   rlds,
   support,
@@ -77,14 +78,14 @@ def load(
   Raises:
     InputError: A source is missing, damaged or in no known format.
   """
-  names = {} if columns is None else columns
-  if not isinstance(names, Mapping) or not all(
-    isinstance(name, str) for name in (*names, *names.values())
+  mapping = {} if columns is None else columns
+  if not isinstance(mapping, Mapping) or not all(
+    isinstance(name, str) for name in (*mapping, *mapping.values())
   ):
     raise errors.InputError(
       "columns must map names to names, as in {'observations': 'states'}."
     )
-  options = base.Options(boundary_terminates, columns=names, salvage=salvage)
+  options = base.Options(boundary_terminates, columns=mapping, salvage=salvage)
   chunks = read_all(expand(path), options)
   return Episodes.concatenate(chunk.episodes for chunk in chunks)
 
@@ -105,7 +106,8 @@ def save(
     format: `npz`, `mat`, `tfrecord`, `checkpoint`, `rlds` or `minari`. By
       default, the ending of `path` tells. A warning names what it can't hold.
     overwrite: Whether to replace what exists, as `np.savez` does. A folder is
-      replaced only if it holds that format and nothing else.
+      replaced only if relabel wrote it in that format, and it holds nothing
+      else.
 
   Raises:
     InputError: The episodes can't be stored, or not under that name.
@@ -128,8 +130,12 @@ def writer_for(
       f'{", ".join(WRITABLE)}.'
     )
   suffixes = {k.suffix: k for k in WRITABLE.values() if k.suffix}
-  kind = WRITABLE[name] if name else None
-  kind = kind or suffixes.get(os.path.splitext(path)[1].lower())
+  ending = os.path.splitext(path)[1].lower()
+  kind = WRITABLE[name] if name else suffixes.get(ending)
+  if suffixes.get(ending, kind) is not kind:
+    raise errors.InputError(
+      f'{path} ends in {ending}, which contradicts format={name}. Change one.'
+    )
   if kind is None:
     raise errors.InputError(
       f'{path} names no format that can be written. End the name in '
@@ -139,8 +145,13 @@ def writer_for(
   return kind
 
 
-def expand(paths: Any) -> list[str]:
-  """Returns the sources that paths and globs name, having found each."""
+def expand(paths: Any, output: str | None = None) -> list[str]:
+  """Returns the sources that paths and globs name, having found each.
+
+  Args:
+    paths: As in `load`.
+    output: What the job will write. No glob matches it, or anything in it.
+  """
   is_list = isinstance(paths, Iterable) and not isinstance(paths, str | bytes)
   sidecars = [ending for known in FORMATS for ending in known.sidecars]
   result = []
@@ -157,10 +168,25 @@ def expand(paths: Any) -> list[str]:
     found -= {name + ending for name in found for ending in sidecars}
     if not found:
       raise errors.InputError(f'{path} matches nothing. Check the pattern.')
-    result += sorted(found, key=_natural)
+    if own := {name for name in found if output and _lies_in(name, output)}:
+      if own == found:
+        raise errors.InputError(
+          f'{path} matches only the output. To read that, name it in full.'
+        )
+      errors.warn(
+        f'{path} matches the output {output}, which is not read. To read it, '
+        'name it in full.'
+      )
+    result += sorted(found - own, key=_natural)
   if not result:
     raise errors.InputError('The list of paths is empty. Name a file.')
   return result
+
+
+def _lies_in(path: str, other: str) -> bool:
+  """Says whether `path` is `other`, or lies under it."""
+  path, other = (os.path.join(os.path.realpath(p), '') for p in (path, other))
+  return path.startswith(other)
 
 
 def _natural(path: str) -> tuple[list[Any], str]:
@@ -211,6 +237,8 @@ def read(
     source = base.Source(path, stack, options.columns)
     try:
       kind = detect(source)
+      if kind.names:
+        names.warn_of_targets(options.columns, kind.names)
       for chunk in kind.read(source, options):
         if options.columns and not source.was_renamed:
           raise errors.InputError(

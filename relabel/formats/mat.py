@@ -24,11 +24,14 @@ from relabel.formats import (
   trajectories,
 )
 
+_VERSION = 1
 _VARIABLES = {
   'observation': 'obs',
   'action': 'acs',
   'extras/latent': 'latent',
 }
+_ONE_A_ROW = ('step_type', 'next_step_type', 'reward', 'discount', 'facts')
+_FLAGS = ('filler', 'headless', 'imagined', 'unscored')  # Loaded as uint8.
 _MAX_VARIABLE_BYTES = 2**31 - 1  # MATLAB's, for files before version 7.3.
 _TITLE = b'MATLAB 5.0 MAT-file, written by relabel'.ljust(116)
 
@@ -73,14 +76,41 @@ def _from_cells(cells: np.ndarray) -> np.ndarray:
 def _read(source: base.Source, options: base.Options) -> Iterator[base.Chunk]:
   arrays = source.renamed(_load(source.read()))
   if 'structure' in arrays:
-    return iter([base.Chunk(_restore(arrays), 1.0)])
+    episodes = _restore(arrays)
+    if not options.boundary_terminates:
+      return iter([base.Chunk(episodes, 1.0)])
+    fields = nest.map(columns.Column.of, trajectories.as_fields(episodes))
+    return trajectories.read_fields(fields, options)
+  for name, array in arrays.items():
+    # MATLAB keeps a flat list as a row. A fact has one row for one episode.
+    if array.ndim == 2 and len(array) == 1 and not name.startswith('facts/'):
+      array = array[0]
+    native = array.dtype.newbyteorder('=')
+    arrays[name] = array.astype(native, order='C', copy=False)
+  if 'step_type' in arrays:
+    return trajectories.read(_as_trajectory(arrays), options)
+  table = {name: columns.Column.of(array) for name, array in arrays.items()}
+  return episodic.read(table, options)
+
+
+def _as_trajectory(arrays: dict[str, np.ndarray]) -> columns.Table:
+  """Gives the variables of `_write` our names, with no `structure` to help."""
+  arrays.pop('episode_sizes', None)  # The step types say the same.
+  if 'facts/latent' in arrays:
+    arrays.pop('latent', None)
+  ours = {theirs: name for name, theirs in _VARIABLES.items()}
   table = {}
   for name, array in arrays.items():
-    if array.ndim == 2 and len(array) == 1:  # As MATLAB keeps a flat list.
-      array = array[0]
-    array = array.astype(array.dtype.newbyteorder('='), order='C', copy=False)
+    root, slash, rest = name.partition('/')
+    if array.shape[1:] == (1,) and root in _ONE_A_ROW:
+      array = array[:, 0]
+    if root == 'facts' and rest in _FLAGS:
+      array = array.astype(bool)
+    name = ours.get(root, root) + slash + rest
+    if name in table:
+      raise errors.InputError(f'Two variables hold {name}. Remove one.')
     table[name] = columns.Column.of(array)
-  return episodic.read(table, options)
+  return table
 
 
 def _restore(arrays: dict[str, np.ndarray]) -> Episodes:
@@ -97,12 +127,15 @@ def _restore(arrays: dict[str, np.ndarray]) -> Episodes:
 
   try:
     stored = json.loads(arrays.pop('structure').item())
+    support.check_version('structure', stored.get('version', 1), _VERSION)
     fields = {
       key: structure.build(stored['fields'][key], leaf)
       for key in (*Frames._fields, 'extras', 'facts')
     }
     arrays.pop('latent', None)  # A fact of that name, repeated for each frame.
     lengths = arrays.pop('episode_sizes').reshape(-1).astype(np.int64)
+  except errors.InputError:
+    raise
   except (AttributeError, KeyError, TypeError, ValueError) as error:
     raise errors.InputError(
       f"It is cut short, or structure doesn't match the variable {error}. If "
@@ -182,8 +215,9 @@ def _write(chunks: Iterable[Episodes], path: str) -> None:
       k: v for k, v in names[key].items() if f'{key}/{k}' not in lost
     }
   layout = {key: structure.describe(value) for key, value in names.items()}
+  stored = {'version': _VERSION, 'fields': layout, 'types': types}
   variables = {  # With `structure` first, a file that is cut short shows.
-    'structure': json.dumps({'fields': layout, 'types': types}, sort_keys=True),
+    'structure': json.dumps(stored, sort_keys=True),
     **columns.nested(
       {k: v[:, None] if v.ndim == 1 else v for k, v in arrays.items()}
     ),
@@ -205,4 +239,5 @@ FORMAT = base.Format(
   _read,
   '.mat',
   _write,
+  names=(*episodic.NAMES, *Frames._fields, 'facts'),
 )

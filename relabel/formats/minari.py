@@ -20,6 +20,7 @@ from relabel.formats import (
   base,
   hdf5,
   minari_writer,
+  names,
   rlds_minari,
   support,
 )
@@ -271,7 +272,7 @@ class _Reader:
           "columns={'observations': NAME}."
         )
     facts = {**rlds_minari.as_facts(facts), **fields.pop('facts', {})}
-    extras = {**rest, **fields.pop('extras', {})}
+    extras = {**names.as_extras(rest), **fields.pop('extras', {})}
     return assembly.from_steps(
       [len(terminated)], **fields, extras=extras, facts=facts, first_id=first_id
     )
@@ -364,4 +365,6 @@ FORMAT = base.Format(
   read=_read,
   write=minari_writer.write,
   folder=(f'data/{DATA}', f'data/{METADATA}'),
+  is_ours=lambda path: rlds_minari.has_note(f'{path}/data', METADATA),
+  names=(*_REQUIRED, 'truncations', 'infos'),
 )

@@ -176,7 +176,7 @@ class MinariTest(absltest.TestCase):
 
   def test_maps_columns(self):
     self.write_with_minari([buffer(2, infos={'true': np.array([4, 5])})])
-    names = {'rewards': 'infos/true', 'shaped': 'rewards'}
+    names = {'rewards': 'infos/true', 'extras/shaped': 'rewards'}
     got = relabel.load(self.path, columns=names)
     self.assertEqual(got.reward.tolist(), [4, 5, 0])
     self.assertEqual(got.extras['shaped'].tolist(), [0, 0.5, 0.5])

@@ -19,6 +19,7 @@ from relabel.episodes.frames import FIRST, LAST, MID, Frames
 from relabel.formats import (
   assembly,
   base,
+  names,
   rlds_features,
   rlds_minari,
   support,
@@ -160,7 +161,7 @@ def _episodes(
       'discount': steps.pop('discount', np.ones(size)),
     }
   facts.update(fields.pop('facts', {}))
-  extras = {**steps, **fields.pop('extras', {})}
+  extras = {**names.as_extras(steps), **fields.pop('extras', {})}
   reward = fields['reward']
   if isinstance(reward, np.ndarray) and reward.shape[1:] in ((), (1,)):
     fields['reward'] = assembly.numbers('reward', reward).copy()
@@ -353,4 +354,6 @@ FORMAT = base.Format(
   read=_read,
   write=_write,
   folder=(_INFO, _FEATURES, _NOTES, '*.tfrecord-*-of-*'),
+  is_ours=lambda path: rlds_minari.has_note(path, _NOTES),
+  names=('observation', 'action', 'reward', 'discount', *_FLAGS),
 )

@@ -40,6 +40,14 @@ def read_json(folder: str, name: str) -> dict[str, Any]:
   return content
 
 
+def has_note(folder: str, name: str) -> bool:
+  """Says whether a JSON file has the entry that our writers add."""
+  try:
+    return NOTE in read_json(folder, name)
+  except errors.InputError:
+    return False
+
+
 def write_json(folder: str, name: str, content: Any) -> None:
   with open(os.path.join(folder, name), 'w', encoding='utf-8') as file:
     json.dump(content, file)
@@ -180,20 +188,22 @@ def restore(note: Any, table: dict[str, np.ndarray]) -> dict[str, nest.Nest]:
     array = table.pop(name)
     return as_text(array, note['text'][name]) if name in note['text'] else array
 
+  if isinstance(note, dict) and 'version' in note:
+    support.check_version(f'the entry {NOTE!r}', note['version'], _VERSION)
   try:
-    if note['version'] <= _VERSION:
-      fields = {k: structure.build(note['fields'][k], take) for k in _FIELDS}
-      fields['extras'] = {**fields['extras']}
-      nest.flatten(fields)  # Raises on keys that can't be sorted.
-      for array in (fields['discount'], *fields['facts'].values()):
-        if not isinstance(array, np.ndarray):
-          raise TypeError('a fact or the discount is no array')
-      return fields
+    if 'version' not in note:
+      raise KeyError('version')
+    fields = {k: structure.build(note['fields'][k], take) for k in _FIELDS}
+    fields['extras'] = {**fields['extras']}
+    nest.flatten(fields)  # Raises on keys that can't be sorted.
+    for array in (fields['discount'], *fields['facts'].values()):
+      if not isinstance(array, np.ndarray):
+        raise TypeError('a fact or the discount is no array')
   except MALFORMED as error:
     raise support.DamageError(
       'metadata.json', f"its entry {NOTE!r} doesn't fit the data ({error!r})"
     ) from error
-  raise errors.InputError('A newer relabel wrote it. Upgrade relabel.')
+  return fields
 
 
 def nested(table: Mapping[str, Any]) -> dict[str, nest.Nest]:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from relabel.episodes import errors
-from relabel.formats import assembly, base, columns
+from relabel.formats import assembly, base, columns, names
 
 # Nests of columns, or of some of their rows, by the names of D4RL.
 Fields = dict[str, Any]
-_NUMBERS = ('terminals', 'timeouts', 'rewards')
+_NUMBERS = ('terminals', 'timeouts', 'done', 'rewards')
 
 
 def fields(
@@ -36,14 +36,16 @@ def fields(
   lead = (*numbers, 'observations')[0]
   outer = (columns.first(found[lead]).rows,)
   columns.check_rows(found, outer, lead)
-  return {**found, 'extras': columns.nested(columns.spare(table, known, outer))}
+  names.warn_of_marks(name for name in table if name not in known)
+  spare = columns.nested(columns.spare(table, known, outer))
+  return {**found, 'extras': names.as_extras(spare)}
 
 
-def require(found: Mapping[str, Any], names: Sequence[str]) -> None:
-  if missing := [name for name in names if name not in found]:
+def require(found: Mapping[str, Any], needed: Sequence[str]) -> None:
+  if missing := [name for name in needed if name not in found]:
     raise errors.InputError(
       f'It has no {", ".join(missing)}, only {", ".join(list(found)[:20])}. '
-      f'This format needs {", ".join(names)}; map other names with columns=.'
+      f'This format needs {", ".join(needed)}; map other names with columns=.'
     )
 
 
@@ -61,7 +63,8 @@ def flags(block: Fields, name: str) -> np.ndarray:
 
 def marked(block: Fields) -> np.ndarray:
   """[rows], whether the file says that an episode ends there."""
-  return flags(block, 'terminals') | flags(block, 'timeouts')
+  ends = flags(block, 'timeouts') | flags(block, 'done')
+  return flags(block, 'terminals') | ends
 
 
 def read(
@@ -70,6 +73,7 @@ def read(
   ends: Callable[[Fields], np.ndarray] = marked,
   *,
   has_boundaries: bool = False,
+  copied: Sequence[str] = (),
 ) -> Iterator[base.Chunk]:
   """Reads rows with no next observations.
 
@@ -80,6 +84,7 @@ def read(
     ends: Says after which rows of a block an episode ends, as one does at the
       end of the file.
     has_boundaries: Whether an episode's last row is its boundary, not a step.
+    copied: The fields that are also kept as extras.
 
   Yields:
     The chunks.
@@ -98,7 +103,7 @@ def read(
       action=block['actions'],
       reward=block.get('rewards'),
       terminated=flags(block, 'terminals')[last],
-      extras=block['extras'],
+      extras={**{name: block[name] for name in copied}, **block['extras']},
       first_id=count,
     )
     count += len(episodes)

@@ -178,8 +178,15 @@ def run_ends(block: tuple[Frames, Any]) -> np.ndarray:
   return ~frames_lib.continues(before, frames.step_type[1:])
 
 
-def _read(source: base.Source, options: base.Options) -> Iterator[base.Chunk]:
-  fields = _fields(dict(source.table))
+def read(table: columns.Table, options: base.Options) -> Iterator[base.Chunk]:
+  """Yields the chunks of a table with the names of docs/files.md."""
+  return read_fields(_fields(dict(table)), options)
+
+
+def read_fields(
+  fields: dict[str, nest.Nest], options: base.Options
+) -> Iterator[base.Chunk]:
+  """Yields the chunks of columns that are nested as in `as_fields`."""
   step_type, facts = fields['step_type'], fields['facts']
   per_frame = Frames(*[fields[name] for name in Frames._fields])
   in_rows = len(step_type.shape) == 2
@@ -245,7 +252,8 @@ FORMAT = base.Format(
   'npz',
   'an .npz of Trajectory fields',
   lambda source: bool({'format_version', 'step_type'} & source.table.keys()),
-  _read,
+  lambda source, options: read(source.table, options),
   '.npz',
   _write,
+  names=_FIELDS,
 )

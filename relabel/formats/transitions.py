@@ -10,7 +10,7 @@ from relabel.episodes import errors, nest, ranges
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import FIRST, MID, Frames
-from relabel.formats import assembly, base, columns, rows
+from relabel.formats import assembly, base, columns, names, rows
 
 
 def episode_ends(block: dict[str, Any]) -> np.ndarray:
@@ -75,12 +75,8 @@ def _episodes(block: dict[str, Any], first_id: int, is_last: bool) -> Episodes:
   )
 
 
-def read(
-  table: columns.Table, options: base.Options, ends: str = 'terminals'
-) -> Iterator[base.Chunk]:
-  """Yields the chunks of a table, which must have the column `ends`, if any."""
-  required = ['observations', 'actions', 'next_observations', *ends.split()]
-  fields = rows.fields(table, required, ('rewards', 'terminals', 'timeouts'))
+def check_types(fields: rows.Fields) -> None:
+  """Checks that next observations are of the same kind as observations."""
   if problem := nest.differences(
     nest.row_types({'next_observations': fields['next_observations']}),
     nest.row_types({'next_observations': fields['observations']}),
@@ -88,6 +84,20 @@ def read(
     raise errors.InputError(
       f'{problem} in observations. Save both with the same shapes and dtypes.'
     )
+
+
+def read(
+  table: columns.Table, options: base.Options, *, with_done: bool = False
+) -> Iterator[base.Chunk]:
+  """Yields the chunks of a table. It needs `terminals` unless `with_done`."""
+  required = ['observations', 'actions', 'next_observations']
+  optional = ['rewards', 'terminals', 'timeouts']
+  if with_done:
+    optional.append('done')
+  else:
+    required.append('terminals')
+  fields = rows.fields(names.usual(table, names.STEPS), required, optional)
+  check_types(fields)
   steps = columns.first(fields['actions'])
   count = 0
   for block, _ in columns.blocks(fields, options.chunk_bytes, episode_ends):
@@ -103,4 +113,5 @@ FORMAT = base.Format(
     {'observations', 'next_observations'} <= columns.roots(source.table)
   ),
   lambda source, options: read(source.table, options),
+  names=(*names.WITHOUT_DONE, 'infos'),
 )

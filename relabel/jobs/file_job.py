@@ -29,8 +29,8 @@ def run(
 
   Args:
     inputs: Files, folders or globs with the same fields.
-    output: The file to write, which may be one of `inputs`. It is checked
-      before anything is read.
+    output: The file to write, which may be one of `inputs`, though no glob
+      matches it. It is checked before anything is read.
     make_transform: Is given the first chunk, to fit a transform to its fields.
       None copies.
     options: How to read.
@@ -42,7 +42,8 @@ def run(
     What was done, and the seed.
   """
   files.writer_for(output, overwrite, format)
-  with contextlib.closing(_read(files.expand(inputs), options)) as chunks:
+  paths = files.expand(inputs, output)
+  with contextlib.closing(_read(paths, options)) as chunks:
     first = next(chunks)
     transform = make_transform(first.episodes) if make_transform else None
     runner = runner_lib.Runner(transform, seed)
