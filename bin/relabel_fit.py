@@ -7,7 +7,6 @@ relabel-fit --model=discriminator --input=runs.npz --expert=demos.npz \\
 """
 
 import functools
-import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -125,7 +124,6 @@ def _work(values: cli.Flags) -> None:
   for kind, names in _OWN_FLAGS.items():
     if kind != values.model:
       values.refuse(names, f'with --model={values.model}')
-  os.environ.setdefault('TF_CPP_MIN_LOG_LEVEL', '3')
   episodes = _load(values, cli.inputs(values))
   seed = runner.resolve_seed(values.seed)
   options = _given(

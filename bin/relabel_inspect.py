@@ -15,13 +15,13 @@ from collections.abc import Mapping, Sequence
 
 from absl import flags
 
-from relabel.episodes import errors
 from relabel.episodes.episodes import Episodes
 from relabel.formats import files
 from relabel.goals import rewards
 from relabel.inspection import outcomes, picture, text
 from relabel.inspection import survey as survey_lib
 from relabel.jobs import cli, goal_flags
+from relabel.transforms import run as run_lib
 
 _FAULTS = 3  # Python and most parsers of flags exit with 2 on a bad call.
 _LAYOUT = ('goal_size', 'achieved_start', 'achieved_key', 'desired_key')
@@ -42,6 +42,7 @@ def _define(values: cli.Flags) -> None:
   add(flags.DEFINE_bool, 'json', False, 'Print the report as JSON.')
   add(flags.DEFINE_string, 'plot', None, 'A .png to draw, or to replace.')
   goal_flags.define(values)
+  goal_flags.define_added_goal(values)
   add(
     flags.DEFINE_bool,
     'keep_other_rewards',
@@ -70,16 +71,21 @@ def _task(
   key = outcomes.usual_unsafe_key(first)
   if values.unsafe_key is not None:
     key = goal_flags.label_key(values.unsafe_key)
-  return outcomes.Task(layout, reward, key, values.keep_other_rewards)
+  # Stored rewards need not be for a goal that was not there.
+  may_differ = values.keep_other_rewards or values.achieved_from is not None
+  return outcomes.Task(layout, reward, key, may_differ)
 
 
 def _survey(values: cli.Flags) -> survey_lib.Survey:
   reward = goal_flags.reward(values) if values.given(*_REWARD) else None
+  add_goal = goal_flags.added_goal(values)
   paths, options = files.expand(cli.inputs(values)), cli.read_options(values)
   survey = None
   counts: collections.Counter[int] = collections.Counter()
   with contextlib.closing(files.read_shards(paths, options)) as chunks:
     for shard, (episodes, _) in chunks:
+      if add_goal:
+        (episodes,) = add_goal(episodes, run_lib.Run(seed=0))
       survey = survey or survey_lib.Survey(
         _task(values, reward, episodes),
         draw=values.plot is not None,
@@ -126,11 +132,7 @@ def run(argv: Sequence[str] | None = None) -> int:
 
   def work(values: cli.Flags) -> None:
     nonlocal faulty
-    try:
-      faulty = _inspect(values)
-    except errors.InputError as error:  # It may quote names from the file.
-      line = ' '.join(str(error).splitlines())
-      raise errors.InputError(text.plain(line)) from error
+    faulty = _inspect(values)
 
   status = cli.main('relabel-inspect', __doc__ or '', _define, work, argv)
   return status or (_FAULTS if faulty else 0)

@@ -60,6 +60,26 @@ class RelabelInspectTest(parameterized.TestCase):
     self.assertEqual(status, 3 if report['faults'] else 0)
     return report
 
+  def test_a_goal_is_added(self):
+    path = self.folder / 'walk.npz'
+    np.savez(path, obs=[[0, 5], [1, 5], [2, 5]], acs=[1] * 3, reward=[7] * 3)
+    report = self.report(path, '--achieved_from=0', '--tolerance=0')
+    self.assertEqual(report['audit']['successful_steps'], 1)
+    self.assertEqual(report['fragments'], {'cut_short': 1})
+    self.assertEmpty(report['faults'])
+    _, _, err = self.inspect(path, '--desired_from=goal')
+    self.assertIn('without --achieved_from', err)
+
+  def test_a_suggested_flag_is_punctuated(self):
+    _, _, err = self.inspect(_SAMPLE, '--achieved_stat=0')
+    self.assertEndsWith(err, '--achieved_start? See --help.\n')
+
+  def test_warnings_cannot_steer_the_terminal(self):
+    path = self.folder / 'odd.npz'
+    np.savez(path, obs=[0, 1], acs=[0, 1], **{'\x1b[2J': [1, 2, 3]})
+    _, _, err = self.inspect(path)
+    self.assertIn(r'warning: Left out \x1b[2J', err)
+
   def test_counts_agree_with_a_loop(self):
     episodes = relabel.load(_SAMPLE)
     report = self.report(_SAMPLE, *_TABLETOP)

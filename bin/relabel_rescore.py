@@ -5,7 +5,6 @@ relabel-rescore --input=runs.npz --model_dir=model --output=scored.npz
 The rewards that the episodes came with are kept, as the extra true_reward.
 """
 
-import os
 import sys
 from collections.abc import Sequence
 
@@ -30,7 +29,6 @@ def _define(values: cli.Flags) -> None:
 def _work(values: cli.Flags) -> None:
   if not values.model_dir:
     raise errors.InputError('Pass --model_dir=FOLDER. See --help.')
-  os.environ.setdefault('TF_CPP_MIN_LOG_LEVEL', '3')
 
   def make_transform(_: Episodes) -> rescore.Rescore:
     from relabel import learned  # Loads TensorFlow.

@@ -9,7 +9,6 @@ Where no default is shown, the task has its own.
 import dataclasses
 import functools
 import logging
-import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -88,7 +87,6 @@ def _work(values: cli.Flags) -> None:
     changes['hidden'] = tuple(widths)
   settings_lib.Settings(**changes)  # Fails before TensorFlow's slow import.
 
-  os.environ.setdefault('TF_CPP_MIN_LOG_LEVEL', '2')
   # Notices about TF-Agents' own code, on which a user can't act.
   warnings.filterwarnings('ignore', module='.*tf_agents')
   logging.getLogger('tensorflow').addFilter(

@@ -17,6 +17,11 @@ def warn(message: str) -> None:
   warnings.warn(message, RelabelWarning, stacklevel=3)
 
 
+def plain(text: object) -> str:
+  """Spells out the characters that a terminal would obey, or can't show."""
+  return ''.join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
 def whole_number(name: str, value: Any, minimum: int = 1) -> int:
   """Returns `value` as an int, having checked that it is at least `minimum`."""
   if (

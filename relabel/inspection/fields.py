@@ -62,8 +62,11 @@ class Fields:
       ):
         continue
       root = name.partition('/')[0]
-      for kind, test in (('nan', np.isnan), ('infinity', np.isinf)):
-        rows = test(column).reshape(len(column), -1).any(axis=1).nonzero()[0]
+      for kind, bad in (
+        ('nan', np.isnan(column)),
+        ('infinity', np.isinf(column)),
+      ):
+        rows = bad.reshape(len(column), -1).any(axis=1).nonzero()[0]
         frames = episodes.starts[rows] if root == 'facts' else rows
         self._finding(kind, name).add(part, frames)
         if root in LEARNED:

@@ -102,7 +102,7 @@ def draw(
 
 def _heading(report: Mapping[str, Any]) -> str:
   first, *rest = report['files']
-  name = text.plain(os.path.basename(first['path'].rstrip(os.sep)))
+  name = errors.plain(os.path.basename(first['path'].rstrip(os.sep)))
   name = name if len(name) <= 44 else f'{name[:20]}...{name[-20:]}'
   name = text.title({'files': [{'path': name}, *rest]})
   faults = len(report['faults'])

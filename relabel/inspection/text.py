@@ -4,18 +4,13 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from relabel.episodes import fragments
+from relabel.episodes import errors, fragments
 
 _PLACES = 3
 # The summary says what there is to say of these.
 _FACTS = ('id', 'source_id', 'filler', 'headless', 'unscored')
 _HIDDEN = ('step_type', 'next_step_type', *(f'facts/{n}' for n in _FACTS))
 _DEFAULTS = {'facts/task': -1, 'facts/imagined': 0}
-
-
-def plain(text: object) -> str:
-  """Spells out the characters that a terminal would obey, or can't show."""
-  return ''.join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
 def counted(count: int, noun: str) -> str:
@@ -26,7 +21,7 @@ def title(report: Mapping[str, Any]) -> str:
   """Names the files."""
   first, *rest = report['files']
   more = f' and {counted(len(rest), "other file")}' if rest else ''
-  return plain(first['path']) + more
+  return errors.plain(first['path']) + more
 
 
 def render(report: Mapping[str, Any]) -> str:
@@ -46,7 +41,7 @@ def render(report: Mapping[str, Any]) -> str:
 
 def _wrapped(text: str, label: str) -> list[str]:
   return textwrap.wrap(
-    plain(text),
+    errors.plain(text),
     80,
     initial_indent=label,
     subsequent_indent=' ' * len(label),
@@ -84,7 +79,8 @@ def _summary(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     f'{counted(audit["successful_steps"], "step")}',
   )
   if went_on := audit['went_on_after_success']:
-    yield '', f'episodes that go on after one: {went_on:,} (see --noterminate)'
+    hint = 'see relabel-goals --noterminate'
+    yield '', f'episodes that go on after one: {went_on:,} ({hint})'
   if steps := audit['compared_steps']:
     same = steps - audit['differing_rewards']
     yield 'Audit', f'{same:,} of {steps:,} steps get the stored reward'
@@ -94,7 +90,7 @@ def _summary(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 def _specs(specs: Mapping[str, Any]) -> list[str]:
   rows = [
-    (plain(name), f'{spec["dtype"]}{spec["shape"]}', _span(spec))
+    (errors.plain(name), f'{spec["dtype"]}{spec["shape"]}', _span(spec))
     for name, spec in specs.items()
     if name not in _HIDDEN
     and not spec['min'] == spec['max'] == _DEFAULTS.get(name, '')
@@ -107,7 +103,7 @@ def _where(finding: Mapping[str, Any], name_files: bool) -> list[str]:
   if finding['count'] is None or finding['kind'] == 'empty':
     return []
   places = [
-    (f'{plain(place["file"])}, ' if name_files else '')
+    (f'{errors.plain(place["file"])}, ' if name_files else '')
     + f'episode {place["episode"]}, frame {place["frame"]}'
     for place in finding['places'][:_PLACES]
   ]

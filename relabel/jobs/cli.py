@@ -69,9 +69,9 @@ class Flags:
         self.passed_on, rest = rest, []
       rest = self._values([argv[0], *rest])[1:]  # Refuses unknown flags.
     except flags.Error as error:
-      raise errors.InputError(
-        f'{str(error).rstrip(".")}. See --help.'
-      ) from None
+      text = re.sub(r' \?$', '?', str(error).rstrip('.'))
+      stop = '' if text.endswith('?') else '.'
+      raise errors.InputError(f'{text}{stop} See --help.') from None
     if rest:
       raise errors.InputError(
         f'{rest[0]!r} belongs to no flag. Write --name=value, and lists with '
@@ -130,8 +130,11 @@ def main(
     return 0
 
   def say(kind: str, message: object) -> None:
-    print(f'{name}: {kind}: {values.reword(message)}', file=sys.stderr)
+    line = errors.plain(values.reword(message))  # It may quote from a file.
+    print(f'{name}: {kind}: {line}', file=sys.stderr)
 
+  # TensorFlow's notices about hardware would bury the binary's own lines.
+  os.environ.setdefault('TF_CPP_MIN_LOG_LEVEL', '3')
   with warnings.catch_warnings(), _interrupt_on_sigterm():
     warnings.simplefilter('default', errors.RelabelWarning)
     warnings.showwarning = lambda message, *_, **__: say('warning', message)

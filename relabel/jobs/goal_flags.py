@@ -79,7 +79,7 @@ def define_added_goal(values: cli.Flags) -> None:
     'achieved_from',
     None,
     'For observations with no goal: adds one, made of these entries (0,1), of '
-    'this key (state), or of both (state:0,1). The episodes are then rescored.',
+    'this key (state), or of both (state:0,1). Stored rewards need not fit it.',
   )
   text(
     'desired_from',
