@@ -10,6 +10,8 @@ Times are microseconds, the median over turns of a turn's mean; in brackets, the
 ratio to relabel's. One step is added before each sample, or one episode where
 the row says so, and no one's adds are counted there. Datasets are read back to
 back. Bytes are resident memory. A * refers to the output check below.
+- Peers run with OMP_NUM_THREADS=1; relabel uses one thread as it is.
+- Peers call a NumPy reward function, and relabel its own SparseReward.
 - No peer recomputes termination. Only cpprb is run with priorities.
 - cpprb relabels when it adds: its samples only copy rows, with fixed goals.
 - Tianshou gives all of a batch's samples from one episode the same goal.

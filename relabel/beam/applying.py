@@ -7,6 +7,7 @@ from typing import Any
 import apache_beam as beam
 from apache_beam import metrics
 
+from relabel.beam import claims
 from relabel.episodes import episodes as episodes_lib
 from relabel.episodes import errors
 from relabel.episodes.episodes import Episodes
@@ -37,9 +38,11 @@ class Apply(beam.PTransform):
   ) -> None:
     super().__init__()
     self.seed = runner_lib.Runner(transform, seed).seed
+    self._namespace = namespace
     self._step = _Feed(transform, self.seed, namespace)
 
   def expand(self, episodes: Any) -> Any:
+    claims.claim(episodes.pipeline, f'the namespace {self._namespace!r}')
     return episodes | 'Feed' >> beam.ParDo(self._step)
 
 

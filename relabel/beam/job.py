@@ -43,13 +43,14 @@ def run(
     output, format=values.format, overwrite=values.overwrite
   )
   paths, options = storage.expand(patterns), cli.read_options(values)
+  writing.check_inputs(write, paths)
   first = _first_episodes(paths, options)
   transform = make_transform(first)
   step = applying.Apply(transform, seed=seed)
   # Wrong flags should show here and now, and not in a worker's log.
   for _ in runner_lib.stream(transform, first, seed=step.seed):
     pass
-  read = reading.Shards(paths, options, refuse_nan=True)
+  read = reading.Shards(paths, options, refuse_nan=True, like=first)
   _ = pipeline | read | step | write
   try:
     with _import_path_for_workers():
@@ -92,6 +93,8 @@ def _pipeline(name: str, arguments: Sequence[str]) -> Any:
   pipeline_options.PipelineOptions([]).get_all_options(add_extra_args_fn=check)
   options = pipeline_options.PipelineOptions([f'--runner={name}', *arguments])
   FileSystems.set_options(options)
+  if is_direct and options.view_as(pipeline_options.WorkerOptions).num_workers:
+    refuse('The DirectRunner ignores --num_workers. Use --direct_num_workers')
   if is_direct:
     # Left to choose its engine, a recent DirectRunner downloads Prism.
     encoded = portable_runner.JobServiceHandle.encode_pipeline_options(

@@ -82,11 +82,29 @@ class JobTest(parameterized.TestCase):
     )
     self.assertLen(os.listdir(self.folder), 4)
 
+  def test_shards_of_the_output_are_all_of_the_input_or_none(self):
+    shards = [self.folder / f'in-0000{i}-of-00002.npz' for i in (0, 1)]
+    for shard in shards:
+      relabel.save(self.sample[:2], shard)
+    flags = ('--tolerance=0.1', _DIRECT, '--overwrite')
+    status, _, err = self.run_binary(*flags, output='in.npz')
+    self.assertEqual(status, 1)
+    self.assertIn('both an input and a shard of the output', err)
+    self.assertEqual([len(relabel.load(shard)) for shard in shards], [2, 2])
+
+  def test_unlike_input_is_named(self):
+    other = self.sample.replace(facts={'colour': np.arange(20)})
+    relabel.save(other, self.folder / 'in3.npz')
+    status, _, err = self.run_binary('--tolerance=0.1', _DIRECT)
+    self.assertEqual(status, 1)
+    self.assertRegex(err.splitlines()[-1], 'in3.npz: facts/colour')
+
   @parameterized.parameters(
     ('Unknown command line flag', '--direct_num_workers=2'),
     ('Neither .* knows --only_faild', _DIRECT, '--only_faild'),
     ('invalid int value', _DIRECT, '--direct_num_workers=two'),
     ("--runner=Nope can't be used", '--runner=Nope'),
+    ('--direct_num_workers', _DIRECT, '--num_workers=3'),
     ('achieved', _DIRECT, '--achieved_start=99'),
   )
   def test_bad_flags(self, message, *flags):

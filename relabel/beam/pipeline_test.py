@@ -264,6 +264,16 @@ class PipelineTest(parameterized.TestCase):
       )
     self.assertEmpty(list(self.out.glob('x*')))
 
+  def test_steps_share_no_output_and_no_counters(self):
+    for make in (
+      lambda: relabel.beam.Apply(_FUTURE),
+      lambda: relabel.beam.Write(self.out / 'x.npz', overwrite=True),
+    ):
+      episodes = beam.Pipeline(_FUSING) | relabel.beam.Read(self.inputs)
+      _ = episodes | 'one' >> make()
+      with self.assertRaisesRegex(relabel.InputError, 'Two steps'):
+        _ = episodes | 'two' >> make()
+
   def test_bad_arguments(self):
     read, write = relabel.beam.Read, relabel.beam.Write
     for message, call in {

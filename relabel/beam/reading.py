@@ -40,14 +40,19 @@ class Read(beam.PTransform):
 
 
 class Shards(beam.PTransform):
-  """`Read`, for sources that have been found. The binaries refuse NaN."""
+  """`Read`, for sources that were found. A binary also checks each chunk."""
 
   def __init__(
-    self, paths: list[str], options: base.Options, refuse_nan: bool = False
+    self,
+    paths: list[str],
+    options: base.Options,
+    refuse_nan: bool = False,
+    like: Episodes | None = None,
   ) -> None:
     super().__init__()
     self._paths = paths
-    self._arguments = (options, len(paths) > 1, refuse_nan)
+    first = None if like is None else files.field_types(like)
+    self._arguments = (options, len(paths) > 1, refuse_nan, first)
 
   def expand(self, pipeline: Any) -> Any:
     return (
@@ -62,14 +67,17 @@ def chunks(
   options: base.Options,
   among_others: bool,
   refuse_nan: bool,
+  first: dict[str, str] | None = None,
 ) -> Iterator[Episodes]:
   """Yields the episodes of a numbered source, as `files.read_shards` does."""
   shard, path = source
   count = 0
   with storage.fetched(path) as local:
     for episodes, _ in files.read(local, options, optional=among_others):
+      if first is not None:
+        files.check_alike(local, episodes, 'the first input', first)
       if refuse_nan:
         with files.naming(local):
-          file_job._refuse_nan(episodes, count)
+          file_job.refuse_nan(episodes, count)
       count += len(episodes)
       yield episodes_lib.in_shard(episodes, shard) if among_others else episodes

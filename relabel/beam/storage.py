@@ -53,7 +53,7 @@ def expand(paths: Any) -> list[str]:
       found = {path.rstrip('/')}
     if not found:
       raise errors.InputError(f'{path} matches nothing. Check the path.')
-    result += sorted(found, key=files._natural)
+    result += files.in_order(found)
   return result or files.expand([])
 
 

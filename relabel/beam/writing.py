@@ -16,7 +16,7 @@ import apache_beam as beam
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.transforms import window
 
-from relabel.beam import pickling, storage
+from relabel.beam import claims, pickling, storage
 from relabel.episodes import episodes as episodes_lib
 from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
@@ -92,8 +92,15 @@ class Write(beam.PTransform):
     stem, suffix = split_suffix(path)
     self._output = _Output(stem, suffix, kind.name, overwrite, scratch)
     self._output.check(self._output.existing())
+    if FileSystems.exists(path):
+      errors.warn(
+        f'{path} stays as it is, beside the new shards. Remove it if it is '
+        'from an earlier run.'
+      )
 
   def expand(self, episodes: Any) -> Any:
+    path = self._output.stem + self._output.suffix
+    claims.claim(episodes.pipeline, f'the output {path}')
     return (
       episodes
       | 'Draft' >> beam.ParDo(_Draft(self._output))
@@ -107,6 +114,17 @@ def split_suffix(path: str) -> tuple[str, str]:
   stem, suffix = os.path.splitext(path)
   stem = re.sub(r'(?i)\.transitions$', '', stem) if suffix else stem
   return stem, path[len(stem) :]
+
+
+def check_inputs(write: Write, inputs: list[str]) -> None:
+  """Lets a job replace shards that it reads only if they are all it reads."""
+  output = write._output
+  old = {path for path in output.existing() if path.endswith(output.suffix)}
+  if (both := old.intersection(inputs)) and old != set(inputs):
+    raise errors.InputError(
+      f'{min(both)} is both an input and a shard of the output, all of which '
+      'would be replaced. Choose another output, or read just those shards.'
+    )
 
 
 def discard_drafts(write: Write) -> None:

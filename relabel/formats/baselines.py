@@ -20,15 +20,23 @@ def _detect(source: base.Source) -> bool:
   if len(actions.shape) < 2 or len(table.get('done', actions).shape) < 2:
     return False
   count, steps = actions.shape[:2]
-  return (
+  if not (
     all(c.shape[:2] in ((count, steps), (count, steps + 1)) for c in seen)
     and any(len(column.shape) > 2 for column in seen)
-    and (
-      len(actions.shape) > 2
-      or actions.dtype.kind in 'iu'  # Discrete actions.
-      or bool({'info', 'ep_rets'} & columns.roots(table))
+  ):
+    return False
+  if (
+    len(actions.shape) > 2
+    or actions.dtype.kind in 'iu'  # Discrete actions.
+    or {'info', 'ep_rets'} & columns.roots(table)
+  ):
+    return True
+  if 'done' not in table:
+    errors.warn(
+      f'acs is read as {count} steps with actions of size {steps}. If it holds '
+      f'{count} episodes, give it a last axis of size 1.'
     )
-  )
+  return False
 
 
 def _by_episode(column: columns.Column) -> Sequence[np.ndarray] | np.ndarray:

@@ -1,10 +1,18 @@
 """`load` and `save`, and the table of formats behind them."""
 
+import collections
 import contextlib
 import glob
 import os
 import re
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import (
+  Collection,
+  Generator,
+  Iterable,
+  Iterator,
+  Mapping,
+  Sequence,
+)
 from typing import Any
 
 from relabel.episodes import episodes as episodes_lib
@@ -177,7 +185,7 @@ def expand(paths: Any, output: str | None = None) -> list[str]:
         f'{path} matches the output {output}, which is not read. To read it, '
         'name it in full.'
       )
-    result += sorted(found - own, key=_natural)
+    result += in_order(found - own)
   if not result:
     raise errors.InputError('The list of paths is empty. Name a file.')
   return result
@@ -187,6 +195,22 @@ def _lies_in(path: str, other: str) -> bool:
   """Says whether `path` is `other`, or lies under it."""
   path, other = (os.path.join(os.path.realpath(p), '') for p in (path, other))
   return path.startswith(other)
+
+
+def in_order(matches: Collection[str]) -> list[str]:
+  """Sorts what a glob matched, and warns if numbered shards are missing."""
+  sets = collections.Counter(
+    (match[1], int(match[2]), match[3])
+    for path in matches
+    if (match := re.fullmatch(r'(.*)-\d{5,}-of-(\d{5,})(.*)', path))
+  )
+  for (stem, total, _), count in sets.items():
+    if count < total:
+      errors.warn(
+        f'Only {count} of the {total} shards of {stem} are read. If you meant '
+        'all, check the pattern, and that none is missing.'
+      )
+  return sorted(matches, key=_natural)
 
 
 def _natural(path: str) -> tuple[list[Any], str]:
@@ -208,18 +232,24 @@ def read_shards(
   first: tuple[str, dict[str, str]] | None = None
   for shard, path in enumerate(paths):
     for episodes, done in read(path, options, optional=len(paths) > 1):
-      types = field_types(episodes)
-      first = first or (path, types)
-      if problem := nest.differences(types, first[1]):
-        raise errors.InputError(
-          f'{path}: {problem} in {first[0]}. Only files with the same fields '
-          'and dtypes can be merged.'
-        )
+      first = first or (path, field_types(episodes))
+      check_alike(path, episodes, *first)
       if len(paths) > 1:
         episodes = episodes_lib.in_shard(episodes, shard)
       yield shard, base.Chunk(episodes, (shard + done) / len(paths))
   if first is None:
     raise errors.InputError('Nothing can be salvaged. Copy the files again.')
+
+
+def check_alike(
+  path: str, episodes: Episodes, other: str, types: dict[str, str]
+) -> None:
+  """Raises unless a source's episodes have the `field_types` of another's."""
+  if problem := nest.differences(field_types(episodes), types):
+    raise errors.InputError(
+      f'{path}: {problem} in {other}. Only files with the same fields and '
+      'dtypes can be merged.'
+    )
 
 
 def read(

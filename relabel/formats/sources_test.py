@@ -30,6 +30,14 @@ class _Case(parameterized.TestCase):
 
 
 class LoadTest(_Case):
+  def test_missing_shard_warns(self):
+    folder = self.create_tempdir().full_path
+    for shard in (0, 2):
+      files.save(data.line([0, 1]), f'{folder}/e-0000{shard}-of-00003.npz')
+    with data.caught() as warned:
+      self.assertLen(files.load(f'{folder}/e-*'), 2)
+    self.assertRegex(warned[0], 'Only 2 of the 3 shards')
+
   def test_shards_are_in_natural_order(self):
     for number in (10, 2, 1):
       files.save(data.line([number, 0]), self.folder / f'part-{number}.npz')

@@ -88,7 +88,7 @@ def _read(
   counts = [0] * len(paths)
   for shard, chunk in files.read_shards(paths, options):
     with files.naming(paths[shard]):
-      _refuse_nan(chunk.episodes, counts[shard])
+      refuse_nan(chunk.episodes, counts[shard])
     counts[shard] += len(chunk.episodes)
     yield chunk
   for path, count in zip(paths, counts, strict=True):
@@ -96,7 +96,7 @@ def _read(
       errors.warn(f'{path} holds no episodes.')
 
 
-def _refuse_nan(episodes: Episodes, before: int) -> None:
+def refuse_nan(episodes: Episodes, before: int) -> None:
   names = ('observation', 'action', 'reward', 'discount')
   fields = {name: getattr(episodes, name) for name in names}
   for name, column in nest.named(fields).items():
