@@ -1,7 +1,7 @@
 """`Steps`, the batch that a reward scores."""
 
 import functools
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -86,3 +86,11 @@ class Steps:
     if offset < 0:
       return self._frame - np.minimum(-offset, self.time)
     return self._next + np.minimum(offset - 1, self._source.left(self._next))
+
+
+def select(steps: Steps, rows: Any) -> Steps:
+  """Returns some of the steps, by a slice, integers or a mask."""
+  goal = None if steps._goal is None else steps._goal[rows]
+  return Steps(
+    steps._source, steps._frame[rows], goal, next_frame=steps._next[rows]
+  )

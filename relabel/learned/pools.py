@@ -83,10 +83,7 @@ def of_buffer(buffer: Any, count: int, random: np.random.Generator) -> Pool:
   """Draws steps uniformly and as they are stored, and reads no others."""
   if state := hindsight_buffer.state_of(buffer):
     # Its own `sample` would relabel, and call the reward that is being fitted.
-    with state.core.lock:
-      store = state.core._store
-      start = store.draw(random, count)
-      frames = store.take((start[:, None] + [0, 1]) % store.capacity).frames
+    frames = state.core.stored_pairs(random, count)
   elif ring := internals.ring(buffer):
     sampler = uniform.Sampler(ring, 2, None, int(random.integers(2**63)))
     frames, _ = sampler.sample(count)

@@ -104,15 +104,10 @@ def steps_of(episodes: Episodes) -> steps_lib.Steps:
   return steps_lib.Steps(source, source.real_steps())
 
 
-def select(steps: steps_lib.Steps, rows: Any) -> steps_lib.Steps:
-  """Returns some of the steps, by a slice, integers or a mask."""
-  goal = None if steps._goal is None else steps._goal[rows]
-  return steps_lib.Steps(
-    steps._source, steps._frame[rows], goal, next_frame=steps._next[rows]
-  )
+select = steps_lib.select
 
 
 def pieces(steps: steps_lib.Steps, size: int) -> Iterator[steps_lib.Steps]:
   """Yields the steps, at most `size` at a time."""
   for start in range(0, len(steps), size):
-    yield select(steps, slice(start, start + size))
+    yield steps_lib.select(steps, slice(start, start + size))

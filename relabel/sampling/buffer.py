@@ -157,6 +157,12 @@ class Buffer:
       np.power(weights, np.float32(-importance_exponent), out=weights)
     return batch
 
+  def stored_pairs(self, rng: np.random.Generator, count: int) -> Frames:
+    """Returns uniformly drawn steps [count, 2, ...], as they are stored."""
+    with self._lock:
+      start = self._store.draw(rng, count)
+      return self._store.take(start[:, None] + [0, 1]).frames
+
   def update_priorities(self, ids: Any, priorities: Any) -> None:
     if not self._priorities:
       raise errors.InputError(

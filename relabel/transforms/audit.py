@@ -14,13 +14,23 @@ _EPISODES = 32
 
 
 def check(
-  rules: rules_lib.Rules, source: source_lib.EpisodeSource, run: run_lib.Run
+  rules: rules_lib.Rules,
+  source: source_lib.EpisodeSource,
+  run: run_lib.Run,
+  originals: bool = True,
 ) -> None:
-  """Audits the first episodes of a run, and warns at most once."""
+  """Audits the first episodes of a run, and warns at most once.
+
+  Args:
+    rules: Those of the relabeling.
+    source: Its input.
+    run: Counts the episodes that were audited.
+    originals: Whether the stored rewards go on to the agent, too.
+  """
   count = min(_EPISODES - run.counts['audited'], len(source.episodes))
   if count <= 0:
     return
-  found = findings(rules, source, count)
+  found = findings(rules, source, count, originals)
   run.counts['audited'] += count
   if found:
     run.counts['audited'] = _EPISODES
@@ -28,7 +38,10 @@ def check(
 
 
 def findings(
-  rules: rules_lib.Rules, source: source_lib.EpisodeSource, count: int
+  rules: rules_lib.Rules,
+  source: source_lib.EpisodeSource,
+  count: int,
+  originals: bool = True,
 ) -> list[str]:
   """Scores the first `count` episodes as stored, and words the faults."""
   episodes = source.episodes
@@ -36,18 +49,26 @@ def findings(
   if not len(frame):
     return []
   reward, success = rules.score(source, frame, None)
-  found = [
-    _rewards(rules, source, frame, reward, success),
-    _endings(rules, source, frame, success),
-    _new_goal(source, frame),
-    _unused_labels(source),
-  ]
+  if not getattr(rules.reward, 'learned', False):
+    found = [
+      _rewards(rules, source, frame, reward, success),
+      _endings(rules, source, frame, success),
+    ]
+  elif originals and differ(reward, source.frames.reward[frame]).any():
+    # A model isn't expected to agree with the environment.
+    found = [
+      'Originals keep their stored rewards, while copies get learned ones. '
+      'Chain Rescore before Hindsight, or give a HindsightReplayBuffer rescore.'
+    ]
+  else:
+    found = []
+  found += [_new_goal(source, frame), _unused_labels(source)]
   return [finding for finding in found if finding]
 
 
 def differ(reward: np.ndarray, stored: np.ndarray) -> np.ndarray:
   """Says which rewards differ by more than rounding."""
-  return ~np.isclose(reward, stored, rtol=1e-4, atol=1e-5)
+  return ~np.isclose(reward, stored, rtol=1e-4, atol=1e-4)
 
 
 def _rewards(

@@ -363,6 +363,15 @@ class AuditTest(absltest.TestCase):
     scored = relabel.apply(relabel.Rescore(data.MATCH, layout=data.LINE), line)
     self.assertNotIn('unscored', scored.facts)
 
+  def test_learned_reward_only_needs_the_originals_rescored(self):
+    def reward(steps):
+      return steps.time + 0.5, steps.time == 0
+
+    reward.learned = True
+    line = data.line([0, 1, 2])
+    self.assertRegex(self.warnings(line, reward)[0], 'Chain Rescore')
+    self.assertEmpty(self.warnings(line, reward, keep_original=False))
+
   def test_layout_that_writes_nothing(self):
     class Idle(relabel.ConcatLayout):
       def set_goal(self, observation, goal):
