@@ -75,6 +75,7 @@ def imitate(
   batch_size: int = 128,
   keep: int = 500,
   extras: _Extras | None = None,
+  standardize: bool = False,
   gamma: float | None = None,
   seed: int | None = None,
 ) -> Iterator[Round]:
@@ -97,6 +98,8 @@ def imitate(
     batch_size: The windows in an update.
     keep: How many of the latest episodes are kept.
     extras: As for `collect`.
+    standardize: Whether the agent gets each round's rewards with mean 0 and
+      standard deviation 1. That changes the worth of ending an episode early.
     gamma: The agent's discount factor, if its windows have over 2 frames.
     seed: Fixes the windows.
 
@@ -122,11 +125,12 @@ def imitate(
       metrics = fit(kept[0])
       needed = kept[0] if agent.train_sequence_length else kept[0][-episodes:]
       scored = runner.apply(transform, needed, seed=0)
+      given = _standardized(scored) if standardize else scored
       result = Round(
         steps,
         float(scored[-episodes:].reward.sum()) / episodes,
         float(new.reward.sum()) / episodes,
-        update(scored.replace(extras={})),
+        update(given.replace(extras={})),
         metrics,
       )
       logging.info(
@@ -135,6 +139,14 @@ def imitate(
       yield result
 
   return run()
+
+
+def _standardized(episodes: Episodes) -> Episodes:
+  is_step = episodes.step_type != frames_lib.LAST
+  values = episodes.reward[is_step].astype(float)
+  reward = episodes.reward.copy()
+  reward[is_step] = (values - values.mean()) / (values.std() or 1)
+  return episodes.replace(reward=reward)
 
 
 def _updater(

@@ -23,6 +23,7 @@ __all__ = ['ThirdPersonDiscriminator']
 _CLASSES = np.array([1, 0, 0], np.float32)
 _DOMAINS = np.array([1, 1, 0], np.float32)
 _SCALING_PAIRS = 256
+_FEATURES = 8
 _WIDTH = 64
 
 
@@ -181,9 +182,12 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
   def _connect(self, shapes: dict[str, tuple[int, ...]]) -> None:
     encoder = self._encoder
     if encoder is None:
-      encoder = networks.default(
-        {'image': shapes['first']}, self._random, (_WIDTH,), outputs=None
+      body = networks.default(
+        {'image': shapes['first']}, self._random, hidden=(), outputs=_FEATURES
       )
+      # Unbounded features let the domain head saturate, and its gradient die.
+      bound = tf.keras.layers.LayerNormalization(center=False, scale=False)
+      encoder = tf.keras.Model(body.input, bound(body.output))
     self.network = _Network(encoder, self._domain_weight, self._random)
     super()._connect(shapes)
 

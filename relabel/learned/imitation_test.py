@@ -1,0 +1,192 @@
+"""Tests of both discriminators, against plain loops."""
+
+import tempfile
+
+import numpy as np
+from absl.testing import absltest, parameterized
+
+import relabel
+from relabel import learned
+from relabel.episodes.frames import FIRST, LAST, MID, Frames
+from relabel.learned import reward
+
+# isort: split
+import tensorflow as tf
+
+
+def _episodes(seed, lengths=(2, 7, 3, 6, 2, 9), filler=(3, 4)):
+  random, count = np.random.default_rng(seed), sum(lengths)
+  kinds = [[FIRST, *[MID] * (n - 2), LAST] for n in lengths]
+  kinds = np.concatenate(kinds).astype(np.int32)
+  frames = Frames(
+    step_type=kinds,
+    observation=random.normal(size=(count, 2)).astype(np.float32),
+    action=random.integers(9, size=count),
+    policy_info=(),
+    next_step_type=np.roll(kinds, -1),
+    reward=np.where(kinds == LAST, 0, -7).astype(np.float32),
+    discount=np.ones(count, np.float32),
+  )
+  return relabel.Episodes(
+    frames,
+    lengths,
+    extras={'image': random.integers(256, size=(count, 4, 4, 3), dtype='u1')},
+    facts={'filler': np.isin(np.arange(len(lengths)), filler)},
+  )
+
+
+def _rescored(model, episodes):
+  return relabel.apply(relabel.Rescore(model), episodes).reward
+
+
+def _by_loop(episodes, score):
+  """Calls `score(episode, t, its last real frame)` for each real step."""
+  result = []
+  for episode in episodes:
+    last = episode.num_frames - 1 - int(episode.facts['filler'][0])
+    result += [score(episode, t, last) for t in range(last)]
+    result += episode.reward[last:].tolist()
+  return result
+
+
+def _network(model, **row):
+  inputs = {name: tf.constant(np.array([x])) for name, x in row.items()}
+  return model.network(model._scaled(inputs))
+
+
+def _reloaded(model, **given):
+  with tempfile.TemporaryDirectory() as folder:
+    model.save(folder)
+    return learned.load(folder, **given)
+
+
+class DiscriminatorTest(parameterized.TestCase):
+  @parameterized.parameters((False, False), (True, False), (False, True))
+  def test_rewards_line_up_and_survive_saving(self, use_action, use_time):
+    model = learned.Discriminator(
+      use_action=use_action, use_time=use_time, seed=0
+    )
+    model.fit(_episodes(0), _episodes(1), steps=2)
+
+    def score(episode, t, _):
+      row = {'observation': episode.observation[t + 1]}
+      if use_action:
+        row = {
+          'observation': episode.observation[t],
+          'action': [episode.action[t]],
+        }
+      if use_time:
+        row['time'] = [t]
+      logit = float(_network(model, **row)[0, 0])
+      return -np.log(1 - 1 / (1 + np.exp(-logit)))
+
+    episodes = _episodes(2)
+    actual = _rescored(model, episodes)
+    np.testing.assert_allclose(actual, _by_loop(episodes, score), rtol=1e-4)
+    np.testing.assert_array_equal(_rescored(_reloaded(model), episodes), actual)
+
+  def test_bad_input(self):
+    episodes = _episodes(0)
+    model = learned.Discriminator(use_time=True)
+    for expert, message in (
+      (episodes.observation, 'must be Episodes'),
+      (episodes[:0], 'no step'),
+      (episodes[4], 'no step'),
+      (episodes.replace(observation=episodes.observation[:, :1]), 'differ'),
+      (episodes.replace(facts={'headless': [True] * 6}), 'time index'),
+    ):
+      with self.assertRaisesRegex(relabel.InputError, message):
+        model.fit(episodes, expert)
+
+
+class ThirdPersonTest(parameterized.TestCase):
+  def fitted(self, **options):
+    model = learned.ThirdPersonDiscriminator(seed=0, **options)
+    model.fit(_episodes(0), _episodes(1), _episodes(2), epochs=1)
+    return model
+
+  @parameterized.parameters(('extras/image', 3), ('observation', 1))
+  def test_rewards_line_up_and_survive_saving(self, images, gap):
+    model = self.fitted(images=images, gap=gap)
+
+    def score(episode, t, last):
+      seen = episode.extras['image'] if gap == 3 else episode.observation
+      logit, _ = _network(model, first=seen[t], second=seen[min(t + gap, last)])
+      return 1 / (1 + np.exp(-float(logit[0])))
+
+    episodes = _episodes(3)
+    actual = _rescored(model, episodes)
+    np.testing.assert_allclose(actual, _by_loop(episodes, score), rtol=1e-4)
+    np.testing.assert_array_equal(_rescored(_reloaded(model), episodes), actual)
+
+  @parameterized.parameters(0.2, 0.0)
+  def test_only_the_encoder_gets_the_domain_gradient_reversed(self, weight):
+    model = self.fitted(domain_weight=weight)
+    net = model.network
+    steps = reward.steps_of(_episodes(3))
+    inputs = model._scaled(model._tensors(model._inputs(steps)))
+    labels = np.random.default_rng(0).integers(2, size=(2, len(steps)))
+    classes, domains = tf.constant(labels, tf.float32)
+    entropy = tf.nn.sigmoid_cross_entropy_with_logits
+    with tf.GradientTape(persistent=True) as tape:
+      loss = model._loss(inputs, classes, domains)
+      a, b = (net.encoder({'image': inputs[k]}) for k in ('first', 'second'))
+      logits = net.class_head(tf.concat([a, b], 1))[:, 0]
+      class_loss = tf.reduce_mean(entropy(classes, logits))
+      domain_loss = tf.reduce_mean(entropy(domains, net.domain_head(a)[:, 0]))
+      for_encoder = class_loss - weight * domain_loss
+    for part, plain in (
+      (net.encoder, for_encoder),
+      (net.class_head, class_loss),
+      (net.domain_head, domain_loss),
+    ):
+      for variable in part.trainable_variables:
+        expected = tape.gradient(plain, variable).numpy()
+        self.assertGreater(np.abs(expected).max(), 0)
+        np.testing.assert_allclose(
+          tape.gradient(loss, variable), expected, atol=1e-5, rtol=1e-3
+        )
+
+  def test_an_epoch_has_each_pair_once_with_its_class_and_domain(self):
+    seen = []
+
+    class Recording(learned.ThirdPersonDiscriminator):
+      def _train(self, inputs, *targets):
+        frames = (inputs[name][:, 0] for name in ('first', 'second'))
+        seen.extend(zip(*frames, *targets, strict=True))
+        return super()._train(inputs, *targets)
+
+    kinds, expected = [_episodes(seed) for seed in range(3)], []
+    for episodes, labels in zip(kinds, ((0, 0), (1, 1), (0, 1)), strict=True):
+      for episode in episodes:
+        x = episode.observation[
+          : episode.num_frames - episode.facts['filler'][0]
+        ]
+        expected += [
+          (x[t, 0], x[min(t + 3, len(x) - 1), 0], *labels)
+          for t in range(len(x) - 1)
+        ]
+    Recording(images='observation', seed=0).fit(*kinds, held_out=0)
+    self.assertCountEqual(seen, 2 * expected)
+
+  def test_an_encoder_of_your_own(self):
+    def encoder():
+      image = tf.keras.Input((4, 4, 3))
+      features = tf.keras.layers.Dense(5)(tf.keras.layers.Flatten()(image))
+      return tf.keras.Model({'image': image}, features)
+
+    model, episodes = self.fitted(network=encoder()), _episodes(3)
+    np.testing.assert_array_equal(
+      _rescored(_reloaded(model, network=encoder()), episodes),
+      _rescored(model, episodes),
+    )
+
+  def test_bad_input(self):
+    with self.assertRaisesRegex(relabel.InputError, 'extras/KEY'):
+      learned.ThirdPersonDiscriminator(images='image')
+    with self.assertRaisesRegex(relabel.InputError, 'only.*extras/image'):
+      self.fitted(images='extras/pixels')
+
+
+if __name__ == '__main__':
+  absltest.main()
