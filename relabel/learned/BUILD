@@ -3,7 +3,6 @@ load("//tools:defs.bzl", "relabel_package")
 relabel_package(
     name = "learned",
     deps = [
-        "//relabel/envs",
         "//relabel/episodes",
         "//relabel/formats",
         "//relabel/goals",

@@ -114,7 +114,7 @@ class Discriminator(reward.LearnedReward):
     return join(
       [
         self._inputs(
-          reward.select(steps, self._random.integers(len(steps), size=count))
+          steps_lib.select(steps, self._random.integers(len(steps), size=count))
         )
         for steps in classes
       ]
@@ -161,24 +161,5 @@ def split_steps(
 
 
 def join(parts: Sequence[models.Inputs]) -> models.Inputs:
-  """Joins inputs of the expert and the novice, end to end.
-
-  They may differ in precision, but pixels must be uint8 in all or in none.
-  """
-
-  def form(inputs: models.Inputs) -> dict[str, Any]:
-    return {
-      name: (rows.shape[1:], rows.ndim > 2 and rows.dtype == np.uint8)
-      for name, rows in inputs.items()
-    }
-
-  for part in parts[1:]:
-    if form(part) != form(parts[0]):
-      problem = nest.differences(nest.row_types(parts[0]), nest.row_types(part))
-      raise errors.InputError(
-        f"The expert's episodes differ from the others: {problem}. Convert "
-        'them to the same fields.'
-      )
-  return {
-    name: np.concatenate([part[name] for part in parts]) for name in parts[0]
-  }
+  """Joins inputs of the expert and the novice, end to end."""
+  return models.join(parts, "The expert's episodes differ from the others")

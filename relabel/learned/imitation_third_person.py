@@ -139,7 +139,7 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
   ) -> models.Inputs:
     return imitation.join(
       [
-        self._inputs(reward.select(steps, chosen))
+        self._inputs(steps_lib.select(steps, chosen))
         for steps, chosen in zip(kinds, rows, strict=True)
         if len(chosen)
       ]
@@ -157,7 +157,7 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
   def _domain_logits(self, steps: steps_lib.Steps) -> np.ndarray:
     size, parts = self._piece_size(), [np.zeros(0, np.float32)]
     for start in range(0, len(steps), size):
-      inputs = self._inputs(reward.select(steps, slice(start, start + size)))
+      inputs = self._inputs(steps_lib.select(steps, slice(start, start + size)))
       parts.append(self.network(self._scaled(self._tensors(inputs)))[1].numpy())
     return np.concatenate(parts)
 

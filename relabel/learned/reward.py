@@ -104,9 +104,6 @@ def steps_of(episodes: Episodes) -> steps_lib.Steps:
   return steps_lib.Steps(source, source.real_steps())
 
 
-select = steps_lib.select
-
-
 def pieces(steps: steps_lib.Steps, size: int) -> Iterator[steps_lib.Steps]:
   """Yields the steps, at most `size` at a time."""
   for start in range(0, len(steps), size):
