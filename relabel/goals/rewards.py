@@ -137,6 +137,11 @@ class ObservationReward:
     return one_for_each([value.item() for value in values], len(steps), what)
 
 
+def is_learned(reward: Reward) -> bool:
+  """Says whether a reward is a model, by its attribute `learned`."""
+  return bool(getattr(reward, 'learned', False))
+
+
 def score(
   reward: Reward, steps: steps_lib.Steps, dtype: np.dtype
 ) -> tuple[np.ndarray, np.ndarray]:

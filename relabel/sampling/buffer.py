@@ -58,6 +58,18 @@ class Buffer:
         f'rescore must be a Rescore, not a {type(rescore).__name__}. Pass '
         'relabel.Rescore(reward).'
       )
+    if (
+      hindsight
+      and rescore
+      and (
+        rewards.is_learned(hindsight.reward)
+        != rewards.is_learned(rescore.reward)
+      )
+    ):
+      errors.warn(
+        'Only one of hindsight and rescore has a learned reward, so a batch '
+        'mixes two scales. Give both the same reward.'
+      )
     self._hindsight = hindsight
     self._unsafe_key = hindsight.unsafe_key if hindsight else None
     # Rewards that are all replaced need not agree with the stored ones.

@@ -283,6 +283,17 @@ class BufferTest(parameterized.TestCase):
       new = {(0, 7, -1, -1, 0), (1, 7, -1, 0, 0), (10, 7, -1, 0, 0)}
       self.assertEqual(found, stored | new if relabels else stored)
 
+  def test_learned_beside_fixed_reward_warns(self):
+    def model(steps):
+      return steps.time, steps.time < 0
+
+    model.learned = True
+    hindsight = relabel.Hindsight(data.LINE, data.MATCH, relabel.Final())
+    like, rescore = data.line([0, 1])[:0].frames, relabel.Rescore(model)
+    with data.caught() as warned:
+      buffer_lib.Buffer(like, 9, hindsight, 0.5, None, None, 0, rescore)
+    self.assertRegex(warned[0], 'two scales')
+
   def test_changed_settings_apply_at_once(self):
     reward = relabel.SparseReward(0)
     buffer = make(data.line(range(4)), relabel.Final(), reward=reward)

@@ -4,7 +4,7 @@ import numpy as np
 
 from relabel.episodes import errors, nest, ranges
 from relabel.episodes.episodes import UNSCORED
-from relabel.goals import labels, layouts
+from relabel.goals import labels, layouts, rewards
 from relabel.goals import source as source_lib
 from relabel.transforms import rules as rules_lib
 from relabel.transforms import run as run_lib
@@ -49,7 +49,7 @@ def findings(
   if not len(frame):
     return []
   reward, success = rules.score(source, frame, None)
-  if not getattr(rules.reward, 'learned', False):
+  if not rewards.is_learned(rules.reward):
     found = [
       _rewards(rules, source, frame, reward, success),
       _endings(rules, source, frame, success),

@@ -361,7 +361,9 @@ class AuditTest(absltest.TestCase):
     line = line.replace(reward=0 * line.reward, facts={'unscored': [True]})
     self.assertRegex(self.warnings(line)[0], 'Chain Rescore')
     scored = relabel.apply(relabel.Rescore(data.MATCH, layout=data.LINE), line)
-    self.assertNotIn('unscored', scored.facts)
+    self.assertNoCommonElements(
+      ['unscored', 'true_reward'], [*scored.facts, *scored.extras]
+    )
 
   def test_learned_reward_only_needs_the_originals_rescored(self):
     def reward(steps):

@@ -13,8 +13,9 @@ from relabel.transforms import run as run_lib
 class Rescore:
   """Replaces the reward of every step; goals, ends and discounts stay.
 
-  The rewards that an episode came with are kept in `extras['true_reward']`. A
-  step into a filler boundary can't be judged, and keeps its reward.
+  The rewards that an episode came with are kept in `extras['true_reward']`,
+  unless its source held none. A step into a filler boundary can't be judged,
+  and keeps its reward.
 
   Args:
     reward: The new reward.
@@ -36,7 +37,7 @@ class Rescore:
     frame = source.real_steps()
     reward = episodes.reward.copy()
     reward[frame], _ = rules.Rules(self.reward).score(source, frame, None)
-    extras = {'true_reward': episodes.reward, **episodes.extras}
-    facts = dict(episodes.facts)
-    facts.pop(UNSCORED, None)
+    facts, extras = dict(episodes.facts), episodes.extras
+    if facts.pop(UNSCORED, None) is None:  # Else the zeros were never true.
+      extras = {'true_reward': episodes.reward, **extras}
     yield episodes.replace(reward=reward, extras=extras, facts=facts)
