@@ -7,6 +7,7 @@ relabel-fit --model=discriminator --input=runs.npz --expert=demos.npz \\
 """
 
 import functools
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -29,6 +30,8 @@ _OWN_FLAGS = {
   ),
   'discriminator': ('expert', 'use_time'),
 }
+# The endings of files that are taken for observations, never for episodes.
+_TABLES = ('.npy', '.csv', '.json', '.txt')
 # A model, and its `fit` with the data in place.
 _Job = tuple[Any, Callable[..., dict[str, float]]]
 
@@ -76,8 +79,8 @@ def _define(values: cli.Flags) -> None:
     'examples',
     None,
     'For a classifier: observations of success, one a row, as .npy, JSON or '
-    'CSV. For dictionaries or with --use_action, a file of episodes that all '
-    'end in success.',
+    'CSV; or a file of episodes that all end in success, which dictionaries '
+    'and --use_action need.',
   )
   text(
     'negatives',
@@ -113,7 +116,12 @@ def _define(values: cli.Flags) -> None:
   )
   text('achieved_key', 'achieved_goal', 'For dictionaries: the achieved goal.')
   text('desired_key', 'desired_goal', 'For dictionaries: the desired goal.')
-  text('expert', None, 'For a discriminator: a file or glob of demonstrations.')
+  text(
+    'expert',
+    None,
+    'For a discriminator: the files, folders or globs of demonstrations, '
+    'separated by commas.',
+  )
   switch('use_time', False, 'The discriminator sees the time index, too.')
 
 
@@ -130,6 +138,7 @@ def _work(values: cli.Flags) -> None:
     seed=seed,
     use_action=values.use_action,
     output=values.reward,
+    batch_size=values.batch_size,
     learning_rate=values.learning_rate,
   )
   make = _classifier if values.model == 'goal_classifier' else _discriminator
@@ -145,13 +154,23 @@ def _work(values: cli.Flags) -> None:
   model.save(model_dir, overwrite=values.overwrite)
   print(f'Wrote {values.model_dir}, with --seed={seed}')
   print(f'Held out: {_figures(metrics) or "too little for any metrics"}')
+  if metrics and _goal_conditioned(values):
+    print(
+      'The positives are exact (goal, goal) pairs, so these figures do not '
+      'show that it accepts states near a goal. Relabel data with few goals '
+      'first.'
+    )
+
+
+def _goal_conditioned(values: cli.Flags) -> bool:
+  return bool(values.goal_conditioned or values.given(*_LAYOUT))
 
 
 def _classifier(
   values: cli.Flags, episodes: Episodes, options: dict[str, Any]
 ) -> _Job:
   layout = None
-  if values.goal_conditioned or values.given(*_LAYOUT):
+  if _goal_conditioned(values):
     layout = goal_flags.layout(values, episodes)
   elif not values.examples:
     raise errors.InputError(
@@ -177,7 +196,6 @@ def _classifier(
     keys=values.keys,
     columns=columns,
     threshold=values.threshold,
-    batch_size=values.batch_size,
     mixup_alpha=values.mixup_alpha,
     **options,
   )
@@ -189,35 +207,42 @@ def _classifier(
 def _discriminator(
   values: cli.Flags, episodes: Episodes, options: dict[str, Any]
 ) -> _Job:
-  if not values.expert:
+  names = [values.expert or '']
+  if not os.path.exists(cli.resolve(names[0])):
+    names = names[0].split(',')
+  paths = [cli.resolve(name.strip()) for name in names if name.strip()]
+  if not paths:
     raise errors.InputError('Pass --expert=FILE with the demonstrations.')
-  expert = _load(values, [cli.resolve(values.expert)])
+  expert = _load(values, paths)
 
   from relabel import learned  # Loads TensorFlow.
 
   model = learned.Discriminator(use_time=values.use_time, **options)
-  return model, functools.partial(
-    model.fit, episodes, expert, batch_size=values.batch_size
-  )
+  return model, functools.partial(model.fit, episodes, expert)
 
 
 def _pool(values: cli.Flags, path: str, episodes: Episodes) -> Any:
   """Reads observations, or takes the last step of each episode in a file."""
   like = episodes.observation
+  problem = None
   if isinstance(like, np.ndarray) and not values.use_action:
     try:
       return goal_files.read(path, like.shape[1:])
     except errors.InputError as error:
       text = str(error).replace(', or correct goal_size', '')
-      raise errors.InputError(
-        f'{text} Here a goal is a whole observation.'
-      ) from error
-  if path.endswith(('.npy', '.csv', '.json', '.txt')):
+      problem = f'{text} Here a goal is a whole observation.'
+  if path.endswith(_TABLES):
     raise errors.InputError(
-      f'{path} can hold neither actions nor the fields of an observation. Name '
-      'a file of episodes, whose last steps are then used.'
+      problem
+      or f'{path} can hold neither actions nor the fields of an observation. '
+      'Name a file of episodes, whose last steps are then used.'
     )
-  ends = _load(values, [path])
+  try:
+    ends = _load(values, [path])
+  except errors.InputError as error:
+    if problem is None:
+      raise
+    raise errors.InputError(f'{problem} Read as episodes: {error}') from error
   last = ends.boundaries[~ends.facts['filler']]
   observation = nest.take(ends.observation, last)
   if not values.use_action:

@@ -46,20 +46,23 @@ class FitTest(parameterized.TestCase):
     )
     self.assertEqual(status, 0, out)
     self.assertRegex(out, r'(?s)50% done, loss .*Held out: loss .* auc ')
+    printed = out
     status, out = self.call(relabel_rescore, '--output=out.npz', data=data)
     self.assertEqual(status, 0, out)
     got, source = relabel.load('out.npz'), relabel.load(data)
     want = relabel.apply(relabel.Rescore(model), source)
     np.testing.assert_allclose(got.reward, want.reward, atol=1e-6)
     np.testing.assert_array_equal(got.extras['true_reward'], source.reward)
+    return printed
 
-  def test_classifier_of_examples(self):
+  @parameterized.parameters('examples.npy', 'wins.npz')
+  def test_classifier_of_examples(self, examples):
     model = learned.GoalClassifier(seed=3, columns=[0, 1], output='probability')
     model.fit(self.episodes, self.examples, steps=10)
     self.assert_scores_like(
       model,
       _CLASSIFIER,
-      '--examples=examples.npy',
+      f'--examples={examples}',
       '--entries=0,1',
       '--reward=probability',
     )
@@ -67,7 +70,8 @@ class FitTest(parameterized.TestCase):
   def test_goal_conditioned_classifier(self):
     model = learned.GoalClassifier(seed=3, layout=relabel.ConcatLayout(2))
     model.fit(self.episodes, steps=10)
-    self.assert_scores_like(model, _CLASSIFIER, '--goal_size=2')
+    out = self.assert_scores_like(model, _CLASSIFIER, '--goal_size=2')
+    self.assertIn('exact (goal, goal) pairs', out)
 
   def test_examples_from_the_ends_of_episodes(self):
     def keyed(episodes, path):
@@ -84,17 +88,19 @@ class FitTest(parameterized.TestCase):
     self.assert_scores_like(model, _CLASSIFIER, *flags, data='in.npz')
 
   def test_discriminator(self):
-    model = learned.Discriminator(seed=3, use_time=True)
-    model.fit(self.episodes, self.wins, steps=10)
-    self.assert_scores_like(
-      model, '--model=discriminator', '--expert=wins.npz', '--use_time'
-    )
+    model = learned.Discriminator(seed=3, use_time=True, batch_size=9)
+    relabel.save(self.wins[:2], 'a.npz')
+    relabel.save(self.wins[2:], 'b.npz')
+    model.fit(self.episodes, relabel.load(['a.npz', 'b.npz']), steps=10)
+    flags = ['--expert=a.npz,b.npz', '--use_time', '--batch_size=9']
+    self.assert_scores_like(model, '--model=discriminator', *flags)
 
   @parameterized.parameters(
     ('Pass --model=', []),
     ('Pass --examples', [_CLASSIFIER]),
     ('Pass --expert', ['--model=discriminator']),
     ('--expert has no use', [_CLASSIFIER, '--expert=wins.npz']),
+    ('Read as episodes', [_CLASSIFIER, '--examples=two.npz']),
     ('none.npy', [_CLASSIFIER, '--examples=none.npy']),
     ('shape [3, 5]', [_CLASSIFIER, '--examples=narrow.npy']),
     ('neither actions', [_CLASSIFIER, '--examples=narrow.npy', '--use_action']),
@@ -104,6 +110,7 @@ class FitTest(parameterized.TestCase):
   )
   def test_bad_input(self, text, flags):
     np.save('narrow.npy', np.zeros((3, 5)))
+    np.savez('two.npz', a=self.examples, b=self.examples)
     status, out = self.call(relabel_fit, *flags)
     self.assertEqual(status, 1)
     self.assertIn(text, out)

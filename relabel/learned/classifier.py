@@ -17,9 +17,7 @@ from relabel.learned import view as view_lib
 _JUDGED = 20_000
 # The inputs are scaled by this many rows of a class.
 _SCALING_ROWS = 512
-# One draw from a live buffer serves up to this many updates.
-_UPDATES_A_DRAW = 8
-# If it misses a goal, it is repeated this many times as large.
+# A draw from a buffer that misses a goal is repeated this many times as large.
 _GROWTH = (1, 4, 16, 64)
 
 
@@ -54,6 +52,10 @@ class GoalClassifier(reward.LearnedReward):
   """
 
   kind = 'goal_classifier'
+  _input_settings = (
+    *('layout', 'keys', 'columns'),
+    *('use_action', 'goal_index', 'num_goals'),
+  )
 
   def __init__(
     self,
@@ -87,7 +89,7 @@ class GoalClassifier(reward.LearnedReward):
     )
     self._batch_size = errors.whole_number('batch_size', batch_size)
     self._alpha = errors.number('mixup_alpha', mixup_alpha, 0, 1e6)
-    self._discretizes = discretize is not None
+    self._discretize = discretize
     self._sampler = sampler.Sampler(self._view, discretize, self._random)
 
   def fit(
@@ -170,7 +172,7 @@ class GoalClassifier(reward.LearnedReward):
     explicit = self._negatives(replay, negatives)
     positives = self._sampler.examples(examples)
     live = not isinstance(replay, Episodes | None)
-    each = _UPDATES_A_DRAW if live else steps
+    each = pools.UPDATES_A_DRAW if live else steps
     for done in range(0, steps, each):
       count = min(each, steps - done)
       size = count * self._batch_size * self._view.num_goals
@@ -195,19 +197,15 @@ class GoalClassifier(reward.LearnedReward):
         loss = self._learn(classes)
     return loss
 
-  def logits(self, steps: steps_lib.Steps) -> np.ndarray:
+  def _score(self, piece: steps_lib.Steps) -> np.ndarray:
+    logits = super()._score(piece)
     if self._view.goal_index is None:
-      return super().logits(steps)
-    parts = [np.zeros(0, np.float32)]
-    for piece in reward.pieces(steps, self._piece_size()):
-      index = self._view.index(piece.observation(0))
-      every = self._predict(self._inputs(piece))
-      parts.append(every[np.arange(len(piece)), index])
-    return np.concatenate(parts)
+      return logits
+    return logits[np.arange(len(piece)), self._view.index(piece.observation(0))]
 
   def _negatives(self, replay: Any, negatives: Any) -> pools.Pool | None:
     if negatives is not None:
-      if replay is None and self._discretizes:
+      if replay is None and self._discretize is not None:
         raise errors.InputError(
           'discretize finds first states in the replay data. Pass some.'
         )
@@ -303,12 +301,22 @@ class GoalClassifier(reward.LearnedReward):
       **self._view.settings(),
       'batch_size': self._batch_size,
       'mixup_alpha': self._alpha,
+      'discretize': None if self._discretize is None else 'own',
     }
+
+  def _own_code(self) -> dict[str, Any]:
+    return {'layout': self._view.layout, 'discretize': self._discretize}
 
   @classmethod
   def _from_settings(
     cls, settings: dict[str, Any], given: dict[str, Any]
   ) -> models.Model:
+    if settings['discretize'] is not None and 'discretize' not in given:
+      raise errors.InputError(
+        'The model was saved with a discretize of your own, whose code is not '
+        'in the file. In Python, pass it: learned.load(..., discretize=...); '
+        'or None, if the model will only score.'
+      )
     if given.get('layout') is None:
       given = {**given, 'layout': view_lib.restore_layout(settings['layout'])}
     return super()._from_settings(settings, given)

@@ -1,7 +1,9 @@
 """Tests the classifier, and through it what all learned rewards share."""
 
+import copy
 import json
 import pathlib
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -51,9 +53,9 @@ assert got.reward.any() and np.all(windows.reward[:, 0] != 0)
 class _Linear(tf.keras.Model):
   """A user's network. It counts its traces."""
 
-  def __init__(self, outputs=1):
+  def __init__(self, outputs=1, activation=None):
     super().__init__()
-    self.last = tf.keras.layers.Dense(outputs)
+    self.last = tf.keras.layers.Dense(outputs, activation)
     self.calls = 0
 
   def call(self, inputs):
@@ -211,6 +213,32 @@ class RewardTest(parameterized.TestCase):
     with self.assertRaisesRegex(relabel.InputError, text):
       _fitted(examples=examples, **options)
 
+  @parameterized.parameters('sigmoid', 'softmax')
+  def test_a_network_of_probabilities_is_refused(self, activation):
+    with self.assertRaisesRegex(relabel.InputError, 'must return logits'):
+      _fitted(network=_Linear(1, activation))
+    index = np.arange(_EPISODES.num_frames) % 2
+    with self.assertRaisesRegex(relabel.InputError, 'must return logits'):
+      _fitted(
+        _EPISODES.replace(observation={'x': _EPISODES.observation, 'i': index}),
+        [{'x': _EXAMPLES}] * 2,
+        goal_index='i',
+        num_goals=2,
+        network=[_Linear(), _Linear(1, activation)],
+      )
+
+  def test_logits_take_episodes(self):
+    model = _fitted()
+    scored = relabel.apply(relabel.Rescore(model), _EPISODES)
+    np.testing.assert_allclose(
+      model.logits(_EPISODES),
+      np.delete(scored.reward, scored.boundaries),
+      atol=1e-6,
+    )
+    for call in (model, model.logits):
+      with self.assertRaisesRegex(relabel.InputError, 'Pass Episodes'):
+        call(_EXAMPLES)
+
   def test_bad_use(self):
     with self.assertRaisesRegex(relabel.InputError, 'not been fitted'):
       _rewards(learned.GoalClassifier())
@@ -249,6 +277,38 @@ class SavingTest(parameterized.TestCase):
       _rewards(loaded, episodes), _rewards(model, episodes)
     )
     self.assertGreater(loaded.update(episodes, [{'x': _EXAMPLES}] * 3), 0)
+
+  @parameterized.parameters(
+    (copy.deepcopy,), (lambda model: pickle.loads(pickle.dumps(model)),)
+  )
+  def test_a_copy_has_weights_of_its_own(self, clone):
+    model = _fitted(layout=_OwnLayout(2), discretize=np.sign)
+    twin, first = clone(model), _rewards(model)
+    model.update(_EPISODES, steps=3)
+    np.testing.assert_array_equal(_rewards(twin), first)
+    second = _rewards(model)
+    twin.update(_EPISODES, steps=3)
+    self.assertFalse(np.array_equal(_rewards(twin), first))
+    np.testing.assert_array_equal(_rewards(model), second)
+    with self.assertRaisesRegex(relabel.InputError, 'copied or pickled'):
+      clone(learned.GoalClassifier(network=_Linear()))
+
+  def test_a_copy_of_a_new_model_keeps_its_seed(self):
+    twin = copy.deepcopy(learned.GoalClassifier(seed=0))
+    twin.fit(_EPISODES, _EXAMPLES, steps=2, held_out=0)
+    np.testing.assert_array_equal(_rewards(twin), _rewards(_fitted()))
+
+  def test_load_keeps_the_inputs_and_asks_for_discretize(self):
+    model = _fitted(columns=[0, 1], discretize=np.sign)
+    model.save(self.folder)
+    with self.assertRaisesRegex(relabel.InputError, 'discretize of your own'):
+      learned.load(self.folder)
+    with self.assertRaisesRegex(relabel.InputError, 'fitted with columns'):
+      learned.load(self.folder, discretize=np.sign, columns=[2, 3])
+    loaded = learned.load(
+      self.folder, discretize=None, columns=(0, 1), threshold=0.9
+    )
+    np.testing.assert_array_equal(_rewards(loaded), _rewards(model))
 
   def test_own_code_is_passed_to_load(self):
     model = _fitted(network=_Linear(), layout=_OwnLayout(2))

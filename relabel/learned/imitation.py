@@ -8,12 +8,14 @@ import numpy as np
 from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
 from relabel.goals import steps as steps_lib
-from relabel.learned import fitting, models, reward
+from relabel.learned import fitting, models, pools, reward
 
 __all__ = ['Discriminator']
 
 # The inputs are scaled by this many steps of each class.
 _SCALING_STEPS = 1024
+# The steps of one class: of episodes, or drawn from a buffer.
+_Class = steps_lib.Steps | pools.Pool
 
 
 class Discriminator(reward.LearnedReward):
@@ -29,11 +31,13 @@ class Discriminator(reward.LearnedReward):
       "expert"), 'logit' or 'probability'.
     network: A Keras model from a dictionary of inputs to logits [N]. They are
       named `observation` (or `observation/KEY`), `action` and `time`.
+    batch_size: The steps of each class in an update.
     learning_rate: Adam's.
     seed: Fixes the first weights, the held-out episodes and the batches.
   """
 
   kind = 'discriminator'
+  _input_settings = ('use_action', 'use_time')
 
   def __init__(
     self,
@@ -42,6 +46,7 @@ class Discriminator(reward.LearnedReward):
     use_time: bool = False,
     output: str = 'softplus',
     network: Any = None,
+    batch_size: int = 128,
     learning_rate: float = 1e-3,
     seed: int | None = None,
   ) -> None:
@@ -53,6 +58,7 @@ class Discriminator(reward.LearnedReward):
       seed=seed,
     )
     self._use_action, self._use_time = bool(use_action), bool(use_time)
+    self._batch_size = errors.whole_number('batch_size', batch_size)
 
   def fit(
     self,
@@ -60,7 +66,6 @@ class Discriminator(reward.LearnedReward):
     expert: Episodes,
     *,
     steps: int = 1000,
-    batch_size: int = 128,
     held_out: float = 0.1,
     progress: fitting.Progress | None = None,
   ) -> fitting.Metrics:
@@ -70,7 +75,6 @@ class Discriminator(reward.LearnedReward):
       episodes: The novice's.
       expert: The demonstrations.
       steps: How many updates.
-      batch_size: The steps of each class in an update.
       held_out: The share of each class's episodes that is not trained on.
       progress: Is called with the share that is done, and the latest loss.
 
@@ -78,20 +82,57 @@ class Discriminator(reward.LearnedReward):
       `loss`, `accuracy` and `auc` on the held-out episodes, if there are any.
     """
     errors.whole_number('steps', steps)
-    errors.whole_number('batch_size', batch_size)
     train, held = zip(
       self._split('expert', expert, held_out),
       self._split('novice', episodes, held_out),
       strict=True,
     )
-    if not self._shapes:
-      self._build(self._batch(train, _SCALING_STEPS))
-    labels = np.repeat(np.array([1, 0], np.float32), batch_size)
     for step in range(steps):
-      loss = self._train(self._batch(train, batch_size), labels)
+      loss = self._learn(train)
       if progress:
         progress((step + 1) / steps, {'loss': loss})
     return fitting.metrics(self.logits(held[0]), self.logits(held[1]))
+
+  def update(self, replay: Any, expert: Episodes, *, steps: int = 1) -> float:
+    """Trains on while an agent does, with nothing held out.
+
+    Args:
+      replay: The novice's uniform buffer or `HindsightReplayBuffer`, of which
+        only the drawn steps are read, as they are stored; or `Episodes`.
+      expert: The demonstrations.
+      steps: How many updates.
+
+    Returns:
+      The loss of the last.
+    """
+    errors.whole_number('steps', steps)
+    live = not isinstance(replay, Episodes)
+    if live and self._use_time:
+      raise errors.InputError(
+        'Steps drawn from a buffer have no time index. Pass Episodes, as from '
+        'read_episodes(buffer), or use_time=False.'
+      )
+    positives, _ = self._split('expert', expert, 0)
+    each = pools.UPDATES_A_DRAW if live else steps
+    for done in range(0, steps, each):
+      count = min(each, steps - done)
+      negatives: _Class
+      if live:
+        scaling = 0 if self._shapes else _SCALING_STEPS
+        size = max(count * self._batch_size, scaling)
+        negatives = pools.of_buffer(replay, size, self._random)
+      else:
+        negatives, _ = self._split('novice', replay, 0)
+      for _update in range(count):
+        loss = self._learn((positives, negatives))
+    return loss
+
+  def _learn(self, classes: Sequence[_Class]) -> float:
+    """Takes one update on the expert's steps and the novice's."""
+    if not self._shapes:
+      self._build(self._batch(classes, _SCALING_STEPS))
+    labels = np.repeat(np.array([1, 0], np.float32), self._batch_size)
+    return self._train(self._batch(classes, self._batch_size), labels)
 
   def _split(
     self, name: str, episodes: Episodes, share: float
@@ -107,18 +148,18 @@ class Discriminator(reward.LearnedReward):
       episodes = episodes[~headless] if headless.any() else episodes
     return split_steps(name, episodes, share, self._random)
 
-  def _batch(
-    self, classes: Sequence[steps_lib.Steps], count: int
-  ) -> models.Inputs:
+  def _batch(self, classes: Sequence[_Class], count: int) -> models.Inputs:
     """Returns `count` random steps of each class in turn."""
-    return join(
-      [
-        self._inputs(
-          steps_lib.select(steps, self._random.integers(len(steps), size=count))
-        )
-        for steps in classes
-      ]
-    )
+    return join([self._draw(steps, count) for steps in classes])
+
+  def _draw(self, steps: _Class, count: int) -> models.Inputs:
+    if isinstance(steps, steps_lib.Steps):
+      rows = self._random.integers(len(steps), size=count)
+      return self._inputs(steps_lib.select(steps, rows))
+    before, action, after = steps.draw(count, self._random).gather()
+    if self._use_action:
+      return _named({'observation': before, 'action': action})
+    return _named({'observation': after})
 
   def _inputs(self, steps: steps_lib.Steps) -> models.Inputs:
     parts = {'observation': steps.observation(0 if self._use_action else 1)}
@@ -126,17 +167,22 @@ class Discriminator(reward.LearnedReward):
       parts['action'] = steps.action
     if self._use_time:
       parts['time'] = steps.time
-    return {
-      name: rows[:, None] if rows.ndim == 1 else rows
-      for name, rows in nest.named(parts).items()
-    }
+    return _named(parts)
 
   def _settings(self) -> dict[str, Any]:
     return {
       'use_action': self._use_action,
       'use_time': self._use_time,
       'output': self._output,
+      'batch_size': self._batch_size,
     }
+
+
+def _named(parts: dict[str, nest.Nest]) -> models.Inputs:
+  return {
+    name: rows[:, None] if rows.ndim == 1 else rows
+    for name, rows in nest.named(parts).items()
+  }
 
 
 def split_steps(

@@ -1,5 +1,6 @@
 """Tests of both discriminators, against plain loops."""
 
+import copy
 import tempfile
 
 import numpy as np
@@ -9,6 +10,7 @@ import relabel
 from relabel import learned
 from relabel.episodes.frames import FIRST, LAST, MID, Frames
 from relabel.learned import reward
+from relabel.testing import buffers
 
 # isort: split
 import tensorflow as tf
@@ -84,6 +86,45 @@ class DiscriminatorTest(parameterized.TestCase):
     actual = _rescored(model, episodes)
     np.testing.assert_allclose(actual, _by_loop(episodes, score), rtol=1e-4)
     np.testing.assert_array_equal(_rescored(_reloaded(model), episodes), actual)
+
+  @parameterized.product(
+    kind=('episodes', 'uniform', 'hindsight'), use_action=(False, True)
+  )
+  def test_update_sees_what_scoring_does(self, kind, use_action):
+    seen = []
+
+    class Recording(learned.Discriminator):
+      def _train(self, inputs, *targets):
+        seen.append((inputs, *targets))
+        return super()._train(inputs, *targets)
+
+    def rows(inputs, chosen=slice(None)):
+      return set(map(tuple, np.hstack(list(inputs.values()))[chosen]))
+
+    novice, expert = (
+      _episodes(i, filler=()).replace(extras={}) for i in (0, 1)
+    )
+    replay = novice
+    if kind == 'uniform':
+      replay = buffers.uniform(novice.frames, length=99)
+      relabel.add_episodes(replay, novice)
+    elif kind == 'hindsight':
+      spec = buffers.spec_of(novice.frames)
+      replay = relabel.HindsightReplayBuffer(spec, 1, 99, hindsight=None)
+      replay.add_episodes(novice)
+    model = Recording(use_action=use_action, batch_size=50, seed=0)
+    self.assertGreater(model.update(replay, expert, steps=9), 0)
+    self.assertEqual([len(labels) for _, labels in seen], [100] * 9)
+    for label, episodes in enumerate((novice, expert)):
+      self.assertEqual(
+        set().union(*(rows(x, labels == label) for x, labels in seen)),
+        rows(model._inputs(reward.steps_of(episodes))),
+      )
+
+  def test_a_buffer_has_no_time_index(self):
+    buffer = buffers.uniform(_episodes(0).frames, length=99)
+    with self.assertRaisesRegex(relabel.InputError, 'no time index'):
+      learned.Discriminator(use_time=True).update(buffer, _episodes(1))
 
   def test_bad_input(self):
     episodes = _episodes(0)
@@ -168,6 +209,14 @@ class ThirdPersonTest(parameterized.TestCase):
         ]
     Recording(images='observation', seed=0).fit(*kinds, held_out=0)
     self.assertCountEqual(seen, 2 * expected)
+
+  def test_copies_keep_the_weights_and_settings(self):
+    model, episodes = self.fitted(batch_size=7), _episodes(3)
+    twin = copy.deepcopy(model)
+    np.testing.assert_array_equal(twin.logits(episodes), model.logits(episodes))
+    self.assertEqual(twin._batch_size, 7)
+    with self.assertRaisesRegex(relabel.InputError, 'fitted with gap=3'):
+      _reloaded(model, gap=1)
 
   def test_an_encoder_of_your_own(self):
     def encoder():

@@ -41,11 +41,13 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
       loss. With 0, the domain head only measures what the features give away.
     network: The encoder, a Keras model from `{'image': [N, ...]}` to features
       [N, F].
+    batch_size: The pairs in an update.
     learning_rate: Adam's.
     seed: Fixes the first weights, the held-out episodes and the batches.
   """
 
   kind = 'third_person_discriminator'
+  _input_settings = ('images', 'gap')
 
   def __init__(
     self,
@@ -54,6 +56,7 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
     gap: int = 3,
     domain_weight: float = 0.2,
     network: Any = None,
+    batch_size: int = 32,
     learning_rate: float = 1e-3,
     seed: int | None = None,
   ) -> None:
@@ -74,6 +77,7 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
     self._images = images
     self._gap = errors.whole_number('gap', gap)
     self._domain_weight = errors.number('domain_weight', domain_weight, 0, 1e6)
+    self._batch_size = errors.whole_number('batch_size', batch_size)
     self._encoder = network
 
   def fit(
@@ -83,7 +87,6 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
     failures: Episodes,
     *,
     epochs: int = 2,
-    batch_size: int = 32,
     held_out: float = 0.1,
     progress: fitting.Progress | None = None,
   ) -> fitting.Metrics:
@@ -95,7 +98,6 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
         "expert".
       failures: Failures, in the expert's domain.
       epochs: How often each pair is trained on.
-      batch_size: The pairs in an update.
       held_out: The share of the episodes of each kind that is not trained on.
       progress: Is called with the share that is done, and the latest loss.
 
@@ -104,7 +106,7 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
       and the same for the domain head, as `domain_loss` and so on.
     """
     errors.whole_number('epochs', epochs)
-    errors.whole_number('batch_size', batch_size)
+    batch_size = self._batch_size
     kinds = {'expert': expert, 'failure': failures, 'novice': episodes}
     train, held = zip(
       *(
@@ -207,6 +209,7 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
       'images': self._images,
       'gap': self._gap,
       'domain_weight': self._domain_weight,
+      'batch_size': self._batch_size,
     }
 
 

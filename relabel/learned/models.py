@@ -34,6 +34,9 @@ class Model(abc.ABC):
   """
 
   kind: ClassVar[str]
+  # The settings that say what the network sees, which `load` must not change.
+  _input_settings: ClassVar[tuple[str, ...]] = ()
+  _gives_logits: ClassVar[bool] = False
 
   def __init_subclass__(cls) -> None:
     if 'kind' in vars(cls):
@@ -64,6 +67,20 @@ class Model(abc.ABC):
   ) -> None:
     """Writes the settings and weights, but not Adam's state, for `load`."""
     self._check_fitted()
+    storage.write(os.fspath(model_dir), *self._contents(), overwrite)
+
+  def __reduce__(self) -> tuple[Any, ...]:
+    """Copies and pickles what `save` writes; the graphs are traced anew."""
+    if self._own_network:
+      raise errors.InputError(
+        "A model with a network of your own can't be copied or pickled. Save "
+        'it, and call learned.load(..., network=...) where you need it.'
+      )
+    random = self._random.bit_generator.state
+    return _rebuild, (type(self), *self._contents(), self._own_code(), random)
+
+  def _contents(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Returns the header and the arrays."""
     header = {
       'kind': self.kind,
       'settings': {'learning_rate': self._learning_rate, **self._settings()},
@@ -71,11 +88,13 @@ class Model(abc.ABC):
       'pixels': self._pixels,
       'own_network': self._own_network,
     }
-    weights = self.network.get_weights()
+    weights = self.network.get_weights() if self._shapes else []
     arrays = {f'weights/{i}': array for i, array in enumerate(weights)}
-    storage.write(
-      os.fspath(model_dir), header, {**self._scaling, **arrays}, overwrite
-    )
+    return header, {**self._scaling, **arrays}
+
+  def _own_code(self) -> dict[str, Any]:
+    """Returns the arguments, `network` aside, that JSON can't hold."""
+    return {}
 
   @abc.abstractmethod
   def _settings(self) -> dict[str, Any]:
@@ -145,6 +164,11 @@ class Model(abc.ABC):
       ) from error
     graph = tf.function(forward, autograph=self._own_network)
     concrete = graph.get_concrete_function(specs)
+    if self._gives_logits and any(map(networks.is_squashed, concrete.outputs)):
+      raise errors.InputError(
+        'The network ends in a sigmoid or a softmax, but must return logits. '
+        'End it with Dense(1), with no activation.'
+      )
 
     def call(inputs: dict[str, tf.Tensor]) -> Any:
       # Another thread may be TensorFlow's only inter-op thread, inside an op of
@@ -273,7 +297,7 @@ def load(model_dir: str | os.PathLike[str], **given: Any) -> Any:
     model_dir: The folder.
     **given: Arguments of the model's constructor: `network`, `layout` or
       functions if it had your own, which are never saved; or settings to
-      change, such as `threshold`.
+      change, such as `threshold`, but none that says what the network sees.
   """
   model_dir = os.fspath(model_dir)
   header, arrays = storage.read(model_dir)
@@ -304,6 +328,37 @@ def _restore(
       'the file. In Python, pass one like it: learned.load(..., network=...).'
     )
   model = _KINDS[header['kind']]._from_settings(header['settings'], given)
+  settings = model._settings()
+  for name in model._input_settings:
+    if settings[name] != header['settings'][name]:
+      raise errors.InputError(
+        f'The weights were fitted with {name}={header["settings"][name]!r}, '
+        f'not {settings[name]!r}. Load them as they were saved, or fit a new '
+        'model.'
+      )
+  _set_arrays(model, header, arrays)
+  return model
+
+
+def _rebuild(
+  cls: type[Model],
+  header: Any,
+  arrays: dict[str, np.ndarray],
+  given: dict[str, Any],
+  random: dict[str, Any],
+) -> Model:
+  """Undoes `Model.__reduce__`."""
+  model = cls._from_settings(header['settings'], given)
+  if header['shapes']:
+    _set_arrays(model, header, arrays)
+  model._random.bit_generator.state = random
+  return model
+
+
+def _set_arrays(
+  model: Model, header: Any, arrays: dict[str, np.ndarray]
+) -> None:
+  """Builds a new model's network, and gives it its scaling and weights."""
   shapes = {name: tuple(shape) for name, shape in header['shapes'].items()}
   model._pixels = list(header['pixels'])
   for name in shapes:
@@ -319,4 +374,3 @@ def _restore(
       'Pass a network like the one that was fitted.'
     )
   model.network.set_weights(weights)
-  return model

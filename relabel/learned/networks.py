@@ -15,11 +15,26 @@ Shapes = Mapping[str, tuple[int, ...]]
 _FILTERS = (16, 32)
 # Feature maps are pooled down to this many cells along an axis, at most.
 _CELLS = 8
+# The ops that pass on the values of their first input.
+_PASSING = (
+  *('Cast', 'Identity', 'StridedSlice'),
+  *('ExpandDims', 'Reshape', 'Squeeze'),
+)
 
 
 def is_image(shape: Sequence[int]) -> bool:
   """Says whether rows of this shape are [height, width, channels]."""
   return len(shape) == 3
+
+
+def is_squashed(output: tf.Tensor) -> bool:
+  """Says whether a graph's tensor holds the values of a sigmoid or softmax."""
+  op = output.op
+  if op.type == 'Pack':
+    return any(map(is_squashed, op.inputs))
+  if op.type in _PASSING:
+    return is_squashed(op.inputs[0])
+  return op.type in ('Sigmoid', 'Softmax')
 
 
 def dense(

@@ -11,6 +11,9 @@ from relabel.goals import source as source_lib
 from relabel.replay import hindsight_buffer, internals
 from relabel.sampling import uniform
 
+# One draw from a live buffer serves up to this many updates.
+UPDATES_A_DRAW = 8
+
 
 class Pool(NamedTuple):
   """N steps, as positions in shared columns, which are gathered on use.

@@ -33,6 +33,7 @@ class LearnedReward(models.Model):
 
   # Tells the audit that stored rewards are no test of this one.
   learned = True
+  _gives_logits = True
 
   def __init__(
     self, *, output: str, threshold: float | None, **options: Any
@@ -53,13 +54,26 @@ class LearnedReward(models.Model):
     success = _OUTPUTS['probability'](logits) >= limit
     return _OUTPUTS[self._output](logits), success
 
-  def logits(self, steps: steps_lib.Steps) -> np.ndarray:
-    """Returns float32 [N]. The inputs are gathered a piece at a time."""
-    parts = [
-      self._predict(self._inputs(piece))
-      for piece in pieces(steps, self._piece_size())
-    ]
+  def logits(self, steps: Episodes | steps_lib.Steps) -> np.ndarray:
+    """Returns float32 [N]. The inputs are gathered a piece at a time.
+
+    Args:
+      steps: `Steps`; or `Episodes`, for all their steps in order, but those
+        into a filler boundary.
+    """
+    if isinstance(steps, Episodes):
+      steps = steps_of(steps)
+    elif not isinstance(steps, steps_lib.Steps):
+      raise errors.InputError(
+        f'A learned reward scores steps, not a {type(steps).__name__}. Pass '
+        'Episodes to its logits, or apply Rescore(model) to them.'
+      )
+    parts = map(self._score, pieces(steps, self._piece_size()))
     return np.concatenate([np.zeros(0, np.float32), *parts])
+
+  def _score(self, piece: steps_lib.Steps) -> np.ndarray:
+    """Returns the logits [N] of as many steps as the network takes at once."""
+    return self._predict(self._inputs(piece))
 
   @abc.abstractmethod
   def _inputs(self, steps: steps_lib.Steps) -> models.Inputs:
