@@ -7,7 +7,6 @@ relabel-fit --model=discriminator --input=runs.npz --expert=demos.npz \\
 """
 
 import functools
-import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -207,10 +206,7 @@ def _classifier(
 def _discriminator(
   values: cli.Flags, episodes: Episodes, options: dict[str, Any]
 ) -> _Job:
-  names = [values.expert or '']
-  if not os.path.exists(cli.resolve(names[0])):
-    names = names[0].split(',')
-  paths = [cli.resolve(name.strip()) for name in names if name.strip()]
+  paths = cli.paths_in(values.expert or '')
   if not paths:
     raise errors.InputError('Pass --expert=FILE with the demonstrations.')
   expert = _load(values, paths)

@@ -1,6 +1,7 @@
 import contextlib
 import io
 import json
+import logging
 import os
 import pathlib
 import subprocess
@@ -35,6 +36,8 @@ def _places(finding):
 
 class RelabelInspectTest(parameterized.TestCase):
   def setUp(self):
+    # In a sandbox, matplotlib logs that it has to build its cache afresh.
+    logging.getLogger('matplotlib').setLevel(logging.ERROR)
     super().setUp()
     self.folder = pathlib.Path(
       self.enter_context(tempfile.TemporaryDirectory())

@@ -5,6 +5,7 @@ import pathlib
 import sys
 import tempfile
 
+import apache_beam  # noqa: F401 (what it logs on import is no output of ours)
 import numpy as np
 from absl.testing import absltest, parameterized
 
@@ -16,6 +17,7 @@ _SAMPLE = pathlib.Path(__file__).absolute().parents[2] / 'testdata/tabletop.npz'
 _DIRECT = '--runner=DirectRunner'
 _REWARD = """
 import os
+import apache_beam  # noqa: F401 (what it logs on import is no output of ours)
 import numpy as np
 
 def reward(obs):

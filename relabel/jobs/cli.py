@@ -136,6 +136,7 @@ def main(
   # TensorFlow's notices about hardware would bury the binary's own lines.
   os.environ.setdefault('TF_CPP_MIN_LOG_LEVEL', '3')
   with warnings.catch_warnings(), _interrupt_on_sigterm():
+    warnings.simplefilter('ignore', DeprecationWarning)  # Other libraries'.
     warnings.simplefilter('default', errors.RelabelWarning)
     warnings.showwarning = lambda message, *_, **__: say('warning', message)
     try:
@@ -222,12 +223,15 @@ def define_file_flags(values: Flags) -> None:
   add(flags.DEFINE_bool, 'overwrite', False, 'Replace an existing output.')
 
 
+def paths_in(value: str) -> list[str]:
+  """Splits a flag's value at commas, unless a file has that whole name."""
+  names = [value] if os.path.exists(resolve(value)) else value.split(',')
+  return [resolve(name.strip()) for name in names if name.strip()]
+
+
 def inputs(values: Flags) -> list[str]:
   """Returns the paths and globs in `--input`, for `files.expand`."""
-  result = []
-  for value in values.input or ():
-    names = [value] if os.path.exists(resolve(value)) else value.split(',')
-    result += [resolve(name.strip()) for name in names if name.strip()]
+  result = [path for value in values.input or () for path in paths_in(value)]
   if not result:
     raise errors.InputError('Pass --input=FILE. See --help.')
   return result
