@@ -3,7 +3,7 @@
   python -m benchmarks.classifiers agent
   RELABEL_DATA=... python -m benchmarks.classifiers earl
 
-The picture goes to docs/images.
+The pictures go to docs/images.
 """
 
 import os
@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import tensorflow as tf
 from absl import app, flags
+from matplotlib import figure
 from tf_agents.policies import py_tf_eager_policy
 from tf_agents.utils import common
 
@@ -27,7 +28,7 @@ _SEEDS = flags.DEFINE_list('seeds', '0,1,2', 'Each benchmark runs once a seed.')
 _IMAGES = flags.DEFINE_string(
   'images',
   os.path.join(os.path.dirname(__file__), '..', 'docs', 'images'),
-  'The folder for the picture.',
+  'The folder for the pictures.',
 )
 _EXAMPLES = 80
 _DQN = settings_lib.Settings(gamma=0.8, updates=100, batch_size=128)
@@ -85,8 +86,8 @@ def _successes(seed: int) -> np.ndarray:
   return episodes.observation[ends[:_EXAMPLES]]
 
 
-def earl_area(episodes: relabel.Episodes, seed: int) -> tuple[float, int]:
-  """Fits to 3/4 of the episodes, and returns the area on the rest, and N.
+def earl_scores(episodes: relabel.Episodes, seed: int) -> list[np.ndarray]:
+  """Fits to 3/4 of the episodes; scores met and unmet goals in the rest.
 
   Each of N held-out states is paired with two other states of the held-out
   episodes as goals: one that it meets by the task's rule, and one that it
@@ -112,7 +113,7 @@ def earl_area(episodes: relabel.Episodes, seed: int) -> tuple[float, int]:
     steps = reward.steps_of(held.replace(observation=observation))
     judged = np.delete(usable, held.starts)
     scores.append(classifier.logits(steps)[judged])
-  return fitting.area_under_roc(*scores), len(scores[0])
+  return scores
 
 
 def _agent(seeds: Sequence[int]) -> None:
@@ -143,9 +144,24 @@ def _earl(seeds: Sequence[int]) -> None:
   if not (folder := os.environ.get('RELABEL_DATA')):
     raise app.UsageError('Set RELABEL_DATA to the folder that holds earl/.')
   episodes = relabel.load(os.path.join(folder, 'earl', 'tabletop*.pkl'))
+  picture = figure.Figure(figsize=(4.6, 3.6), layout='constrained')
+  axes = picture.subplots()
   for seed in seeds:
-    area, count = earl_area(episodes, seed)
-    print(f'earl, seed {seed}: area {area:.4f} on {count:,} states', flush=True)
+    met, unmet = earl_scores(episodes, seed)
+    area = fitting.area_under_roc(met, unmet)
+    print(f'earl, seed {seed}: area {area:.4f} on {len(met):,} states')
+    thresholds = np.sort(np.r_[met, unmet, np.inf])[:, None]
+    rates = [(scores >= thresholds).mean(axis=1) for scores in (unmet, met)]
+    axes.plot(*rates, label=f'seed {seed}: area {area:.3f}')
+  axes.set(
+    title='EARL tabletop, held-out pairs',
+    xlabel='Share of unmet goals accepted',
+    ylabel='Share of met goals accepted',
+  )
+  axes.legend(frameon=False)
+  axes.spines[['top', 'right']].set_visible(False)
+  os.makedirs(_IMAGES.value, exist_ok=True)
+  picture.savefig(os.path.join(_IMAGES.value, 'classifier_earl.png'))
 
 
 def main(argv: Sequence[str]) -> None:
