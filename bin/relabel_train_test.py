@@ -5,6 +5,7 @@ import dataclasses
 import io
 import json
 import pathlib
+import shutil
 import subprocess
 import sys
 
@@ -65,6 +66,18 @@ class RelabelTrainTest(parameterized.TestCase):
     record = json.dumps({**first, 'format_version': 2})
     (self.folder / 'run.json').write_text(record)
     self.assertIn('version 2', self._run(*_BITS, '--resume', status=1))
+
+  def test_resumes_a_run_of_version_1(self):
+    stored = pathlib.Path(__file__).parents[1] / 'testdata/train_run_v1'
+    shutil.copytree(
+      stored, self.folder, copy_function=shutil.copyfile, dirs_exist_ok=True
+    )
+    (first,) = self._record()['curve'][-1:]
+    frames = self._stored('_last_id')
+    text = self._run(*_BITS, '--capacity=300', '--steps=250', '--resume')
+    self.assertIn(f'from step {first["steps"]} ', text)
+    self.assertIn(first, self._record()['curve'])
+    self.assertGreater(self._stored('_last_id'), frames)
 
   def test_resumes_with_its_hindsight_buffer(self):
     def episodes():
