@@ -101,20 +101,7 @@ def _define(values: cli.Flags) -> None:
     'The classifier compares achieved and desired goals, and needs no '
     'examples. Any of the next four flags implies this.',
   )
-  integer(
-    'goal_size',
-    None,
-    'For flat observations: how many final numbers are the desired goal.',
-    lower_bound=1,
-  )
-  integer(
-    'achieved_start',
-    0,
-    'For flat observations: where the achieved goal begins.',
-    lower_bound=0,
-  )
-  text('achieved_key', 'achieved_goal', 'For dictionaries: the achieved goal.')
-  text('desired_key', 'desired_goal', 'For dictionaries: the desired goal.')
+  goal_flags.define_layout(values)
   text(
     'expert',
     None,

@@ -22,9 +22,9 @@ _DICT = ('achieved_key', 'desired_key')
 _SPARSE = ('tolerance', 'goal_dims', 'success_reward', 'failure_reward')
 
 
-def define(values: cli.Flags) -> None:
+def define_layout(values: cli.Flags) -> None:
+  """Adds the flags that `layout` reads."""
   integer = functools.partial(values.add, flags.DEFINE_integer)
-  number = functools.partial(values.add, flags.DEFINE_float)
   text = functools.partial(values.add, flags.DEFINE_string)
   integer(
     'goal_size',
@@ -45,6 +45,13 @@ def define(values: cli.Flags) -> None:
     'For dictionaries: the desired goal; several, with commas, if it is stored '
     'more than once.',
   )
+
+
+def define(values: cli.Flags) -> None:
+  """Adds the flags of the layout and of the reward."""
+  define_layout(values)
+  number = functools.partial(values.add, flags.DEFINE_float)
+  text = functools.partial(values.add, flags.DEFINE_string)
   number(
     'tolerance',
     None,
