@@ -90,9 +90,8 @@ def carry_out(
   assert source.layout is not None
   episodes, is_copy = source.episodes, plan.is_copy
   copy = is_copy.nonzero()[0]
-  outcome = rules.relabel(
-    source, plan.first[copy], plan.num_steps[copy], plan.goal.take(copy, axis=0)
-  )
+  goals = plan.goal.take(copy, axis=0)
+  outcome = rules.relabel(source, plan.first[copy], plan.num_steps[copy], goals)
   lengths = plan.num_steps + 1
   lengths[copy] = outcome.num_steps + 1
   begin = ranges.starts(lengths)[copy]
@@ -102,7 +101,7 @@ def carry_out(
   stored = episodes.frames
   frames = nest.take(stored._replace(action=(), policy_info=()), index)
   extras = nest.take(episodes.extras, index)
-  goal = plan.goal.take(copy, axis=0).repeat(lengths[copy], axis=0)
+  goal = goals.repeat(lengths[copy], axis=0)
   rows = ranges.spans(begin, lengths[copy])
   layouts.put_goals(source.layout, frames.observation, rows, goal)
   index[boundary] -= 1  # A boundary repeats the action of the step before it.
