@@ -26,14 +26,20 @@ import tensorflow as tf
 
 _DEMONSTRATIONS = 64
 _TEST_EPISODES = 96
-_FITS = 4
+_FITS = 8
 _GAP = 'True return: 0 is random, 1 the expert'
 _AGENT = dataclasses.replace(
   settings.bit_flipping(15), hidden=(64, 64), gamma=0.9, epsilon=0.2, updates=50
 )
 # The uses of a seed.
 _EXPERT, _FAILURES, _GOOD, _BAD, _TRAINING, _TEST = range(6)
-_DOMAIN_WEIGHTS = {'with the domain loss': 0.2, 'without': 0.0}
+_VARIANTS: dict[str, dict[str, Any]] = {
+  'defaults': {},
+  'no domain loss': {'domain_weight': 0},
+  'no augmentation': {'augment': False},
+  'neither': {'domain_weight': 0, 'augment': False},
+}
+_IN_THE_LOOP = ('defaults', 'no domain loss')
 
 
 class _Panel(NamedTuple):
@@ -127,24 +133,26 @@ def gail(seeds: Sequence[int], images: str) -> None:
 
 def third_person(seeds: Sequence[int], images: str) -> None:
   """Ranks episodes after fits to a random novice, and then within the loop."""
-  groups: dict[str, list[Any]] = {label: [] for label in _DOMAIN_WEIGHTS}
-  fixed: dict[str, list[Any]] = {label: [] for label in _DOMAIN_WEIGHTS}
+  groups: dict[str, list[Any]] = {label: [] for label in _IN_THE_LOOP}
+  fixed: dict[str, list[Any]] = {label: [] for label in _VARIANTS}
   for seed in seeds:
     expert = _scripted(seed, _EXPERT, 'expert', 0, _DEMONSTRATIONS)
     failures = _scripted(seed, _FAILURES, 'expert', 1, _DEMONSTRATIONS)
     novice = _scripted(seed, _TRAINING, 'novice', 1, _DEMONSTRATIONS)
     good = _scripted(seed, _GOOD, 'novice', 0, _TEST_EPISODES)
     bad = _scripted(seed, _BAD, 'novice', 1, _TEST_EPISODES)
-    for label, weight in _DOMAIN_WEIGHTS.items():
-      model = learned.ThirdPersonDiscriminator(domain_weight=weight, seed=seed)
+    for label, options in _VARIANTS.items():
+      model = learned.ThirdPersonDiscriminator(seed=seed, **options)
       areas = []
       for _ in range(_FITS):
         model.fit(novice, expert, failures, held_out=0)
         areas.append(_ranking(model, good, bad)['auc'])
       fixed[label].append({'fits': range(1, _FITS + 1), 'auc': areas})
       print(f'Third person, {label}, random novice: auc {areas[-1]:.3f}')
+      if label not in _IN_THE_LOOP:
+        continue
 
-      model = learned.ThirdPersonDiscriminator(domain_weight=weight, seed=seed)
+      model = learned.ThirdPersonDiscriminator(seed=seed, **options)
       fit = functools.partial(
         model.fit, expert=expert, failures=failures, held_out=0
       )
@@ -155,14 +163,17 @@ def third_person(seeds: Sequence[int], images: str) -> None:
         model,
         fit,
         judge,
-        rounds=12,
-        keep=128,
+        rounds=30,
+        keep=1000,
         extras=_image,
         standardize=True,
       )
       groups[label].append(run)
-      area, best = np.mean(run['auc']), max(run['true'])
-      print(f'  mean auc {area:.3f}, best true {best:.2f}', flush=True)
+      print(
+        f'  auc: mean {np.mean(run["auc"]):.3f}, least {min(run["auc"]):.3f}; '
+        f'true in the last 10 rounds: {np.mean(run["true"][-10:]):.2f}',
+        flush=True,
+      )
   _plot(
     [
       _Panel('Area under ROC, random novice', fixed, 'auc', 0.9, 'fits'),
@@ -204,7 +215,7 @@ def _plot(panels: Sequence[_Panel], path: str) -> None:
   picture.legend(
     *row[0].get_legend_handles_labels(),
     loc='outside lower center',
-    ncols=3,
+    ncols=5,
     frameon=False,
   )
   picture.savefig(path, dpi=100)

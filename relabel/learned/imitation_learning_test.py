@@ -52,14 +52,14 @@ class LearningTest(absltest.TestCase):
       _scripted('novice', 1, 0),
       _scripted('expert', 0, 1),
       _scripted('expert', 1, 2),
-      epochs=6,
+      epochs=12,
     )
     self.assertGreater(metrics['auc'], 0.9)
     good, bad = (
       _returns(relabel.apply(relabel.Rescore(model), _scripted('novice', *how)))
       for how in ((0, 3), (1, 4))
     )
-    self.assertGreater(fitting.area_under_roc(good, bad), 0.85)
+    self.assertGreater(fitting.area_under_roc(good, bad), 0.9)
 
 
 if __name__ == '__main__':

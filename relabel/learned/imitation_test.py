@@ -1,6 +1,7 @@
 """Tests of both discriminators, against plain loops."""
 
 import copy
+import pathlib
 import tempfile
 
 import numpy as np
@@ -62,6 +63,30 @@ def _reloaded(model, **given):
     return learned.load(folder, **given)
 
 
+def _stored(kind, episodes):
+  if kind == 'uniform':
+    buffer = buffers.uniform(episodes.frames, length=99)
+    relabel.add_episodes(buffer, episodes)
+    return buffer
+  if kind == 'hindsight':
+    spec = buffers.spec_of(episodes.frames)
+    buffer = relabel.HindsightReplayBuffer(spec, 1, 99, hindsight=None)
+    buffer.add_episodes(episodes)
+    return buffer
+  return episodes
+
+
+class VersionTest(parameterized.TestCase):
+  @parameterized.parameters('discriminator_v1', 'third_person_v1')
+  def test_version_1_still_loads(self, name):
+    folder = pathlib.Path(relabel.__file__).parents[1] / 'testdata' / name
+    np.testing.assert_allclose(
+      learned.load(folder).logits(_episodes(3)),
+      np.loadtxt(folder / 'logits.txt'),
+      atol=1e-4,
+    )
+
+
 class DiscriminatorTest(parameterized.TestCase):
   @parameterized.parameters((False, False), (True, False), (False, True))
   def test_rewards_line_up_and_survive_saving(self, use_action, use_time):
@@ -104,14 +129,7 @@ class DiscriminatorTest(parameterized.TestCase):
     novice, expert = (
       _episodes(i, filler=()).replace(extras={}) for i in (0, 1)
     )
-    replay = novice
-    if kind == 'uniform':
-      replay = buffers.uniform(novice.frames, length=99)
-      relabel.add_episodes(replay, novice)
-    elif kind == 'hindsight':
-      spec = buffers.spec_of(novice.frames)
-      replay = relabel.HindsightReplayBuffer(spec, 1, 99, hindsight=None)
-      replay.add_episodes(novice)
+    replay = _stored(kind, novice)
     model = Recording(use_action=use_action, batch_size=50, seed=0)
     self.assertGreater(model.update(replay, expert, steps=9), 0)
     self.assertEqual([len(labels) for _, labels in seen], [100] * 9)
@@ -188,7 +206,8 @@ class ThirdPersonTest(parameterized.TestCase):
           tape.gradient(loss, variable), expected, atol=1e-5, rtol=1e-3
         )
 
-  def test_an_epoch_has_each_pair_once_with_its_class_and_domain(self):
+  @parameterized.parameters('fit', 'episodes', 'uniform', 'hindsight')
+  def test_every_pair_comes_with_its_class_and_domain(self, source):
     seen = []
 
     class Recording(learned.ThirdPersonDiscriminator):
@@ -198,6 +217,8 @@ class ThirdPersonTest(parameterized.TestCase):
         return super()._train(inputs, *targets)
 
     kinds, expected = [_episodes(seed) for seed in range(3)], []
+    if source in ('uniform', 'hindsight'):
+      kinds[0] = _episodes(0, filler=()).replace(extras={})
     for episodes, labels in zip(kinds, ((0, 0), (1, 1), (0, 1)), strict=True):
       for episode in episodes:
         x = episode.observation[
@@ -207,8 +228,22 @@ class ThirdPersonTest(parameterized.TestCase):
           (x[t, 0], x[min(t + 3, len(x) - 1), 0], *labels)
           for t in range(len(x) - 1)
         ]
-    Recording(images='observation', seed=0).fit(*kinds, held_out=0)
-    self.assertCountEqual(seen, 2 * expected)
+    model = Recording(images='observation', seed=0)
+    if source == 'fit':
+      model.fit(*kinds, held_out=0)
+      self.assertCountEqual(seen, 2 * expected)
+    else:
+      model.update(_stored(source, kinds[0]), *kinds[1:], steps=30)
+      self.assertLen(seen, 30 * 32)
+      self.assertEqual(set(seen), set(expected))
+
+  def test_a_seed_fixes_the_augmentation(self):
+    a, b, plain = (
+      self.fitted(augment=augment).logits(_episodes(3))
+      for augment in (True, True, False)
+    )
+    np.testing.assert_array_equal(a, b)
+    self.assertFalse(np.allclose(a, plain))
 
   def test_copies_keep_the_weights_and_settings(self):
     model, episodes = self.fitted(batch_size=7), _episodes(3)
@@ -235,6 +270,9 @@ class ThirdPersonTest(parameterized.TestCase):
       learned.ThirdPersonDiscriminator(images='image')
     with self.assertRaisesRegex(relabel.InputError, 'only.*extras/image'):
       self.fitted(images='extras/pixels')
+    buffer = _stored('uniform', _episodes(0).replace(extras={}))
+    with self.assertRaisesRegex(relabel.InputError, 'keep no extras'):
+      self.fitted().update(buffer, _episodes(1), _episodes(2))
 
 
 if __name__ == '__main__':

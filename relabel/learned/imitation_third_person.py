@@ -6,7 +6,7 @@ frame t     -> encoder -> reversal -> domain head -> the expert's domain?
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,15 @@ import tensorflow as tf
 from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
 from relabel.goals import steps as steps_lib
-from relabel.learned import fitting, imitation, models, networks, reward
+from relabel.learned import (
+  augmentation,
+  fitting,
+  imitation,
+  models,
+  networks,
+  pools,
+  reward,
+)
 
 __all__ = ['ThirdPersonDiscriminator']
 
@@ -25,6 +33,8 @@ _DOMAINS = np.array([1, 1, 0], np.float32)
 _SCALING_PAIRS = 256
 _FEATURES = 8
 _WIDTH = 64
+# The pairs of one kind: of episodes, or drawn from a buffer.
+_Kind = steps_lib.Steps | pools.Pool
 
 
 class ThirdPersonDiscriminator(reward.LearnedReward):
@@ -39,6 +49,9 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
     gap: The steps between the frames of a pair.
     domain_weight: The encoder gets minus this times the gradient of the domain
       loss. With 0, the domain head only measures what the features give away.
+    augment: Whether each pair of pictures is trained on from a random viewpoint
+      and in random colours. Without that, the class head learns to reject all
+      of the novice's domain. It has no effect on vectors.
     network: The encoder, a Keras model from `{'image': [N, ...]}` to features
       [N, F].
     batch_size: The pairs in an update.
@@ -55,6 +68,7 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
     images: str = 'extras/image',
     gap: int = 3,
     domain_weight: float = 0.2,
+    augment: bool = True,
     network: Any = None,
     batch_size: int = 32,
     learning_rate: float = 1e-3,
@@ -77,6 +91,7 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
     self._images = images
     self._gap = errors.whole_number('gap', gap)
     self._domain_weight = errors.number('domain_weight', domain_weight, 0, 1e6)
+    self._augment = bool(augment)
     self._batch_size = errors.whole_number('batch_size', batch_size)
     self._encoder = network
 
@@ -107,21 +122,11 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
     """
     errors.whole_number('epochs', epochs)
     batch_size = self._batch_size
-    kinds = {'expert': expert, 'failure': failures, 'novice': episodes}
-    train, held = zip(
-      *(
-        imitation.split_steps(name, each, held_out, self._random)
-        for name, each in kinds.items()
-      ),
-      strict=True,
+    train, held = self._split(
+      held_out, expert=expert, failure=failures, novice=episodes
     )
-    sizes = [len(steps) for steps in train]
-    rows = [self._random.integers(size, size=_SCALING_PAIRS) for size in sizes]
-    sample = self._gather(train, rows)
-    # The encoder is shared, so both frames get the same scaling.
-    both = np.concatenate(list(sample.values()))
-    self._build(dict.fromkeys(sample, both))
-    starts = np.cumsum([0, *sizes])
+    self._scale_by(train)
+    starts = np.cumsum([0, *map(len, train)])
     batches = math.ceil(starts[-1] / batch_size)
     for epoch in range(epochs):
       order = self._random.permutation(starts[-1])
@@ -129,23 +134,102 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
         pairs = np.sort(order[batch * batch_size :][:batch_size])
         kind = starts.searchsorted(pairs, 'right') - 1
         rows = [pairs[kind == k] - starts[k] for k in range(len(train))]
-        loss = self._train(
-          self._gather(train, rows), _CLASSES[kind], _DOMAINS[kind]
-        )
+        loss = self._learn(train, rows)
         if progress:
           progress((epoch + (batch + 1) / batches) / epochs, {'loss': loss})
     return self._metrics(held)
 
+  def update(
+    self, replay: Any, expert: Episodes, failures: Episodes, *, steps: int = 1
+  ) -> float:
+    """Trains on while an agent does, with nothing held out.
+
+    Each pair of a batch is as likely to be of one kind as of another.
+
+    Args:
+      replay: The novice's uniform buffer or `HindsightReplayBuffer`, of which
+        only the drawn frames are read, as they are stored; or `Episodes`.
+      expert: As for `fit`.
+      failures: As for `fit`.
+      steps: How many updates.
+
+    Returns:
+      The loss of the last.
+    """
+    errors.whole_number('steps', steps)
+    shown, _ = self._split(0, expert=expert, failure=failures)
+    live = not isinstance(replay, Episodes)
+    each = pools.UPDATES_A_DRAW if live else steps
+    for done in range(0, steps, each):
+      count = min(each, steps - done)
+      novice: _Kind
+      if live:
+        scaling = 0 if self._shapes else _SCALING_PAIRS
+        size = max(count * self._batch_size, scaling)
+        novice = pools.of_buffer(replay, size, self._random, self._gap)
+      else:
+        (novice,), _ = self._split(0, novice=replay)
+      kinds = [*shown, novice]
+      self._scale_by(kinds)
+      for _update in range(count):
+        counts = self._random.multinomial(self._batch_size, [1 / 3] * 3)
+        loss = self._learn(kinds, self._draw(kinds, counts))
+    return loss
+
+  def _split(
+    self, share: float, **kinds: Episodes
+  ) -> tuple[Sequence[steps_lib.Steps], Sequence[steps_lib.Steps]]:
+    """Returns the steps of each kind to train on, and the held-out ones."""
+    parts = [
+      imitation.split_steps(name, each, share, self._random)
+      for name, each in kinds.items()
+    ]
+    return [train for train, _ in parts], [held for _, held in parts]
+
+  def _scale_by(self, kinds: Sequence[_Kind]) -> None:
+    if not self._shapes:
+      sample = self._gather(kinds, self._draw(kinds, [_SCALING_PAIRS] * 3))
+      # The encoder is shared, so both frames get the same scaling.
+      both = np.concatenate(list(sample.values()))
+      self._build(dict.fromkeys(sample, both))
+
+  def _draw(
+    self, kinds: Sequence[_Kind], counts: Iterable[int]
+  ) -> list[np.ndarray]:
+    """Returns so many random rows of each kind."""
+    sizes = (k.size if isinstance(k, pools.Pool) else len(k) for k in kinds)
+    return [
+      self._random.integers(size, size=count)
+      for size, count in zip(sizes, counts, strict=True)
+    ]
+
+  def _learn(self, kinds: Sequence[_Kind], rows: Sequence[np.ndarray]) -> float:
+    """Takes one update on those rows of each kind."""
+    counts = [len(chosen) for chosen in rows]
+    targets = [_CLASSES.repeat(counts), _DOMAINS.repeat(counts)]
+    if self._augment and networks.is_image(self._shapes['first']):
+      targets.append(self._random.integers(2**63, size=2))
+    return self._train(self._gather(kinds, rows), *targets)
+
   def _gather(
-    self, kinds: Sequence[steps_lib.Steps], rows: Sequence[np.ndarray]
+    self, kinds: Sequence[_Kind], rows: Sequence[np.ndarray]
   ) -> models.Inputs:
     return imitation.join(
       [
-        self._inputs(steps_lib.select(steps, chosen))
-        for steps, chosen in zip(kinds, rows, strict=True)
+        self._pairs(kind, chosen)
+        for kind, chosen in zip(kinds, rows, strict=True)
         if len(chosen)
       ]
     )
+
+  def _pairs(self, kind: _Kind, rows: np.ndarray) -> models.Inputs:
+    if isinstance(kind, steps_lib.Steps):
+      return self._inputs(steps_lib.select(kind, rows))
+    first, _, second = kind.select(rows).gather()
+    return {
+      'first': self._column({'observation': first}),
+      'second': self._column({'observation': second}),
+    }
 
   def _metrics(self, kinds: Sequence[steps_lib.Steps]) -> fitting.Metrics:
     classes = [self.logits(steps) for steps in kinds]
@@ -171,7 +255,10 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
 
   def _frames(self, steps: steps_lib.Steps, offset: int) -> np.ndarray:
     field = self._images.partition('/')[0]
-    columns = nest.named({field: getattr(steps, field)(offset)})
+    return self._column({field: getattr(steps, field)(offset)})
+
+  def _column(self, fields: nest.Nest) -> np.ndarray:
+    columns = nest.named(fields)
     if self._images not in columns:
       raise errors.InputError(
         f'These steps have no column {self._images!r}, only '
@@ -197,11 +284,16 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
     return self.network(inputs, training=training)[0]
 
   def _loss(self, inputs: dict[str, tf.Tensor], *targets: tf.Tensor) -> Any:
-    """Returns the sum of the cross-entropies for classes and domains [N]."""
+    """Returns the sum of the cross-entropies for classes and domains [N].
+
+    A third target is the seed of an augmentation.
+    """
+    if len(targets) > 2:
+      inputs = augmentation.recaptured(inputs, targets[2])
     heads = self.network(inputs, training=True)
     return sum(
       tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(labels, logits))
-      for labels, logits in zip(targets, heads, strict=True)
+      for labels, logits in zip(targets[:2], heads, strict=True)
     )
 
   def _settings(self) -> dict[str, Any]:
@@ -209,6 +301,7 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
       'images': self._images,
       'gap': self._gap,
       'domain_weight': self._domain_weight,
+      'augment': self._augment,
       'batch_size': self._batch_size,
     }
 

@@ -82,14 +82,19 @@ def of_arrays(name: str, arrays: Any, use_action: bool) -> Pool:
   return Pool(observation, action, rows, rows)
 
 
-def of_buffer(buffer: Any, count: int, random: np.random.Generator) -> Pool:
-  """Draws steps uniformly and as they are stored, and reads no others."""
+def of_buffer(
+  buffer: Any, count: int, random: np.random.Generator, gap: int = 1
+) -> Pool:
+  """Draws steps uniformly and as they are stored, and reads no others.
+
+  `after` lies `gap` frames after `before`, or at the end of its episode.
+  """
   if state := hindsight_buffer.state_of(buffer):
     # Its own `sample` would relabel, and call the reward that is being fitted.
-    frames = state.core.stored_pairs(random, count)
+    frames = state.core.stored_pairs(random, count, gap)
   elif ring := internals.ring(buffer):
-    sampler = uniform.Sampler(ring, 2, None, int(random.integers(2**63)))
-    frames, _ = sampler.sample(count)
+    sampler = uniform.Sampler(ring, gap + 1, 1.0, int(random.integers(2**63)))
+    frames = nest.map(lambda x: x[:, ::gap], sampler.sample(count)[0])
   else:
     raise errors.InputError(
       f"Can't draw steps from a {type(buffer).__name__}. Pass Episodes, a "

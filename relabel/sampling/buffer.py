@@ -169,11 +169,18 @@ class Buffer:
       np.power(weights, np.float32(-importance_exponent), out=weights)
     return batch
 
-  def stored_pairs(self, rng: np.random.Generator, count: int) -> Frames:
-    """Returns uniformly drawn steps [count, 2, ...], as they are stored."""
+  def stored_pairs(
+    self, rng: np.random.Generator, count: int, gap: int
+  ) -> Frames:
+    """Draws steps t uniformly, as they are stored.
+
+    Returns:
+      [count, 2, ...]: frames t and t + `gap`, clipped to the episode.
+    """
     with self._lock:
       start = self._store.draw(rng, count)
-      return self._store.take(start[:, None] + [0, 1]).frames
+      later = start + np.minimum(self._store.columns.rest[start], gap)
+      return self._store.take(np.stack([start, later], axis=1)).frames
 
   def update_priorities(self, ids: Any, priorities: Any) -> None:
     if not self._priorities:
