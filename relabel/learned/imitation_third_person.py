@@ -206,7 +206,10 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
   def _learn(self, kinds: Sequence[_Kind], rows: Sequence[np.ndarray]) -> float:
     """Takes one update on those rows of each kind."""
     counts = [len(chosen) for chosen in rows]
-    targets = [_CLASSES.repeat(counts), _DOMAINS.repeat(counts)]
+    targets: list[np.ndarray] = [
+      _CLASSES.repeat(counts),
+      _DOMAINS.repeat(counts),
+    ]
     if self._augment and networks.is_image(self._shapes['first']):
       targets.append(self._random.integers(2**63, size=2))
     return self._train(self._gather(kinds, rows), *targets)
