@@ -26,7 +26,7 @@ import tensorflow as tf
 
 _DEMONSTRATIONS = 64
 _TEST_EPISODES = 96
-_FITS = 8
+_FITS = 12
 _GAP = 'True return: 0 is random, 1 the expert'
 _AGENT = dataclasses.replace(
   settings.bit_flipping(15), hidden=(64, 64), gamma=0.9, epsilon=0.2, updates=50

@@ -29,12 +29,14 @@ def recaptured(
   like = next(iter(pictures.values()))
   count, (height, width, channels) = tf.shape(like)[0], like.shape[1:]
   seeds = tf.random.split(tf.ensure_shape(seed, [2]), 3)
-  turn, stretch_x, stretch_y, shift_x, shift_y = tf.unstack(
-    tf.random.stateless_uniform([5, count], seeds[0], -1, 1), 5
+  turn, stretch_x, stretch_y, shift_x, shift_y, contrast = tf.unstack(
+    tf.random.stateless_uniform([6, count], seeds[0], -1, 1), 6
   )
   mixing = tf.eye(channels) + tf.random.stateless_normal(
     [count, channels, channels], seeds[1], stddev=_MIXING
   )
+  # Half of the pictures become negatives.
+  mixing *= tf.where(contrast < 0, -1.0, 1.0)[:, None, None]
   offset = tf.random.stateless_normal(
     [count, 1, 1, channels], seeds[2], stddev=_OFFSET
   )

@@ -237,6 +237,14 @@ class ThirdPersonTest(parameterized.TestCase):
       self.assertLen(seen, 30 * 32)
       self.assertEqual(set(seen), set(expected))
 
+  def test_pictures_without_channels_get_a_warning(self):
+    kinds = [
+      each.replace(extras={'image': each.extras['image'][..., 0]})
+      for each in map(_episodes, range(3))
+    ]
+    with self.assertWarnsRegex(relabel.RelabelWarning, 'neither augmented'):
+      learned.ThirdPersonDiscriminator().fit(*kinds, epochs=1)
+
   def test_a_seed_fixes_the_augmentation(self):
     a, b, plain = (
       self.fitted(augment=augment).logits(_episodes(3))

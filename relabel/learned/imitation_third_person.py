@@ -192,6 +192,11 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
       # The encoder is shared, so both frames get the same scaling.
       both = np.concatenate(list(sample.values()))
       self._build(dict.fromkeys(sample, both))
+      if self._augment and both.ndim not in (2, 4):
+        errors.warn(
+          f'{self._images} has the shape {both.shape[1:]}, so it is neither '
+          'augmented nor convolved. Give pictures as [height, width, channels].'
+        )
 
   def _draw(
     self, kinds: Sequence[_Kind], counts: Iterable[int]
@@ -307,6 +312,13 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
       'augment': self._augment,
       'batch_size': self._batch_size,
     }
+
+  @classmethod
+  def _from_settings(
+    cls, settings: dict[str, Any], given: dict[str, Any]
+  ) -> models.Model:
+    # A file without the setting was trained without.
+    return super()._from_settings({'augment': False, **settings}, given)
 
 
 class _Network(tf.keras.Model):
