@@ -52,7 +52,7 @@ class LearningTest(absltest.TestCase):
       _scripted('novice', 1, 0),
       _scripted('expert', 0, 1),
       _scripted('expert', 1, 2),
-      epochs=24,
+      epochs=48,
     )
     self.assertGreater(metrics['auc'], 0.9)
     good, bad = (
