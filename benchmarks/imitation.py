@@ -5,18 +5,16 @@
 Pictures go to docs/images.
 """
 
-import argparse
 import dataclasses
 import functools
-import os
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib import figure
 
 import relabel
+from benchmarks import seeded
 from relabel import envs, learned
 from relabel.learned import fitting
 from relabel.training import agents, settings
@@ -114,7 +112,7 @@ def _train(
   return {name: [row[name] for row in rows] for name in rows[0]}
 
 
-def gail(seeds: Sequence[int], images: str) -> None:
+def gail(seeds: Sequence[int]) -> Any:
   runs = []
   for seed in seeds:
     expert = _scripted(seed, _EXPERT, 'novice', 0, _DEMONSTRATIONS)
@@ -122,16 +120,13 @@ def gail(seeds: Sequence[int], images: str) -> None:
     fit = functools.partial(model.fit, expert=expert, steps=50, held_out=0)
     print('GAIL', end=', ')
     runs.append(_train(seed, model, fit, rounds=30, keep=1000))
-  _plot(
-    [
-      _Panel(_GAP, {'GAIL': runs}, 'gap', 0.8),
-      _Panel('Learned return', {'GAIL': runs}, 'learned'),
-    ],
-    os.path.join(images, 'gail.png'),
+  return _plot(
+    _Panel(_GAP, {'GAIL': runs}, 'gap', 0.8),
+    _Panel('Learned return', {'GAIL': runs}, 'learned'),
   )
 
 
-def third_person(seeds: Sequence[int], images: str) -> None:
+def third_person(seeds: Sequence[int]) -> Any:
   """Ranks episodes after fits to a random novice, and then within the loop."""
   groups: dict[str, list[Any]] = {label: [] for label in _IN_THE_LOOP}
   fixed: dict[str, list[Any]] = {label: [] for label in _VARIANTS}
@@ -174,13 +169,10 @@ def third_person(seeds: Sequence[int], images: str) -> None:
         f'true in the last 10 rounds: {np.mean(run["true"][-10:]):.2f}',
         flush=True,
       )
-  _plot(
-    [
-      _Panel('Area under ROC, random novice', fixed, 'auc', 0.9, 'fits'),
-      _Panel('Area under ROC, in the loop', groups, 'auc', 0.9),
-      _Panel(_GAP, groups, 'gap'),
-    ],
-    os.path.join(images, 'third_person.png'),
+  return _plot(
+    _Panel('Area under ROC, random novice', fixed, 'auc', 0.9, 'fits'),
+    _Panel('Area under ROC, in the loop', groups, 'auc', 0.9),
+    _Panel(_GAP, groups, 'gap'),
   )
 
 
@@ -191,9 +183,8 @@ def _ranking(
   return {'auc': fitting.area_under_roc(*map(_returns, scored))}
 
 
-def _plot(panels: Sequence[_Panel], path: str) -> None:
-  picture = figure.Figure(figsize=(9.6, 3.4), layout='constrained')
-  row = picture.subplots(1, len(panels))
+def _plot(*panels: _Panel) -> Any:
+  picture, row = seeded.panels(len(panels))
   for axes, panel in zip(row, panels, strict=True):
     for colour, (label, runs) in enumerate(panel.groups.items()):
       for index, run in enumerate(runs):
@@ -210,33 +201,8 @@ def _plot(panels: Sequence[_Panel], path: str) -> None:
     axes.set(xlabel=panel.x.capitalize(), xlim=(0, None))
     if panel.y != 'learned':
       axes.set_ylim(-0.05, 1.05)
-    axes.spines[['top', 'right']].set_visible(False)
-    axes.grid(alpha=0.3)
-  picture.legend(
-    *row[0].get_legend_handles_labels(),
-    loc='outside lower center',
-    ncols=5,
-    frameon=False,
-  )
-  picture.savefig(path, dpi=100)
-
-
-def main() -> None:
-  benchmarks = {'gail': gail, 'third_person': third_person}
-  parser = argparse.ArgumentParser(description=__doc__)
-  parser.add_argument('names', nargs='+', choices=benchmarks)
-  parser.add_argument('--seeds', nargs='+', type=int, default=[0, 1, 2])
-  parser.add_argument(
-    '--images',
-    default=os.path.join(os.path.dirname(__file__), '..', 'docs', 'images'),
-  )
-  options = parser.parse_args()
-  os.makedirs(options.images, exist_ok=True)
-  tf.config.threading.set_intra_op_parallelism_threads(1)
-  tf.config.threading.set_inter_op_parallelism_threads(1)
-  for name in options.names:
-    benchmarks[name](options.seeds, options.images)
+  return picture
 
 
 if __name__ == '__main__':
-  main()
+  seeded.main(__doc__, {'gail': gail, 'third_person': third_person})

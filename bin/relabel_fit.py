@@ -1,9 +1,10 @@
-"""Fits a learned reward to episodes, and saves it for relabel-rescore.
+"""Fits a reward for relabel-rescore, or dynamics for relabel-plan.
 
 relabel-fit --model=goal_classifier --input=runs.npz --examples=successes.npy \\
   --model_dir=model
 relabel-fit --model=discriminator --input=runs.npz --expert=demos.npz \\
   --model_dir=model
+relabel-fit --model=dynamics --input=flights.mat --model_dir=model
 """
 
 import functools
@@ -16,18 +17,19 @@ from absl import flags
 
 from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
-from relabel.formats import files, goal_files
+from relabel.formats import goal_files
 from relabel.jobs import cli, goal_flags
 from relabel.transforms import runner
 
-_LAYOUT = ('goal_size', 'achieved_start', 'achieved_key', 'desired_key')
-# The flags that only one model takes.
+_DYNAMICS = ('history', 'latent_size', 'kl_weight')
+# The flags that not every model takes.
 _OWN_FLAGS = {
   'goal_classifier': (
     *('examples', 'negatives', 'goal_conditioned', 'keys', 'entries'),
-    *('threshold', 'mixup_alpha', *_LAYOUT),
+    *('threshold', 'mixup_alpha', 'reward', 'use_action', *goal_flags.LAYOUT),
   ),
-  'discriminator': ('expert', 'use_time'),
+  'discriminator': ('expert', 'use_time', 'reward', 'use_action'),
+  'dynamics': (*_DYNAMICS, *goal_flags.LAYOUT),
 }
 # The endings of files that are taken for observations, never for episodes.
 _TABLES = ('.npy', '.csv', '.json', '.txt')
@@ -50,14 +52,20 @@ def _define(values: cli.Flags) -> None:
   integer(
     'steps',
     None,
-    'How many updates. Default: 2000, or 1000 for a discriminator.',
+    'How many updates. Default: 2000; 1000 for a discriminator, 5000 for '
+    'dynamics.',
     lower_bound=1,
   )
-  integer('batch_size', 128, 'Rows of each class in an update.', lower_bound=1)
+  integer(
+    'batch_size',
+    None,
+    'Rows in an update. Default: 128 of each class, or 256 for dynamics.',
+    lower_bound=1,
+  )
   number(
     'learning_rate',
     None,
-    "Adam's. Default: 0.0001, or 0.001 for a discriminator.",
+    "Adam's. Default: 0.0001; 0.001 for a discriminator, 0.0005 for dynamics.",
   )
   number(
     'held_out',
@@ -99,7 +107,8 @@ def _define(values: cli.Flags) -> None:
     'goal_conditioned',
     False,
     'The classifier compares achieved and desired goals, and needs no '
-    'examples. Any of the next four flags implies this.',
+    'examples. Any of the next four flags implies this. With dynamics, they '
+    'hide the desired goal from the model.',
   )
   goal_flags.define_layout(values)
   text(
@@ -109,25 +118,32 @@ def _define(values: cli.Flags) -> None:
     'separated by commas.',
   )
   switch('use_time', False, 'The discriminator sees the time index, too.')
+  integer('history', 10, 'For dynamics: the past steps seen.', lower_bound=0)
+  integer(
+    'latent_size', 1, "For dynamics: a task's; 0 for none.", lower_bound=0
+  )
+  number('kl_weight', 0.1, "For dynamics: the weight of the latents' prior.")
 
 
 def _work(values: cli.Flags) -> None:
   for name, example in (('model', 'goal_classifier'), ('model_dir', 'FOLDER')):
     if not getattr(values, name):
       raise errors.InputError(f'Pass --{name}={example}. See --help.')
-  for kind, names in _OWN_FLAGS.items():
-    if kind != values.model:
-      values.refuse(names, f'with --model={values.model}')
-  episodes = _load(values, cli.inputs(values))
+  values.refuse_others(_OWN_FLAGS, 'model')
+  episodes = cli.load(values, cli.inputs(values))
   seed = runner.resolve_seed(values.seed)
   options = _given(
     seed=seed,
-    use_action=values.use_action,
+    use_action=values.use_action or None,
     output=values.reward,
     batch_size=values.batch_size,
     learning_rate=values.learning_rate,
   )
-  make = _classifier if values.model == 'goal_classifier' else _discriminator
+  make = {
+    'goal_classifier': _classifier,
+    'discriminator': _discriminator,
+    'dynamics': _dynamics,
+  }[values.model]
   model, fit = make(values, episodes, options)
 
   from relabel.learned import storage
@@ -140,7 +156,10 @@ def _work(values: cli.Flags) -> None:
   model.save(model_dir, overwrite=values.overwrite)
   print(f'Wrote {values.model_dir}, with --seed={seed}')
   print(f'Held out: {_figures(metrics) or "too little for any metrics"}')
-  if metrics and _goal_conditioned(values):
+  if values.model == 'dynamics':
+    for task, (mean, _) in model.latents.items():
+      print(f'Task {task}: latent {" ".join(f"{x:.3f}" for x in mean)}')
+  elif metrics and _goal_conditioned(values):
     print(
       'The positives are exact (goal, goal) pairs, so these figures do not '
       'show that it accepts states near a goal. Relabel data with few goals '
@@ -149,7 +168,7 @@ def _work(values: cli.Flags) -> None:
 
 
 def _goal_conditioned(values: cli.Flags) -> bool:
-  return bool(values.goal_conditioned or values.given(*_LAYOUT))
+  return bool(values.goal_conditioned or values.given(*goal_flags.LAYOUT))
 
 
 def _classifier(
@@ -163,13 +182,7 @@ def _classifier(
       'Pass --examples=FILE with observations of success, or '
       '--goal_conditioned.'
     )
-  try:
-    columns = values.entries and [int(entry) for entry in values.entries]
-  except ValueError:
-    raise errors.InputError(
-      '--entries takes whole numbers separated by commas, as in 0,1; got '
-      f'{",".join(values.entries)}.'
-    ) from None
+  columns = values.numbers('entries', int)
   examples, negatives = [
     _pool(values, cli.resolve(path), episodes) if path else None
     for path in (values.examples, values.negatives)
@@ -196,12 +209,24 @@ def _discriminator(
   paths = cli.paths_in(values.expert or '')
   if not paths:
     raise errors.InputError('Pass --expert=FILE with the demonstrations.')
-  expert = _load(values, paths)
+  expert = cli.load(values, paths)
 
   from relabel import learned  # Loads TensorFlow.
 
   model = learned.Discriminator(use_time=values.use_time, **options)
   return model, functools.partial(model.fit, episodes, expert)
+
+
+def _dynamics(
+  values: cli.Flags, episodes: Episodes, options: dict[str, Any]
+) -> _Job:
+  layout = goal_flags.optional_layout(values, episodes)
+
+  from relabel import planning  # Loads TensorFlow.
+
+  own = {name: getattr(values, name) for name in _DYNAMICS}
+  model = planning.Dynamics(layout=layout, **own, **options)
+  return model, functools.partial(model.fit, episodes)
 
 
 def _pool(values: cli.Flags, path: str, episodes: Episodes) -> Any:
@@ -221,7 +246,7 @@ def _pool(values: cli.Flags, path: str, episodes: Episodes) -> Any:
       'Name a file of episodes, whose last steps are then used.'
     )
   try:
-    ends = _load(values, [path])
+    ends = cli.load(values, [path])
   except errors.InputError as error:
     if problem is None:
       raise
@@ -231,11 +256,6 @@ def _pool(values: cli.Flags, path: str, episodes: Episodes) -> Any:
   if not values.use_action:
     return observation
   return observation, nest.take(ends.action, last - 1)
-
-
-def _load(values: cli.Flags, paths: Sequence[str]) -> Episodes:
-  chunks = files.read_all(files.expand(paths), cli.read_options(values))
-  return Episodes.concatenate(chunk.episodes for chunk in chunks)
 
 
 def _tenths() -> Callable[[float, Mapping[str, float]], None]:

@@ -11,7 +11,7 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from absl import flags
 
@@ -24,16 +24,7 @@ from relabel.jobs import cli, goal_flags
 from relabel.transforms import run as run_lib
 
 _FAULTS = 3  # Python and most parsers of flags exit with 2 on a bad call.
-_LAYOUT = ('goal_size', 'achieved_start', 'achieved_key', 'desired_key')
-_REWARD = (
-  'tolerance',
-  'goal_dims',
-  'success_reward',
-  'failure_reward',
-  'reward_fn',
-  'success_fn',
-  'keep_other_rewards',
-)
+_REWARD = (*goal_flags.REWARD, 'keep_other_rewards')
 
 
 def _define(values: cli.Flags) -> None:
@@ -61,13 +52,11 @@ def _define(values: cli.Flags) -> None:
 def _task(
   values: cli.Flags, reward: rewards.Reward | None, first: Episodes
 ) -> outcomes.Task:
-  observation = first.observation
-  keys = {values.achieved_key, values.desired_key}
-  has_goals = isinstance(observation, Mapping) and keys <= set(observation)
-  layout = None
-  if reward is not None or has_goals or values.given(*_LAYOUT):
+  layout = goal_flags.optional_layout(values, first)
+  if layout is None and reward is not None:
     layout = goal_flags.layout(values, first)
-    layout.achieved(observation)  # Refuses a wrong key, even if never read.
+  if layout:
+    layout.achieved(first.observation)  # Refuses a wrong key, even if unread.
   key = outcomes.usual_unsafe_key(first)
   if values.unsafe_key is not None:
     key = goal_flags.label_key(values.unsafe_key)

@@ -59,7 +59,7 @@ _MODULES = {
   'transforms.time_limits': ['TimeLimits'],
   'transforms.unsafe': ['UnsafeLabels'],
 }
-_SUBPACKAGES = ('beam', 'envs', 'learned', 'multitask')
+_SUBPACKAGES = ('beam', 'envs', 'learned', 'multitask', 'planning')
 _HOMES = {name: home for home, names in _MODULES.items() for name in names}
 
 if TYPE_CHECKING:
@@ -67,6 +67,7 @@ if TYPE_CHECKING:
   from relabel import envs as envs
   from relabel import learned as learned
   from relabel import multitask as multitask
+  from relabel import planning as planning
   from relabel.episodes.episodes import Episodes as Episodes
   from relabel.episodes.errors import InputError as InputError
   from relabel.episodes.errors import RelabelWarning as RelabelWarning

@@ -11,6 +11,7 @@ _LAYERS = [
     ["formats"],
     ["envs"],
     ["inspection", "learned"],
+    ["planning"],
     ["jobs"],
     ["beam", "training"],
 ]

@@ -52,13 +52,18 @@ def check(path: str) -> None:
   support.require('matplotlib', 'plot')
 
 
-def save(picture: Any, path: str) -> None:
-  """Writes a figure of `draw`, whole or not at all."""
+def styled() -> Any:
+  """Returns the context in which figures are drawn and saved."""
   from matplotlib import style
 
+  return style.context(['default', _STYLE])
+
+
+def save(picture: Any, path: str) -> None:
+  """Writes a figure of `draw`, whole or not at all."""
   try:
     with (
-      style.context(['default', _STYLE]),
+      styled(),
       warnings.catch_warnings(),
       atomic.replacing(path, overwrite=True) as draft,
     ):
@@ -76,9 +81,9 @@ def draw(
   report: Mapping[str, Any],
 ) -> Any:
   """Returns a figure with some episodes, and two histograms of them all."""
-  from matplotlib import figure, style
+  from matplotlib import figure
 
-  with style.context(['default', _STYLE]):
+  with styled():
     picture = figure.Figure(figsize=(10, 5.6), layout='constrained')
     axes = picture.subplot_mosaic('TL\nTS', width_ratios=(1.45, 1))
     picture.suptitle(_heading(report), x=0.01, ha='left', weight='bold')

@@ -8,7 +8,7 @@ import sys
 import textwrap
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from absl import flags
@@ -57,10 +57,28 @@ class Flags:
     """Returns those of the flags that were on the command line."""
     return [name for name in names if self._values[name].present]
 
+  def numbers(self, name: str, kind: Callable[[str], Any]) -> list[Any] | None:
+    """Returns a list flag's items as `int` or `float`; None if it has none."""
+    items = getattr(self, name)
+    try:
+      return [kind(item) for item in items] if items else None
+    except ValueError:
+      what = 'whole numbers' if kind is int else 'numbers'
+      raise errors.InputError(
+        f'--{name} takes {what} separated by commas, as in 0,1,2; got '
+        f'{",".join(items)}.'
+      ) from None
+
   def refuse(self, names: Sequence[str], reason: str) -> None:
     """Raises if any of these flags was given, since it would have no effect."""
     if given := self.given(*names):
       raise errors.InputError(f'--{given[0]} has no use {reason}. Remove it.')
+
+  def refuse_others(self, own: Mapping[str, Sequence[str]], flag: str) -> None:
+    """Refuses the flags that `own` lists only for other values of `flag`."""
+    value = getattr(self, flag)
+    others = [x for names in own.values() for x in names if x not in own[value]]
+    self.refuse(others, f'with --{flag}={value}')
 
   def parse(self, argv: Sequence[str]) -> None:
     try:
@@ -258,6 +276,12 @@ def read_options(values: Flags) -> base.Options:
   return base.Options(
     values.boundary_terminates, columns=names, salvage=values.salvage
   )
+
+
+def load(values: Flags, paths: Sequence[str]) -> Episodes:
+  """Reads files whole, as the flags say."""
+  chunks = files.read_all(files.expand(paths), read_options(values))
+  return Episodes.concatenate(chunk.episodes for chunk in chunks)
 
 
 def run_file_job(

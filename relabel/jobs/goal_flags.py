@@ -20,6 +20,9 @@ from relabel.transforms import add_goal
 _CONCAT = ('goal_size', 'achieved_start')
 _DICT = ('achieved_key', 'desired_key')
 _SPARSE = ('tolerance', 'goal_dims', 'success_reward', 'failure_reward')
+# The names of the flags that `layout` and `reward` read.
+LAYOUT = (*_CONCAT, *_DICT)
+REWARD = (*_SPARSE, 'reward_fn', 'success_fn')
 
 
 def define_layout(values: cli.Flags) -> None:
@@ -102,7 +105,7 @@ def added_goal(values: cli.Flags) -> add_goal.AddGoal | None:
   if text is None:
     values.refuse(['desired_from'], 'without --achieved_from')
     return None
-  values.refuse([*_CONCAT, *_DICT], 'beside --achieved_from')
+  values.refuse(LAYOUT, 'beside --achieved_from')
   key, dims = text, None
   if match := re.fullmatch(r'(?:(.+):)?(\d+(?:,\d+)*)', text):
     key, dims = match[1], [int(dim) for dim in match[2].split(',')]
@@ -127,6 +130,17 @@ def layout(values: cli.Flags, episodes: Episodes) -> layouts.Layout:
   return layouts.ConcatLayout(values.goal_size, values.achieved_start)
 
 
+def optional_layout(
+  values: cli.Flags, episodes: Episodes, default: layouts.Layout | None = None
+) -> layouts.Layout | None:
+  """Returns the flags' layout; else `default`; else that of the usual keys."""
+  if values.given(*LAYOUT):
+    return layout(values, episodes)
+  observation, keys = episodes.observation, {'achieved_goal', 'desired_goal'}
+  has_goals = isinstance(observation, Mapping) and keys <= set(observation)
+  return layouts.DictLayout() if default is None and has_goals else default
+
+
 def reward(values: cli.Flags) -> rewards.Reward:
   """Returns the reward that the flags give."""
   if values.reward_fn is not None:
@@ -143,13 +157,7 @@ def reward(values: cli.Flags) -> rewards.Reward:
       'Say when a goal is reached: pass --tolerance=DISTANCE, or '
       '--reward_fn=module:name.'
     )
-  try:
-    dims = values.goal_dims and [int(dim) for dim in values.goal_dims]
-  except ValueError:
-    raise errors.InputError(
-      '--goal_dims takes whole numbers separated by commas, as in 0,1,2; got '
-      f'{",".join(values.goal_dims)}.'
-    ) from None
+  dims = values.numbers('goal_dims', int)
   return rewards.SparseReward(
     values.tolerance, dims, values.success_reward, values.failure_reward
   )

@@ -60,7 +60,7 @@ def collect(
     The episodes, with ids from 0.
   """
   errors.whole_number('count', count)
-  return _collect(_for_numpy(policy), _as_list(envs), count, extras)
+  return _collect(for_numpy(policy), _as_list(envs), count, extras)
 
 
 def imitate(
@@ -112,7 +112,7 @@ def imitate(
   errors.whole_number('keep', keep, errors.whole_number('episodes', episodes))
   transform, envs = rescore.Rescore(reward), _as_list(envs)
   update = _updater(agent, updates, batch_size, gamma, seed)
-  policy = _for_numpy(agent.collect_policy)
+  policy = for_numpy(agent.collect_policy)
 
   def run() -> Iterator[Round]:
     kept: list[Episodes] = []
@@ -252,7 +252,8 @@ def _copy(arrays: nest.Nest) -> nest.Nest:
   return nest.map(np.array, arrays)
 
 
-def _for_numpy(policy: Any) -> Any:
+def for_numpy(policy: Any) -> Any:
+  """Returns a policy that takes and gives batches of arrays."""
   errors.instance('policy', policy, 'action', 'get_initial_state')
   if not isinstance(policy, tf_policy.TFPolicy):
     return policy

@@ -1,6 +1,7 @@
 """What all learned models share: scaling, training steps, saving, loading."""
 
 import abc
+import importlib
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -19,6 +20,8 @@ Inputs = Mapping[str, np.ndarray]
 _PIECE_NUMBERS = 1 << 21
 _PIECE_ROWS = 8192
 _KINDS: dict[str, type['Model']] = {}
+# The kinds that a higher package adds when it is imported.
+_HOMES = {'dynamics': 'relabel.planning'}
 
 
 class Model(abc.ABC):
@@ -59,6 +62,8 @@ class Model(abc.ABC):
     self._shapes: dict[str, tuple[int, ...]] = {}
     self._pixels: list[str] = []
     self._scaling: dict[str, np.ndarray] = {}
+    # What else the first fit found out, as JSON can hold it.
+    self._found: dict[str, Any] = {}
     self._forward: Callable[..., Any]
     self._step: Callable[..., Any] | None = None
 
@@ -87,6 +92,7 @@ class Model(abc.ABC):
       'shapes': self._shapes,
       'pixels': self._pixels,
       'own_network': self._own_network,
+      **({'found': self._found} if self._found else {}),
     }
     weights = self.network.get_weights() if self._shapes else []
     arrays = {f'weights/{i}': array for i, array in enumerate(weights)}
@@ -316,6 +322,8 @@ def load(model_dir: str | os.PathLike[str], **given: Any) -> Any:
 def _restore(
   header: Any, arrays: dict[str, np.ndarray], given: dict[str, Any]
 ) -> Model:
+  if header['kind'] in _HOMES:
+    importlib.import_module(_HOMES[header['kind']])
   if header['kind'] not in _KINDS:
     raise errors.InputError(
       f'The saved model is a {header["kind"]!r:.40}, which is none of '
@@ -361,6 +369,7 @@ def _set_arrays(
   """Builds a new model's network, and gives it its scaling and weights."""
   shapes = {name: tuple(shape) for name, shape in header['shapes'].items()}
   model._pixels = list(header['pixels'])
+  model._found = dict(header.get('found', {}))
   for name in shapes:
     for key in (f'center/{name}', f'scale/{name}'):
       model._scaling[key] = arrays.pop(key).astype(np.float32)

@@ -86,12 +86,8 @@ class View:
 
   def settings(self) -> dict[str, Any]:
     """Returns the arguments as JSON can hold them; see `restore_layout`."""
-    layout: Any = None if self.layout is None else 'own'
-    for name, (kind, fields) in _LAYOUTS.items():
-      if type(self.layout) is kind:
-        layout = [name, *(getattr(self.layout, field) for field in fields)]
     return {
-      'layout': layout,
+      'layout': saved_layout(self.layout),
       'keys': self.keys,
       'columns': self.columns,
       'use_action': self.use_action,
@@ -129,6 +125,14 @@ class View:
     if self.use_action:
       inputs.update(nest.named({'action': nest.map(_wide, action)}))
     return inputs
+
+
+def saved_layout(layout: layouts.Layout | None) -> Any:
+  """Returns a layout as JSON can hold it, or 'own' for the user's."""
+  for name, (kind, fields) in _LAYOUTS.items():
+    if type(layout) is kind:
+      return [name, *(getattr(layout, field) for field in fields)]
+  return None if layout is None else 'own'
 
 
 def restore_layout(saved: Any) -> layouts.Layout | None:

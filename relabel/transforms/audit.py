@@ -50,10 +50,16 @@ def findings(
     return []
   reward, success = rules.score(source, frame, None)
   if not rewards.is_learned(rules.reward):
-    found = [
-      _rewards(rules, source, frame, reward, success),
-      _endings(rules, source, frame, success),
+    # Imagined steps say nothing of where the environment stops.
+    imagined = episodes.facts['imagined'][
+      episodes.boundaries.searchsorted(frame)
     ]
+    found = [
+      _rewards(rules, source, frame, reward, success, originals),
+      _endings(rules, source, frame[~imagined], success[~imagined]),
+    ]
+    if originals and rules.terminate:
+      found.append(_uncut(source, frame[imagined & success]))
   elif originals and differ(reward, source.frames.reward[frame]).any():
     # A model isn't expected to agree with the environment.
     found = [
@@ -77,6 +83,7 @@ def _rewards(
   frame: np.ndarray,
   reward: np.ndarray,
   success: np.ndarray,
+  originals: bool,
 ) -> str:
   stored = source.frames.reward[frame]
   differs = differ(reward, stored)
@@ -86,6 +93,8 @@ def _rewards(
   if not missed and (rules.keep_other_rewards or not differs.any()):
     return ''
   if np.any(source.episodes.facts.get(UNSCORED, False)):
+    if not originals:
+      return ''
     return (
       'These episodes came without rewards, so the originals have only zeros. '
       'Chain Rescore before Hindsight.'
@@ -125,6 +134,18 @@ def _endings(
       'turn terminate on.'
     )
   return ''
+
+
+def _uncut(source: source_lib.EpisodeSource, successes: np.ndarray) -> str:
+  """Looks among the successes of imagined episodes for one that ends none."""
+  uncut = successes[source.frames.discount[successes] != 0]
+  if not len(uncut):
+    return ''
+  return (
+    'Copies terminate at a success, but an imagined original does not, at '
+    f'{_example(source, uncut[0])}. Imagine with a reward and terminate=True, '
+    'or turn keep_original off.'
+  )
 
 
 def _new_goal(source: source_lib.EpisodeSource, frame: np.ndarray) -> str:

@@ -1,0 +1,37 @@
+"""Files of named arrays that are no episodes, such as predictions and plans."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from relabel.episodes import errors
+from relabel.formats import atomic, support
+
+_VERSION = 1
+
+
+def check(path: str, overwrite: bool) -> None:
+  """Raises unless `write` may write there."""
+  if _ending(path) not in ('.npz', '.mat'):
+    raise errors.InputError(f'End the name {path} in .npz or .mat.')
+  if _ending(path) == '.mat':
+    support.require('scipy.io', 'mat')
+  atomic.check(path, overwrite)
+
+
+def write(path: str, arrays: Mapping[str, np.ndarray], overwrite: bool) -> None:
+  """Writes them with `result_version`, whole or not at all, and no pickle."""
+  check(path, overwrite)
+  contents: dict[str, Any] = {'result_version': _VERSION, **arrays}
+  with atomic.replacing(path, overwrite) as draft, open(draft, 'wb') as file:
+    if _ending(path) == '.npz':
+      np.savez(file, **contents)
+    else:
+      scipy_io = support.require('scipy.io', 'mat')
+      scipy_io.savemat(file, contents, oned_as='column')
+
+
+def _ending(path: str) -> str:
+  return os.path.splitext(path)[1].lower()

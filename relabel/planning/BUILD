@@ -1,0 +1,11 @@
+load("//tools:defs.bzl", "relabel_package")
+
+relabel_package(
+    name = "planning",
+    deps = [
+        "//relabel/episodes",
+        "//relabel/goals",
+        "//relabel/learned",
+        "//relabel/transforms",
+    ],
+)

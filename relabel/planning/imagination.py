@@ -1,0 +1,197 @@
+"""Short rollouts of a model from stored states, as `Episodes`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from tf_agents.trajectories import time_step as time_step_lib
+
+from relabel.episodes import errors, hashing, nest, ranges
+from relabel.episodes import frames as frames_lib
+from relabel.episodes.episodes import UNSCORED, Episodes
+from relabel.episodes.frames import FIRST, LAST, MID, Frames
+from relabel.goals import layouts, rewards
+from relabel.goals import source as source_lib
+from relabel.learned import imitation_loop
+from relabel.planning import dynamics, policies, rollouts, vectors
+from relabel.planning import simulator as simulator_lib
+from relabel.planning import windows as windows_lib
+from relabel.transforms import rules, runner
+
+__all__ = ['imagine']
+
+
+def imagine(
+  model: dynamics.Dynamics,
+  episodes: Episodes,
+  count: int,
+  *,
+  horizon: int = 5,
+  policy: Any = None,
+  reward: rewards.Reward | None = None,
+  layout: layouts.Layout | None = None,
+  terminate: bool = False,
+  noise: bool = False,
+  seed: int | None = None,
+) -> Episodes:
+  """Rolls a model forward from uniformly drawn stored steps.
+
+  Args:
+    model: A fitted `Dynamics`.
+    episodes: Give the first observations, with their history and task.
+    count: How many episodes to imagine.
+    horizon: The steps of each.
+    policy: A `TFPolicy`, or a `PyPolicy` that takes batches. By default actions
+      are drawn from the stored ones.
+    reward: Scores the steps under their own goals. Without it, rewards are 0
+      and the episodes are marked as unscored.
+    layout: For the reward. By default the model's.
+    terminate: Whether a success ends an episode, as a termination.
+    noise: Whether changes are drawn from the model's Gaussian, not its mean.
+    seed: Fixes the starts, the drawn actions and the noise.
+
+  Returns:
+    Episodes with the fact `imagined`, truncated unless a success ended them.
+  """
+  if not isinstance(model, dynamics.Dynamics):
+    raise errors.InputError(
+      f'imagine needs a fitted Dynamics first, not {model!r:.80}.'
+    )
+  errors.whole_number('count', count)
+  errors.whole_number('horizon', horizon)
+  layouts.check(layout)
+  if reward is not None:
+    errors.instance('reward', reward, '__call__')
+  elif terminate:
+    raise errors.InputError('terminate needs a reward, to tell a success.')
+  seed = runner.resolve_seed(seed)
+  random = np.random.default_rng(seed)
+  stored = windows_lib.of_real(episodes)
+  starts = stored[random.integers(len(stored), size=count)]
+  simulator = dynamics.simulator_of(model)
+  steps = _steps(simulator, stored, starts, policy, noise, random)
+  taken = [next(steps) for _ in range(horizon)]
+  result = _assemble(starts, taken, seed)
+  if reward is None:
+    return result.replace(
+      facts={**result.facts, UNSCORED: np.full(count, True)}
+    )
+  layout = model.layout if layout is None else layout
+  return _scored(result, rules.Rules(reward, terminate), layout)
+
+
+def _steps(
+  simulator: simulator_lib.Simulator,
+  stored: windows_lib.Windows,
+  starts: windows_lib.Windows,
+  policy: Any,
+  noise: bool,
+  random: np.random.Generator,
+) -> Iterator[tuple[nest.Nest, nest.Nest, nest.Nest]]:
+  """Yields actions, policy infos and next observations [N, ...], for ever."""
+  count, frames = len(starts), stored.table.frames
+  observation, context = simulator.start(starts)
+  flat, time, kind = vectors.flatten(observation), starts.time, FIRST
+  if policy is not None:
+    actor = imitation_loop.for_numpy(policy)
+    state = actor.get_initial_state(count)
+  while True:
+    info = ()
+    if policy is None:
+      rows = stored.frame[random.integers(len(stored), size=count)]
+      action, info = nest.take((frames.action, frames.policy_info), rows)
+      info = nest.map(np.zeros_like, info)
+    else:
+      action = policies.first_actions(policy, simulator, context, time)
+    if action is None:
+      zeros = np.zeros(count, np.float32)
+      now = time_step_lib.TimeStep(
+        np.full(count, kind, np.int32),
+        zeros,
+        zeros + 1,
+        nest.map(np.copy, observation),
+      )
+      action, state, info = actor.action(now, state)
+      action, info = nest.map(np.array, nest.to_numpy((action, info)))
+    frames_lib.check_columns({'action': action}, (count,), 'episode')
+    simulator.check(action=action)
+    move = simulator_lib.finite("The policy's action", vectors.flatten(action))
+    mean, deviation = simulator.roll(context, move[:, None])
+    change = mean[:, 0]
+    if noise:
+      change += deviation[:, 0] * random.normal(size=change.shape)
+    flat = simulator_lib.finite("The model's prediction", flat + change)
+    context = nest.to_numpy(
+      rollouts.advance(context, move.astype(np.float32), change)
+    )
+    observation, time, kind = (
+      vectors.unflatten(flat, observation),
+      time + 1,
+      MID,
+    )
+    yield action, info, observation
+
+
+def _assemble(
+  starts: windows_lib.Windows, taken: list[Any], seed: int
+) -> Episodes:
+  """Returns truncated episodes with no rewards."""
+  table, count, horizon = starts.table, len(starts), len(taken)
+  source = table.episodes
+
+  def column(rows: list[nest.Nest]) -> nest.Nest:
+    """Turns H + 1 nests [N, ...] into one, episode after episode."""
+    order = np.arange(len(rows) * count).reshape(len(rows), count).T.ravel()
+    return nest.take(nest.concatenate(rows), order)
+
+  actions, infos, observations = map(list, zip(*taken, strict=True))
+  kinds = np.array(
+    [FIRST, *[MID] * (horizon - 1), LAST], source.step_type.dtype
+  )
+  discount = source.discount[starts.frame]
+  discount = np.where(
+    discount == 0, rules.truncated_discount(table, starts.frame), discount
+  )
+  frames = Frames(
+    step_type=np.tile(kinds, count),
+    observation=column([starts.observation, *observations]),
+    action=column([*actions, actions[-1]]),
+    policy_info=column([*infos, infos[-1]]),
+    next_step_type=np.tile(np.roll(kinds, -1), count),
+    reward=np.zeros(count * (horizon + 1), source.reward.dtype),
+    discount=column(
+      [*[discount] * horizon, np.ones_like(discount)],
+    ).astype(source.discount.dtype),
+  )
+  facts = nest.take(source.facts, starts.episode)
+  facts.pop(UNSCORED, None)
+  facts.update(
+    id=hashing.mix(seed, facts['id'], np.arange(count)),
+    filler=np.zeros(count, bool),
+    headless=facts['headless'] | (starts.time > 0),
+    imagined=np.ones(count, bool),
+  )
+  if 'latent' in source.extras:
+    latent = nest.take(source.extras['latent'], starts.frame)
+    if isinstance(latent, np.ndarray):
+      facts['latent'] = latent
+  return Episodes(frames, np.full(count, horizon + 1), facts=facts)
+
+
+def _scored(
+  episodes: Episodes, by: rules.Rules, layout: layouts.Layout | None
+) -> Episodes:
+  """Scores all steps under their own goals, and cuts as `by` says."""
+  source = source_lib.EpisodeSource(episodes, layout)
+  steps = source.real_steps()
+  reward, success = episodes.reward.copy(), np.zeros(episodes.num_frames, bool)
+  reward[steps], success[steps] = by.score(source, steps, None)
+  if not by.terminate:
+    return episodes.replace(reward=reward)
+  lengths = ranges.until_first(success[steps], source.num_steps) + 1
+  index = ranges.spans(episodes.starts, lengths)
+  frames = episodes.frames._replace(
+    reward=reward, discount=episodes.discount * ~success
+  )
+  cut = frames_lib.gather_episodes(frames, index, lengths.cumsum() - 1)
+  return Episodes(cut, lengths, facts=episodes.facts)

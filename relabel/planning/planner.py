@@ -1,0 +1,223 @@
+"""`Planner`: a model, a cost and a search, as one graph on flat tensors."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.specs import tensor_spec
+
+from relabel.episodes import errors, nest
+from relabel.goals import layouts
+from relabel.planning import costs, dynamics, goal_columns, rollouts, vectors
+from relabel.planning import search as search_lib
+from relabel.planning import simulator as simulator_lib
+
+_NO_FINITE_COST = (
+  'No action sequence has a finite cost. Check the observation, the goal and '
+  'the reward for NaN and infinity.'
+)
+
+
+class Solution(NamedTuple):
+  """The best sequences for B states.
+
+  Attributes:
+    scaled: [B, H, A], from -1 to 1.
+    actions: The same, within the bounds of the spec.
+    cost: [B].
+  """
+
+  scaled: Any
+  actions: Any
+  cost: Any
+
+
+class Planner:
+  """What both planning policies do, apart from keeping a state.
+
+  Attributes:
+    simulator: The model.
+    observation: A `like` of `vectors`, for observations.
+    action: The same for actions.
+    low: [A], the least of each action.
+    high: [A], the greatest.
+    solve: `_solve` as one graph.
+  """
+
+  def __init__(
+    self,
+    model: Any,
+    observation_spec: Any,
+    action_spec: Any,
+    search: search_lib.Search,
+    reward: Any,
+    layout: layouts.Layout | None,
+    goal: Any,
+    horizon: int,
+  ) -> None:
+    self.horizon = errors.whole_number('horizon', horizon)
+    self.observation = vectors.like_specs(observation_spec)
+    self.action = vectors.like_specs(action_spec)
+    self.low, self.high = _bounds(action_spec)
+    if isinstance(model, dynamics.Dynamics):
+      self.simulator = dynamics.simulator_of(model)
+      self.simulator.check(observation=self.observation, action=self.action)
+      layout = model.layout if layout is None else layout
+    elif callable(model) and not hasattr(model, 'kind'):
+      self.simulator = simulator_lib.known(model, self.observation, self.action)
+    else:
+      raise errors.InputError(
+        'model must be a fitted Dynamics, or a function from observations and '
+        f'actions to next observations; got {model!r:.80}.'
+      )
+    self.columns = goal_columns.find(layout, self.observation)
+    self.search, self._goal = search, goal
+    self._cost = costs.Cost(reward, self.columns, self.observation, self.action)
+    self._goal_size = len(self.columns.achieved)
+    self.solve = tf.function(
+      self._solve,
+      [
+        self.simulator.specs,
+        tf.TensorSpec((None, self.horizon, self._goal_size)),
+        tf.TensorSpec((None,), tf.int32),
+        tf.TensorSpec((None, self.horizon, len(self.low))),
+        tf.TensorSpec((2,), tf.int64),
+      ],
+      autograph=False,
+    )
+    self.solve.get_concrete_function()  # A faulty reward is reported now.
+    if goal is not None and not callable(goal):
+      self._goal = goal if isinstance(goal, tf.Variable) else numbers(goal)
+      if tuple(self._goal.shape) not in self._goal_shapes():
+        raise self._bad_goal(self._goal.shape, '')
+
+  def goals(
+    self, observation: tf.Tensor, time: tf.Tensor, given: Any = None
+  ) -> tf.Tensor:
+    """Returns [B, H, G] for flat observations [B, D] at their times [B].
+
+    Args:
+      observation: Holds the goal, unless there is another.
+      time: For a goal that is a function.
+      given: [B, ...] or [B, H, ...], in place of the planner's own goal.
+    """
+    shape = [tf.shape(observation)[0], self.horizon, self._goal_size]
+    if given is None and callable(self._goal):
+      nested = vectors.unflatten_tensors(observation, self.observation)
+      given = tf.convert_to_tensor(self._goal(nested, time))
+    if given is not None:
+      sizes = (given.shape[:1] or [0])[0], observation.shape[0]
+      if tuple(given.shape[1:]) not in self._goal_shapes() or (
+        None not in sizes and sizes[0] != sizes[1]
+      ):
+        raise self._bad_goal(given.shape, 'for each state, ')
+      goals = tf.reshape(given, [shape[0], -1, self._goal_size])
+    elif self._goal is not None:
+      goals = tf.reshape(self._goal, [1, -1, self._goal_size])
+    elif self.columns.desired is not None:
+      goals = tf.gather(observation, self.columns.desired, axis=1)[:, None]
+    elif self._cost.reads_goal:
+      raise errors.InputError(
+        'The planner has no goal. Pass a goal, or a layout that finds one in '
+        'the observation.'
+      )
+    else:
+      goals = tf.zeros(())
+    return tf.broadcast_to(tf.cast(goals, tf.float32), shape)
+
+  def solve_arrays(
+    self,
+    context: rollouts.Context,
+    time: np.ndarray,
+    seeds: Callable[[], tf.Tensor],
+    goal: np.ndarray | None = None,
+  ) -> Solution:
+    """Solves any number of states, with no first guess."""
+    count, time = len(time), time.astype(np.int32)
+    if not count:
+      raise errors.InputError('There is no state to plan from. Pass some.')
+    observation = tf.constant(context.observation)
+    goals = self.goals(observation, tf.constant(time), goal).numpy()
+    guess = np.zeros((count, self.horizon, len(self.low)), np.float32)
+    try:
+      return simulator_lib.in_pieces(
+        lambda *arguments: self.solve(*arguments, seeds()),
+        (context, goals, time, guess),
+        simulator_lib.PIECE_ROWS // self.search.population,
+      )
+    except tf.errors.InvalidArgumentError as error:
+      if _NO_FINITE_COST in error.message:
+        raise errors.InputError(_NO_FINITE_COST) from None
+      raise
+
+  def _solve(
+    self,
+    context: rollouts.Context,
+    goals: tf.Tensor,
+    time: tf.Tensor,
+    guess: tf.Tensor,
+    seed: tf.Tensor,
+  ) -> Solution:
+    population = self.search.population
+    many = rollouts.repeat(context, population)
+    goals, time = (tf.repeat(x, population, axis=0) for x in (goals, time))
+
+    def score(scaled: tf.Tensor) -> tf.Tensor:
+      actions = self._unscaled(tf.reshape(scaled, [-1, *guess.shape[1:]]))
+      changes, _ = rollouts.roll(self.simulator.moments, many, actions)
+      moved = tf.pad(tf.cumsum(changes, axis=1), [[0, 0], [1, 0], [0, 0]])
+      cost = self._cost(many.observation[:, None] + moved, actions, goals, time)
+      return tf.reshape(cost, [-1, population])
+
+    best, cost = self.search(score, guess, seed)
+    sound = tf.reduce_all(tf.math.is_finite(cost))
+    with tf.control_dependencies([tf.Assert(sound, [_NO_FINITE_COST])]):
+      return Solution(tf.identity(best), self._unscaled(best), cost)
+
+  def _unscaled(self, scaled: tf.Tensor) -> tf.Tensor:
+    low, high = self.low.astype(np.float32), self.high.astype(np.float32)
+    return tf.clip_by_value(low + (high - low) * (scaled + 1) / 2, low, high)
+
+  def _goal_shapes(self) -> tuple[tuple[int, ...], ...]:
+    return self.columns.shape, (self.horizon, *self.columns.shape)
+
+  def _bad_goal(self, shape: Any, each: str) -> errors.InputError:
+    one, path = self._goal_shapes()
+    return errors.InputError(
+      f'The goal has the shape {tuple(shape)}. Pass, {each}one goal {one}, or '
+      f'one for each step of the horizon {path}.'
+    )
+
+
+def numbers(goal: Any) -> np.ndarray:
+  try:
+    values = np.array(goal, np.float32)
+  except (TypeError, ValueError):
+    raise errors.InputError(
+      f'A goal must be one array of numbers; got {goal!r:.80}.'
+    ) from None
+  return simulator_lib.finite('goal', values)
+
+
+def _bounds(action_spec: Any) -> tuple[np.ndarray, np.ndarray]:
+  """Returns the least and the greatest flat action, in float64."""
+  lows, highs = [], []
+  for spec in tf.nest.flatten(action_spec):
+    low, high = -math.inf, math.inf
+    if tensor_spec.is_bounded(spec) and spec.dtype.is_floating:
+      low, high = spec.minimum, spec.maximum
+    if not np.all(np.maximum(np.abs(low), np.abs(high)) < 1e30):
+      raise errors.InputError(
+        f'A planner needs float actions with finite bounds, not {spec}. Pass a '
+        'bounded spec of floats.'
+      )
+    lows.append(np.broadcast_to(low, spec.shape)[None])
+    highs.append(np.broadcast_to(high, spec.shape)[None])
+  return vectors.flatten(lows)[0], vectors.flatten(highs)[0]
+
+
+def to_actions(planner: Planner, flat: np.ndarray) -> nest.Nest:
+  """Returns actions [..., A] as a nest that the spec admits."""
+  return vectors.unflatten(flat.clip(planner.low, planner.high), planner.action)
