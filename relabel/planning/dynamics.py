@@ -131,7 +131,8 @@ class Dynamics(models.Model):
       latent: [latent_size] or [N, latent_size]. By default that of a window's
         task, or `infer`'s if the model doesn't know the task.
     """
-    simulator = simulator_of(self)
+    self._check_fitted()
+    simulator = self._simulator
     observation, context = simulator.start(start, latent)
     if actions is None and isinstance(start, Windows):
       actions = start.actions
@@ -158,7 +159,8 @@ class Dynamics(models.Model):
         f'infer takes Windows, not a {type(windows).__name__}. Pass '
         'Windows(episodes).'
       )
-    return simulator_of(self).infer(windows)
+    self._check_fitted()
+    return self._simulator.infer(windows)
 
   @property
   def latents(self) -> dict[int, inference.Latent]:
@@ -352,7 +354,28 @@ class Dynamics(models.Model):
     return cls(**{**settings, **given})
 
 
-def simulator_of(model: Dynamics) -> simulator_lib.Simulator:
-  """Returns a view of a fitted model, which follows its later fits."""
-  model._check_fitted()
-  return model._simulator
+def resolve(
+  model: Any,
+  layout: layouts.Layout | None,
+  observation: nest.Nest,
+  action: nest.Nest,
+) -> tuple[simulator_lib.Simulator, layouts.Layout | None]:
+  """Returns the simulator of a user's model, and the layout to use with it.
+
+  Args:
+    model: A fitted `Dynamics`, whose later fits the simulator follows; or a
+      function.
+    layout: The user's, or None for the model's.
+    observation: A `like` of `vectors`.
+    action: The same.
+  """
+  if isinstance(model, Dynamics):
+    model._check_fitted()
+    model._simulator.check(observation=observation, action=action)
+    return model._simulator, model.layout if layout is None else layout
+  if not callable(model) or isinstance(model, models.Model | type):
+    raise errors.InputError(
+      'model must be a fitted Dynamics, or a function from observations and '
+      f'actions to next observations; got {model!r:.80}.'
+    )
+  return simulator_lib.known(model, observation, action), layout

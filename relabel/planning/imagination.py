@@ -22,7 +22,7 @@ __all__ = ['imagine']
 
 
 def imagine(
-  model: dynamics.Dynamics,
+  model: Any,
   episodes: Episodes,
   count: int,
   *,
@@ -37,7 +37,8 @@ def imagine(
   """Rolls a model forward from uniformly drawn stored steps.
 
   Args:
-    model: A fitted `Dynamics`.
+    model: A fitted `Dynamics`; or a function from tensors of observations and
+      actions to next observations.
     episodes: Give the first observations, with their history and task.
     count: How many episodes to imagine.
     horizon: The steps of each.
@@ -53,10 +54,6 @@ def imagine(
   Returns:
     Episodes with the fact `imagined`, truncated unless a success ended them.
   """
-  if not isinstance(model, dynamics.Dynamics):
-    raise errors.InputError(
-      f'imagine needs a fitted Dynamics first, not {model!r:.80}.'
-    )
   errors.whole_number('count', count)
   errors.whole_number('horizon', horizon)
   layouts.check(layout)
@@ -68,7 +65,9 @@ def imagine(
   random = np.random.default_rng(seed)
   stored = windows_lib.of_real(episodes)
   starts = stored[random.integers(len(stored), size=count)]
-  simulator = dynamics.simulator_of(model)
+  simulator, layout = dynamics.resolve(
+    model, layout, episodes.observation, episodes.action
+  )
   steps = _steps(simulator, stored, starts, policy, noise, random)
   taken = [next(steps) for _ in range(horizon)]
   result = _assemble(starts, taken, seed)
@@ -76,7 +75,6 @@ def imagine(
     return result.replace(
       facts={**result.facts, UNSCORED: np.full(count, True)}
     )
-  layout = model.layout if layout is None else layout
   return _scored(result, rules.Rules(reward, terminate), layout)
 
 

@@ -62,6 +62,12 @@ class ImagineTest(absltest.TestCase):
         facts[name], source.facts[name][starts.episode]
       )
 
+  def test_a_function_as_the_model(self):
+    imagined = planning.imagine(lambda x, a: x + a[:, :1], _SOURCE, 9, seed=0)
+    moves = np.diff(_sequences(imagined, 'observation'), axis=1)
+    actions = _sequences(imagined, 'action')[:, :5, :1]
+    np.testing.assert_allclose(moves - actions, 0, atol=1e-5)
+
   def test_a_stored_termination_is_not_inherited(self):
     source = linear.episodes(steps=1)
     source = source.replace(discount=np.tile(np.float32([0, 1]), len(source)))
@@ -136,7 +142,7 @@ class ImagineTest(absltest.TestCase):
     with self.assertRaisesRegex(relabel.InputError, 'are imagined'):
       _imagine(_imagine())
     with self.assertRaisesRegex(relabel.InputError, 'fitted Dynamics'):
-      planning.imagine(_SOURCE, linear.model(), 1)
+      planning.imagine('model', _SOURCE, 1)
 
 
 if __name__ == '__main__':

@@ -61,17 +61,9 @@ class Planner:
     self.observation = vectors.like_specs(observation_spec)
     self.action = vectors.like_specs(action_spec)
     self.low, self.high = _bounds(action_spec)
-    if isinstance(model, dynamics.Dynamics):
-      self.simulator = dynamics.simulator_of(model)
-      self.simulator.check(observation=self.observation, action=self.action)
-      layout = model.layout if layout is None else layout
-    elif callable(model) and not hasattr(model, 'kind'):
-      self.simulator = simulator_lib.known(model, self.observation, self.action)
-    else:
-      raise errors.InputError(
-        'model must be a fitted Dynamics, or a function from observations and '
-        f'actions to next observations; got {model!r:.80}.'
-      )
+    self.simulator, layout = dynamics.resolve(
+      model, layout, self.observation, self.action
+    )
     self.columns = goal_columns.find(layout, self.observation)
     self.search, self._goal = search, goal
     self._cost = costs.Cost(reward, self.columns, self.observation, self.action)

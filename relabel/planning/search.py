@@ -82,6 +82,9 @@ class CrossEntropy:
     shape = [count, self.population, *guess.shape[1:]]
     # The mean itself is one of the draws, unless there is only one.
     noisy = (np.arange(self.population) > 0) | (self.population == 1)
+    # Better elites count for more, by the weights of CMA-ES.
+    weights = np.log((self.elites + 0.5) / np.arange(1, self.elites + 1))
+    weights = (weights / weights.sum()).astype(np.float32)
 
     def iterate(
       index: tf.Tensor,
@@ -93,16 +96,18 @@ class CrossEntropy:
       noise = tf.random.stateless_normal(shape, tf.random.fold_in(seed, index))
       noise *= noisy.astype(np.float32)[:, None, None]
       draws = mean[:, None] + deviation[:, None] * noise
-      # Clipped elites would have their mean inside the bounds, and never find
-      # an optimum that lies on them.
-      elites, cost = _cheapest(lambda x: costs(_clipped(x)), draws, self.elites)
-      mean, variance = tf.nn.moments(elites, [1])
+      elites, cost = _cheapest(
+        costs, tf.clip_by_value(draws, -1, 1), self.elites
+      )
+      mean = tf.einsum('e,beha->bha', weights, elites)
+      squares = tf.square(elites - mean[:, None])
+      variance = tf.einsum('e,beha->bha', weights, squares)
       better = cost[:, 0] < least
       return (
         index + 1,
-        _clipped(mean),
+        mean,
         tf.maximum(tf.sqrt(variance), self.min_deviation),
-        tf.where(better[:, None, None], _clipped(elites[:, 0]), best),
+        tf.where(better[:, None, None], elites[:, 0], best),
         tf.minimum(cost[:, 0], least),
       )
 
@@ -119,10 +124,6 @@ class CrossEntropy:
       ),
     )
     return best, least
-
-
-def _clipped(actions: tf.Tensor) -> tf.Tensor:
-  return tf.clip_by_value(actions, -1, 1)
 
 
 def _cheapest(

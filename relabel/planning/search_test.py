@@ -46,8 +46,11 @@ class SearchTest(parameterized.TestCase):
     _, draws, costs = _run(search.CrossEntropy(4000, 200, 2, 1e-3), _bowl)
     for row in range(3):
       elites = draws[0, row, costs[0, row].argsort()[:200]]
-      np.testing.assert_allclose(draws[1, row, 0], elites.mean(0), atol=1e-5)
-      np.testing.assert_allclose(draws[1, row].std(0), elites.std(0), rtol=0.1)
+      weights = [np.log(200.5) - np.log(rank) for rank in range(1, 201)]
+      mean = np.average(elites, 0, weights)
+      variance = np.average((elites - mean) ** 2, 0, weights)
+      np.testing.assert_allclose(draws[1, row, 0], mean, atol=1e-5)
+      np.testing.assert_allclose(draws[1, row].var(0), variance, rtol=0.1)
 
   def test_one_elite_goes_on_at_the_floor(self):
     (best, _), draws, _ = _run(search.CrossEntropy(200, 1, 5, 0.05), _bowl)
