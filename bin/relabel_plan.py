@@ -53,6 +53,12 @@ def _define(values: cli.Flags) -> None:
     'How many stored states to start from. Default: 1000; or for predict all, '
     'up to 100000.',
   )
+  integer(
+    'task',
+    None,
+    "The task of all the input, or -1 to infer it. Default: the input's own.",
+    lower_bound=-1,
+  )
   integer('seed', None, 'Fixes the draws. Default: a new one.', lower_bound=0)
   text(
     'plot', None, "For predict: the .png. Default: the output's name + .png."
@@ -110,6 +116,7 @@ def _work(values: cli.Flags) -> None:
       f'{values.model_dir} holds a {model.kind} model, which predicts nothing. '
       'Fit one with relabel-fit --model=dynamics.'
     )
+  episodes = _with_tasks(values, model, episodes)
   try:
     if mode == 'imagine':
       summary = _imagine(values, model, episodes, count, seed)
@@ -123,6 +130,33 @@ def _work(values: cli.Flags) -> None:
       'elsewhere.'
     ) from error
   print(f'Wrote {values.output}, with --seed={seed}\n{summary}')
+
+
+def _with_tasks(values: cli.Flags, model: Any, episodes: Episodes) -> Episodes:
+  """Applies --task, and says how the model's latents will be found."""
+  from relabel import planning
+
+  known = list(model.latents)
+  if not known:
+    values.refuse(['task'], 'with a model that has no latent')
+    return episodes
+  if values.task not in (None, -1, *known):
+    raise errors.InputError(
+      f'The model knows the tasks {known}. Pass one of them, or --task=-1.'
+    )
+  if values.task is not None:
+    facts, extras = (
+      {name: column for name, column in columns.items() if name != 'latent'}
+      for columns in (episodes.facts, episodes.extras)
+    )
+    facts['task'] = np.full(len(episodes), values.task)
+    episodes = episodes.replace(facts=facts, extras=extras)
+  is_known = np.isin(planning.Windows(episodes).task, known)
+  print(
+    f'{is_known.sum():,} steps take the latent of a known task; for '
+    f'{(~is_known).sum():,} it is inferred'
+  )
+  return episodes
 
 
 def _plot_path(values: cli.Flags, output: str) -> str | None:

@@ -100,6 +100,18 @@ class PlanTest(parameterized.TestCase):
     )
     self.assertTrue(np.isin(out['goals'], pool).all())
 
+  def test_task_replaces_the_inputs(self):
+    self.assertIn('for 0 it is inferred', self.plan('plan', '--count=1'))
+    latent = np.full(self.episodes.num_frames, 4)
+    relabel.save(self.episodes.replace(extras={'latent': latent}), 'in.npz')
+    for task in (-1, 9):
+      self.plan('predict', f'--task={task}', '--horizon=1')
+      windows = planning.Windows(
+        self.episodes.replace(facts={'task': [task] * 6})
+      )
+      predicted = learned.load(_MODEL).predict(windows).observations
+      np.testing.assert_array_equal(np.load('out.npz')['predicted'], predicted)
+
   def test_imagine_then_relabel(self):
     self.plan('imagine', '--count=30', '--horizon=2', output='dream.mat')
     out = self.succeed(
@@ -168,6 +180,7 @@ class PlanTest(parameterized.TestCase):
       ('predicts nothing', '--mode=plan', f'--model_dir={other}'),
       ('shorter horizon', '--mode=predict', '--horizon=99'),
       ('--action_min has 3', '--mode=plan', '--action_min=0,0,0'),
+      ('knows the tasks', '--mode=plan', '--task=5'),
       ('lies above', '--mode=plan', '--action_min=2'),
       ('takes numbers', '--mode=plan', '--action_min=x'),
       ('--tolerance', '--mode=imagine', '--terminate'),

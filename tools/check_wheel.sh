@@ -33,6 +33,8 @@ bash -e readme.sh
 relabel-goals --input=testdata/tabletop_transitions.pkl --output=final.npz \
   --goal_size=2 --tolerance=0.1 --strategy=final
 relabel-copy --input=final.npz --output=copy.npz
+relabel-fit --model=dynamics --input=final.npz --model_dir=dynamics --steps=10
+relabel-plan --mode=predict --input=final.npz --model_dir=dynamics --output=p.npz
 
 python - <<'PYTHON'
 import relabel
@@ -59,12 +61,15 @@ package=$(python -c 'import relabel; print(relabel.__path__[0])')
 cp -r "$root/relabel/testing" "$package"
 mkdir tests
 cp "$root"/relabel/replay/{datasets,hindsight_buffer,observers}_test.py \
-  "$root"/relabel/formats/tfrecord_test.py "$root/conftest.py" tests
+  "$root"/relabel/formats/tfrecord_test.py "$root/conftest.py" \
+  "$root"/relabel/{planning/policies,learned/augmentation}_test.py tests
 # relabel comes first, to choose Keras 2.
 python -m pytest -p relabel --quiet --disable-warnings \
   tests/observers_test.py::ObserverTest::test_{equals_apply_with_the_same_seed,graph_closes_a_row_that_another_writer_left_open} \
   tests/observers_test.py::CheckpointTest::test_restored_run_equals_an_unbroken_one \
   tests/datasets_test.py::DatasetTest::test_{agrees_with_loop,every_way_to_iterate_gives_the_same_fresh_batches} \
   tests/hindsight_buffer_test.py::HindsightReplayBufferTest::test_{in_a_graph,checkpoint} \
-  tests/tfrecord_test.py::TFRecordTest::test_tf_agents_reads_ours
+  tests/tfrecord_test.py::TFRecordTest::test_tf_agents_reads_ours \
+  tests/policies_test.py::PolicyTest::test_{a_graph_driver_collects_into_an_observer,its_state_equals_the_windows_of_what_happened} \
+  tests/augmentation_test.py
 echo "Done at $SECONDS s."

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from relabel.episodes import errors, nest
+from relabel.episodes import errors, hashing, nest
 from relabel.episodes.episodes import Episodes
 from relabel.goals import layouts
 from relabel.learned import fitting, models, view
@@ -100,11 +100,13 @@ class Dynamics(models.Model):
       step ahead, and the `no_change_error` of predicting the same observation.
     """
     errors.whole_number('steps', steps)
-    train, held = self._split(windows_lib.of_real(episodes), held_out)
+    errors.number('held_out', held_out, 0, 0.9)
+    windows = self._usable(windows_lib.of_real(episodes))
     if self._shapes:
-      self._check_unsurprising(train)
+      self._check_unsurprising(windows)
     else:
-      self._build_for(train)
+      self._build_for(windows)
+    train, held = self._split(windows, held_out)
     for step in range(steps):
       rows = self._random.integers(len(train), size=self._batch_size)
       loss = self._learn(train[rows])
@@ -112,8 +114,8 @@ class Dynamics(models.Model):
         progress((step + 1) / steps, {'loss': loss})
     if not len(held):
       return {}
-    now = held.table.observations[held.frame]
-    after = held.table.observations[held.frame + 1]
+    now = held._table.observations[held._frame]
+    after = held._table.observations[held._frame + 1]
     predicted = vectors.flatten(self.predict(held).observations)
     return {
       name: float(np.linalg.norm(guess - after, axis=1).mean())
@@ -176,8 +178,8 @@ class Dynamics(models.Model):
   def _tasks(self, windows: Windows) -> np.ndarray:
     return windows.task if self._latent_size else np.full(len(windows), UNKNOWN)
 
-  def _split(self, windows: Windows, share: float) -> tuple[Windows, Windows]:
-    """Returns the steps to train on, and those of held-out episodes."""
+  def _usable(self, windows: Windows) -> Windows:
+    """Leaves out the steps of unknown tasks, unless no task is known."""
     task = self._tasks(windows)
     known = task != UNKNOWN
     if self._shapes:
@@ -187,9 +189,20 @@ class Dynamics(models.Model):
         f'{(~known).sum():,} steps of unknown task (-1) are not trained on. '
         'To use them, give them a task.'
       )
-      windows, task = windows[known], task[known]
-    source = windows.table.episodes.facts['source_id'][windows.episode]
-    held = fitting.held_out(source, share, self._random)
+      return windows[known]
+    return windows
+
+  def _split(self, windows: Windows, share: float) -> tuple[Windows, Windows]:
+    """Returns the steps to train on, and those of held-out episodes.
+
+    An episode's id decides, so that a later fit doesn't test on what an earlier
+    one was trained on.
+    """
+    task = self._tasks(windows)
+    source = windows._table.episodes.facts['source_id'][windows.episode]
+    draws = hashing.uniform(self._found['salt'], source)
+    held = (draws < share) | ((draws == draws.min()) & (share > 0))
+    held &= draws < draws.max()
     # Every task needs some episode to learn its latent from.
     held &= ~np.isin(source, source[~np.isin(task, task[~held])])
     return windows[~held], windows[held]
@@ -206,8 +219,8 @@ class Dynamics(models.Model):
 
   def _spreads(self, windows: Windows) -> list[windows_lib.Spread]:
     """Returns those of observations, changes and actions, less the goal's."""
-    table = windows.table
-    spreads = list(table.spreads(windows.frame))
+    table = windows._table
+    spreads = list(table.spreads(windows._frame))
     columns = goal_columns.find(self.layout, table.frames.observation)
     for spread in spreads[:2]:
       for values in spread:
@@ -215,11 +228,12 @@ class Dynamics(models.Model):
     return spreads
 
   def _build_for(self, windows: Windows) -> None:
-    frames, history = windows.table.frames, self._history
+    frames, history = windows._table.frames, self._history
     now, change, action = self._spreads(windows)
     tasks = np.setdiff1d(self._tasks(windows), UNKNOWN).tolist()
     self._found = {
       'tasks': tasks,
+      'salt': int(self._random.integers(2**31)),
       'observation': vectors.sizes('observation', frames.observation),
       'action': vectors.sizes('action', frames.action),
     }
@@ -245,7 +259,7 @@ class Dynamics(models.Model):
 
   def _check_unsurprising(self, windows: Windows) -> None:
     """Refuses data that varies where the first fit saw a constant."""
-    frames = windows.table.frames
+    frames = windows._table.frames
     self._simulator.check(observation=frames.observation, action=frames.action)
     constant = (
       np.isinf(self._scaling['scale/observation']),
@@ -294,7 +308,7 @@ class Dynamics(models.Model):
     return network.change_center + scale * mean, scale * deviation
 
   def _learn(self, batch: Windows) -> float:
-    table, frame, tasks = batch.table, batch.frame, self._found['tasks']
+    table, frame, tasks = batch._table, batch._frame, self._found['tasks']
     noise = self._random.normal(size=(len(frame), self._latent_size))
     context = rollouts.stored(table, frame, self._history, noise)
     # With the whole history always in view, the network would read the task
@@ -326,7 +340,8 @@ class Dynamics(models.Model):
     # A plain likelihood neglects the mean wherever the variance is high. This
     # is the remedy of Seitzer et al. 2022 (beta-NLL), with a mean weight of 1.
     weights = tf.stop_gradient(deviation)
-    losses *= tf.math.divide_no_nan(weights, tf.reduce_mean(weights, axis=0))
+    count = tf.reduce_sum(tf.sign(weights))
+    losses *= tf.math.divide_no_nan(count * weights, tf.reduce_sum(weights))
     return (
       tf.reduce_mean(tf.reduce_sum(losses, axis=1))
       + self._kl_weight * divergence
@@ -352,6 +367,19 @@ class Dynamics(models.Model):
     if 'layout' not in given:
       given = {**given, 'layout': view.restore_layout(settings['layout'])}
     return cls(**{**settings, **given})
+
+
+def check_precision(model: Dynamics) -> None:
+  """Refuses to plan, in float32, where that can't show a step's change."""
+  center = np.abs(model._scaling['center/observation'])
+  change = model.network.change_scale.numpy()
+  if (coarse := (change > 0) & (10 * np.spacing(center) > change)).any():
+    entry = coarse.argmax()
+    raise errors.InputError(
+      f'Entry {entry} of the observation is about {center[entry]:.3g}, so that '
+      f"float32 can't show its changes of about {change[entry]:.2g}. Subtract "
+      'an origin from it and from the goals, and fit a new model.'
+    )
 
 
 def resolve(

@@ -199,6 +199,22 @@ class FitTest(parameterized.TestCase):
     self.assertNoCommonElements({8, 9}, seen)
     self.assertLess(len(seen), 8)
 
+  def test_later_fits_hold_out_the_same_episodes(self):
+    seen = []
+
+    class Recording(planning.Dynamics):
+      def _learn(self, batch):
+        seen[-1].update(batch.episode.tolist())
+        return 0.0
+
+    model, episodes = Recording(seed=0), linear.episodes({0: 0.1}, count=30)
+    for count in (20, 20, 30):
+      seen.append(set())
+      model.fit(episodes[:count], steps=9, held_out=0.3)
+    self.assertBetween(len(seen[0]), 8, 19)
+    self.assertEqual(seen[0], seen[1])
+    self.assertEqual(seen[0], seen[2] & set(range(20)))
+
   def test_bad_fits(self):
     episodes = linear.episodes()
     model = planning.Dynamics(history=0, seed=0)

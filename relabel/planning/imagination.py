@@ -1,6 +1,6 @@
 """Short rollouts of a model from stored states, as `Episodes`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,11 @@ from relabel.planning import windows as windows_lib
 from relabel.transforms import rules, runner
 
 __all__ = ['imagine']
+
+# So many episodes are imagined side by side.
+_BATCH = 1024
+# From observations [N, ...] to actions and policy infos.
+_Act = Callable[[nest.Nest], tuple[nest.Nest, nest.Nest]]
 
 
 def imagine(
@@ -68,9 +73,23 @@ def imagine(
   simulator, layout = dynamics.resolve(
     model, layout, episodes.observation, episodes.action
   )
-  steps = _steps(simulator, stored, starts, policy, noise, random)
-  taken = [next(steps) for _ in range(horizon)]
-  result = _assemble(starts, taken, seed)
+  actor = None if policy is None else imitation_loop.for_numpy(policy)
+  parts = []
+  for rows in simulator_lib.pieces(count, _BATCH):
+    some = starts[rows]
+    act = (
+      _random(stored, random)
+      if policy is None
+      else _acting(policy, actor, some)
+    )
+    steps = _steps(simulator, some, act, random if noise else None)
+    parts.append(_assemble(some, [next(steps) for _ in range(horizon)]))
+  result = Episodes.concatenate(parts)
+  ids = hashing.mix(seed, result.facts['id'], np.arange(count))
+  facts = {**result.facts, 'id': ids, 'source_id': ids}
+  if simulator.grid:
+    facts['task'] = starts.task
+  result = result.replace(facts=facts)
   if reward is None:
     return result.replace(
       facts={**result.facts, UNSCORED: np.full(count, True)}
@@ -78,63 +97,68 @@ def imagine(
   return _scored(result, rules.Rules(reward, terminate), layout)
 
 
+def _random(stored: windows_lib.Windows, random: np.random.Generator) -> _Act:
+  frames = stored._table.frames
+
+  def act(observation: nest.Nest) -> tuple[nest.Nest, nest.Nest]:
+    count = len(nest.flatten(observation)[0])
+    rows = stored._frame[random.integers(len(stored), size=count)]
+    action, info = nest.take((frames.action, frames.policy_info), rows)
+    return action, nest.map(np.zeros_like, info)
+
+  return act
+
+
+def _acting(policy: Any, actor: Any, starts: windows_lib.Windows) -> _Act:
+  """A planner goes on from each start; any other policy begins an episode."""
+  count = len(starts)
+  kind, state = np.full(count, FIRST, np.int32), actor.get_initial_state(count)
+  if isinstance(policy, policies.PlanningPolicy):
+    kind[starts.time > 0], state = MID, policies.state_at(policy, starts)
+
+  def act(observation: nest.Nest) -> tuple[nest.Nest, nest.Nest]:
+    nonlocal kind, state
+    zeros = np.zeros(count, np.float32)
+    now = time_step_lib.TimeStep(
+      kind, zeros, zeros + 1, nest.map(np.copy, observation)
+    )
+    action, state, info = actor.action(now, state)
+    kind = np.full_like(kind, MID)
+    return nest.map(np.array, nest.to_numpy((action, info)))
+
+  return act
+
+
 def _steps(
   simulator: simulator_lib.Simulator,
-  stored: windows_lib.Windows,
   starts: windows_lib.Windows,
-  policy: Any,
-  noise: bool,
-  random: np.random.Generator,
+  act: _Act,
+  noise: np.random.Generator | None,
 ) -> Iterator[tuple[nest.Nest, nest.Nest, nest.Nest]]:
   """Yields actions, policy infos and next observations [N, ...], for ever."""
-  count, frames = len(starts), stored.table.frames
+  count = len(starts)
   observation, context = simulator.start(starts)
-  flat, time, kind = vectors.flatten(observation), starts.time, FIRST
-  if policy is not None:
-    actor = imitation_loop.for_numpy(policy)
-    state = actor.get_initial_state(count)
+  flat = vectors.flatten(observation)
   while True:
-    info = ()
-    if policy is None:
-      rows = stored.frame[random.integers(len(stored), size=count)]
-      action, info = nest.take((frames.action, frames.policy_info), rows)
-      info = nest.map(np.zeros_like, info)
-    else:
-      action = policies.first_actions(policy, simulator, context, time)
-    if action is None:
-      zeros = np.zeros(count, np.float32)
-      now = time_step_lib.TimeStep(
-        np.full(count, kind, np.int32),
-        zeros,
-        zeros + 1,
-        nest.map(np.copy, observation),
-      )
-      action, state, info = actor.action(now, state)
-      action, info = nest.map(np.array, nest.to_numpy((action, info)))
+    action, info = act(observation)
     frames_lib.check_columns({'action': action}, (count,), 'episode')
     simulator.check(action=action)
     move = simulator_lib.finite("The policy's action", vectors.flatten(action))
     mean, deviation = simulator.roll(context, move[:, None])
     change = mean[:, 0]
     if noise:
-      change += deviation[:, 0] * random.normal(size=change.shape)
+      change += deviation[:, 0] * noise.normal(size=change.shape)
     flat = simulator_lib.finite("The model's prediction", flat + change)
     context = nest.to_numpy(
       rollouts.advance(context, move.astype(np.float32), change)
     )
-    observation, time, kind = (
-      vectors.unflatten(flat, observation),
-      time + 1,
-      MID,
-    )
+    observation = vectors.unflatten(flat, observation)
     yield action, info, observation
 
 
-def _assemble(
-  starts: windows_lib.Windows, taken: list[Any], seed: int
-) -> Episodes:
-  """Returns truncated episodes with no rewards."""
-  table, count, horizon = starts.table, len(starts), len(taken)
+def _assemble(starts: windows_lib.Windows, taken: list[Any]) -> Episodes:
+  """Returns truncated episodes with no rewards, and their sources' ids."""
+  table, count, horizon = starts._table, len(starts), len(taken)
   source = table.episodes
 
   def column(rows: list[nest.Nest]) -> nest.Nest:
@@ -146,9 +170,9 @@ def _assemble(
   kinds = np.array(
     [FIRST, *[MID] * (horizon - 1), LAST], source.step_type.dtype
   )
-  discount = source.discount[starts.frame]
+  discount = source.discount[starts._frame]
   discount = np.where(
-    discount == 0, rules.truncated_discount(table, starts.frame), discount
+    discount == 0, rules.truncated_discount(table, starts._frame), discount
   )
   frames = Frames(
     step_type=np.tile(kinds, count),
@@ -164,15 +188,10 @@ def _assemble(
   facts = nest.take(source.facts, starts.episode)
   facts.pop(UNSCORED, None)
   facts.update(
-    id=hashing.mix(seed, facts['id'], np.arange(count)),
     filler=np.zeros(count, bool),
     headless=facts['headless'] | (starts.time > 0),
     imagined=np.ones(count, bool),
   )
-  if 'latent' in source.extras:
-    latent = nest.take(source.extras['latent'], starts.frame)
-    if isinstance(latent, np.ndarray):
-      facts['latent'] = latent
   return Episodes(frames, np.full(count, horizon + 1), facts=facts)
 
 

@@ -8,6 +8,7 @@ from relabel import planning
 from relabel.testing import buffers, data, linear
 
 # isort: split
+import tensorflow as tf
 from tf_agents.policies import random_tf_policy
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import time_step
@@ -54,10 +55,11 @@ class ImagineTest(absltest.TestCase):
       _sequences(imagined, 'discount') - [0.9, 0.9, 0.9, 1], 0, atol=1e-6
     )
     facts = imagined.facts
+    np.testing.assert_array_equal(facts['source_id'], facts['id'])
     self.assertTrue(facts['imagined'].all())
     self.assertLen(set(facts['id']) - set(source.facts['id']), 60)
     np.testing.assert_array_equal(facts['headless'], starts.time > 0)
-    for name in ('task', 'colour', 'source_id'):
+    for name in ('task', 'colour'):
       np.testing.assert_array_equal(
         facts[name], source.facts[name][starts.episode]
       )
@@ -135,6 +137,26 @@ class ImagineTest(absltest.TestCase):
       )
       planned = _imagine(policy=policy, reward=distance)
       self.assertLess(-planned.reward.sum(), -0.75 * random.reward.sum())
+
+  def test_a_planner_goes_on_from_the_time_of_each_start(self):
+    def turn(_, time):
+      return tf.where(time[:, None] < 10, [9.0, 9.0], [-9.0, -9.0])
+
+    policy = planning.RandomShooting(
+      lambda x, a: x + tf.pad(a, [[0, 0], [0, 2]]),
+      *_SPECS,
+      layout=linear.LAYOUT,
+      goal=turn,
+      horizon=1,
+      seed=0,
+    )
+    imagined = _imagine(count=1100, horizon=2, policy=policy)
+    windows = planning.Windows(_SOURCE)
+    times = dict(zip(windows.observation[:, 0], windows.time, strict=True))
+    time = [times[x] + np.arange(2) for x in imagined.observation[::3, 0]]
+    forward = _sequences(imagined, 'action')[:, :2, 0] > 0
+    np.testing.assert_array_equal(forward, np.less(time, 10))
+    self.assertLen(set(imagined.facts['id']), 1100)
 
   def test_bad_input(self):
     with self.assertRaisesRegex(relabel.InputError, 'needs a reward'):

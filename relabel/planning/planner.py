@@ -64,6 +64,8 @@ class Planner:
     self.simulator, layout = dynamics.resolve(
       model, layout, self.observation, self.action
     )
+    if isinstance(model, dynamics.Dynamics):
+      dynamics.check_precision(model)
     self.columns = goal_columns.find(layout, self.observation)
     self.search, self._goal = search, goal
     self._cost = costs.Cost(reward, self.columns, self.observation, self.action)
@@ -98,7 +100,13 @@ class Planner:
     shape = [tf.shape(observation)[0], self.horizon, self._goal_size]
     if given is None and callable(self._goal):
       nested = vectors.unflatten_tensors(observation, self.observation)
-      given = tf.convert_to_tensor(self._goal(nested, time))
+      try:
+        given = tf.convert_to_tensor(self._goal(nested, time))
+      except (NotImplementedError, TypeError) as error:
+        raise errors.InputError(
+          'A goal function takes tensors (observation, time), and must use '
+          f'only TensorFlow ops, such as tf.gather. It raised: {error!s:.200}'
+        ) from error
     if given is not None:
       sizes = (given.shape[:1] or [0])[0], observation.shape[0]
       if tuple(given.shape[1:]) not in self._goal_shapes() or (

@@ -40,24 +40,7 @@ class PlanningPolicy(tf_policy.TFPolicy):
 
   Its state holds the model's history, the steps since the episode began, and,
   as `state['latent']`, the latent that it last planned with.
-
-  Args:
-    search: How sequences are chosen.
-    model: A fitted `Dynamics`, whose later fits the policy follows; or a
-      function from tensors of observations and actions to next observations.
-    time_step_spec: The environment's.
-    action_spec: The environment's: floats with finite bounds.
-    reward: Scores planned steps on tensors. By default `DistanceReward()`.
-    layout: Where the observation keeps its goals. By default the model's. With
-      none, the whole observation is the achieved goal.
-    goal: In place of the observation's: an array or `tf.Variable` with one goal
-      or one for each step of the horizon; or a function from observations and
-      times [B] to either for each row.
-    horizon: The steps of a plan.
-    task: A task that the model knows; with -1 the latent is inferred online.
-    override: Is called with each observation and its planned action, in NumPy,
-      and returns an action to take instead, or None.
-    seed: Fixes the draws.
+  `RandomShooting` describes the arguments.
   """
 
   def __init__(
@@ -67,13 +50,13 @@ class PlanningPolicy(tf_policy.TFPolicy):
     time_step_spec: Any,
     action_spec: Any,
     *,
-    reward: Any = None,
-    layout: layouts.Layout | None = None,
-    goal: Any = None,
-    horizon: int = 5,
-    task: int = UNKNOWN,
-    override: override_lib.Controller | None = None,
-    seed: int | None = None,
+    reward: Any,
+    layout: layouts.Layout | None,
+    goal: Any,
+    horizon: int,
+    task: int,
+    override: override_lib.Controller | None,
+    seed: int | None,
   ) -> None:
     if not hasattr(time_step_spec, 'observation'):
       raise errors.InputError(
@@ -240,12 +223,22 @@ class RandomShooting(PlanningPolicy):
   """Plans by the best of `population` uniformly drawn action sequences.
 
   Args:
-    model: A fitted `Dynamics`, or a function.
+    model: A fitted `Dynamics`, whose later fits the policy follows; or a
+      function from tensors of observations and actions to next observations.
     time_step_spec: The environment's.
-    action_spec: The environment's.
+    action_spec: The environment's: floats with finite bounds.
     population: How many sequences are tried for each state.
-    **options: `reward`, `layout`, `goal`, `horizon`, `task`, `override` and
-      `seed`, as for `PlanningPolicy`.
+    reward: Scores planned steps on tensors. By default `DistanceReward()`.
+    layout: Where the observation keeps its goals. By default the model's. With
+      none, the whole observation is the achieved goal.
+    goal: In place of the observation's: an array or `tf.Variable` with one goal
+      or one for each step of the horizon; or a function from observations and
+      times [B] to either for each row.
+    horizon: The steps of a plan.
+    task: A task that the model knows; with -1 the latent is inferred online.
+    override: Is called with each observation and its planned action, in NumPy,
+      and returns an action to take instead, or None.
+    seed: Fixes the draws.
   """
 
   def __init__(
@@ -255,10 +248,26 @@ class RandomShooting(PlanningPolicy):
     action_spec: Any,
     *,
     population: int = 50,
-    **options: Any,
+    reward: Any = None,
+    layout: layouts.Layout | None = None,
+    goal: Any = None,
+    horizon: int = 5,
+    task: int = UNKNOWN,
+    override: override_lib.Controller | None = None,
+    seed: int | None = None,
   ) -> None:
     super().__init__(
-      search.Shooting(population), model, time_step_spec, action_spec, **options
+      search.Shooting(population),
+      model,
+      time_step_spec,
+      action_spec,
+      reward=reward,
+      layout=layout,
+      goal=goal,
+      horizon=horizon,
+      task=task,
+      override=override,
+      seed=seed,
     )
 
 
@@ -268,17 +277,12 @@ class CrossEntropyMethod(PlanningPolicy):
   The result is the best sequence of all iterations. Within an episode, the
   Gaussian starts from the rest of the last plan.
 
-  Args:
-    model: A fitted `Dynamics`, or a function.
-    time_step_spec: The environment's.
-    action_spec: The environment's.
+  Args, besides those of `RandomShooting`:
     population: How many sequences are tried for each state in an iteration.
     elites: How many of the best the Gaussian is fitted to.
     iterations: How many.
     min_deviation: The floor on its deviation, as a share of half the range of
       each action.
-    **options: `reward`, `layout`, `goal`, `horizon`, `task`, `override` and
-      `seed`, as for `PlanningPolicy`.
   """
 
   def __init__(
@@ -291,32 +295,41 @@ class CrossEntropyMethod(PlanningPolicy):
     elites: int = 10,
     iterations: int = 3,
     min_deviation: float = 0.1,
-    **options: Any,
+    reward: Any = None,
+    layout: layouts.Layout | None = None,
+    goal: Any = None,
+    horizon: int = 5,
+    task: int = UNKNOWN,
+    override: override_lib.Controller | None = None,
+    seed: int | None = None,
   ) -> None:
     super().__init__(
       search.CrossEntropy(population, elites, iterations, min_deviation),
       model,
       time_step_spec,
       action_spec,
-      **options,
+      reward=reward,
+      layout=layout,
+      goal=goal,
+      horizon=horizon,
+      task=task,
+      override=override,
+      seed=seed,
     )
 
 
-def first_actions(
-  policy: Any,
-  simulator: simulator_lib.Simulator,
-  context: rollouts.Context,
-  time: np.ndarray,
-) -> nest.Nest | None:
-  """Plans from a whole context; None unless the policy plans with its model."""
-  if (
-    not isinstance(policy, PlanningPolicy)
-    or policy._planner.simulator is not simulator
-    or policy._override
-  ):
-    return None
-  if policy._latent:
-    latent = np.broadcast_to(policy._latent(), context.latent.shape)
-    context = context._replace(latent=latent)
-  solution = policy._planner.solve_arrays(context, time, policy._seed)
-  return planner_lib.to_actions(policy._planner, solution.actions[:, 0])
+def state_at(policy: PlanningPolicy, starts: Windows) -> dict[str, np.ndarray]:
+  """Returns the state that the policy would have on reaching stored frames."""
+  simulator, table = policy._planner.simulator, starts._table
+  simulator.check(
+    observation=table.frames.observation, action=table.frames.action
+  )
+  state = nest.to_numpy(policy.get_initial_state(len(starts)))
+  time = starts.time.astype(np.int32)
+  before: np.ndarray = starts._frame - (time > 0)
+  context = rollouts.stored(table, before, simulator.history, state['latent'])
+  state.update(context._asdict(), time=time)
+  state['action'] = table.actions[before].astype(np.float32)
+  if 'evidence' in state:
+    state['evidence'] = simulator.recent_evidence(table, before)
+  return state

@@ -5,6 +5,7 @@ from absl.testing import absltest, parameterized
 
 import relabel
 from relabel import envs, learned, planning
+from relabel.planning import policies
 from relabel.testing import linear
 
 # isort: split
@@ -210,6 +211,7 @@ class OptimumTest(parameterized.TestCase):
         _SHOOTING(*arguments, **options)
     policy = _SHOOTING(lambda x, a: tf.sqrt(x) + a, steps, action, horizon=1)
     for message, state, goal in (
+      ('Windows', linear.episodes(), None),
       ('no goal', [[0, 0]], None),
       ('for each state', [[0, 0]], [0, 0]),
       ('for each state', [[0, 0]], [[0, 0]] * 2),
@@ -217,6 +219,12 @@ class OptimumTest(parameterized.TestCase):
     ):
       with self.assertRaisesRegex(relabel.InputError, message):
         policy.plan(state, goal)
+    policy = _SHOOTING(tf.add, steps, action, goal=lambda _, t: np.eye(2)[t])
+    with self.assertRaisesRegex(relabel.InputError, 'tf.gather'):
+      policy.action(
+        time_step.restart(np.zeros(2, np.float32)),
+        policy.get_initial_state(None),
+      )
     with self.assertRaisesRegex(relabel.InputError, 'policy_state'):
       policy.action(time_step.restart(np.zeros(2, np.float32)))
 
@@ -331,6 +339,25 @@ class PolicyTest(parameterized.TestCase):
     np.testing.assert_allclose(
       got['latent'], model.infer(windows).mean, atol=1e-2
     )
+
+    # Going on from stored frames is the same as having got there.
+    now = time_step.restart(windows.observation, len(windows))
+    now = now._replace(step_type=np.int32(windows.time > 0))
+    policy = _CEM(model, *_specs(4), seed=0)
+    resumed = policy.action(now, policies.state_at(policy, windows)).state
+    for name in got.keys() - {'action', 'guess'}:
+      np.testing.assert_allclose(
+        resumed[name], got[name], 1e-3, 1e-2, err_msg=name
+      )
+
+  def test_refuses_coordinates_that_float32_blurs(self):
+    model, episodes = planning.Dynamics(history=0), linear.episodes()
+    model.fit(
+      episodes.replace(observation=episodes.observation + np.full(4, 5e6)),
+      steps=1,
+    )
+    with self.assertRaisesRegex(relabel.InputError, 'Subtract an origin'):
+      _CEM(model, *_specs(4))
 
   def test_a_known_task_and_a_later_fit(self):
     model, episodes = planning.Dynamics(history=0, seed=0), linear.episodes()

@@ -49,7 +49,7 @@ def plans(
 
 def own_goals(windows: Windows, layout: layouts.Layout | None) -> np.ndarray:
   """Returns the desired goals [N, ...], or else the path taken [N, H, ...]."""
-  columns = goal_columns.find(layout, windows.table.frames.observation)
+  columns = goal_columns.find(layout, windows._table.frames.observation)
   if columns.desired is None:
     path = _flat(windows.next_observations, 2)
     return path.reshape(*path.shape[:2], *columns.shape)
@@ -61,7 +61,7 @@ def achieved_goals(
   windows: Windows, layout: layouts.Layout | None
 ) -> np.ndarray:
   """Returns the goals [N, ...] that the windows achieve in the end."""
-  columns = goal_columns.find(layout, windows.table.frames.observation)
+  columns = goal_columns.find(layout, windows._table.frames.observation)
   goals = _flat(windows.next_observations, 2)[:, -1, columns.achieved]
   return goals.reshape(len(goals), *columns.shape)
 
@@ -74,7 +74,7 @@ def specs(windows: Windows, low: Any, high: Any) -> tuple[Any, Any]:
     low: [1] or [A], the least flat action; None for the least that is stored.
     high: The same for the greatest.
   """
-  table = windows.table
+  table = windows._table
   like, stored = table.frames.action, table.actions[table.real_steps()]
   bounds = []
   for name, given, seen in (

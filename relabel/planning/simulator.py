@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from relabel.episodes import errors, nest
+from relabel.episodes.episodes import Episodes
 from relabel.planning import inference, rollouts, vectors
 from relabel.planning import windows as windows_lib
 
@@ -22,6 +23,7 @@ class Simulator:
     moments: The model.
     specs: Those of its context.
     grid: For inferring the latent; None if there is none.
+    history: The steps that it looks back.
     recent: How many steps that is inferred from.
     variables: The model's.
   """
@@ -49,7 +51,7 @@ class Simulator:
       variables: The model's.
     """
     self.moments, self.recent, self.variables = moments, recent, variables
-    self._sizes, self._history = sizes, history
+    self._sizes, self.history = sizes, history
     self._tasks, self._latents = np.array(tasks, np.int64), latents
     self._latent_size = latents.shape[1] if len(tasks) else 0
     self.grid = inference.Grid(self._latent_size) if len(tasks) else None
@@ -88,23 +90,24 @@ class Simulator:
 
   def infer(self, windows: windows_lib.Windows) -> inference.Latent:
     """Returns arrays [N, L], from the `recent` steps before each window."""
-    table = windows.table
+    table = windows._table
     self.check(observation=table.frames.observation, action=table.frames.action)
     result = np.zeros((2, len(windows), self._latent_size), np.float32)
     if self.grid is None:
       return inference.Latent(*result)
-    order = windows.frame.argsort()  # Neighbours share most of their steps.
+    order = windows._frame.argsort()  # Neighbours share most of their steps.
     for rows in pieces(len(order), PIECE_ROWS // self.recent):
-      past, real = table.past(windows.frame[order[rows]], self.recent)
-      steps, place = np.unique(past, return_inverse=True)
-      evidence = self._stored_evidence(table, steps)[place.reshape(past.shape)]
-      total = np.einsum('nrm,nr->nm', evidence, real.astype(np.float32))
+      frame = windows._frame[order[rows]]
+      total = self.recent_evidence(table, frame).sum(axis=1)
       result[:, order[rows]] = self.grid.posterior(total)
     return inference.Latent(*result)
 
-  def _stored_evidence(
-    self, table: windows_lib.Table, steps: np.ndarray
+  def recent_evidence(
+    self, table: windows_lib.Table, frames: np.ndarray
   ) -> np.ndarray:
+    """Returns [N, recent, M] for the steps before frames [N]; 0 if none."""
+    past, real = table.past(frames, self.recent)
+    steps, place = np.unique(past, return_inverse=True)
     assert self.grid
     parts = []
     for rows in pieces(len(steps), PIECE_ROWS // len(self.grid.points)):
@@ -113,12 +116,12 @@ class Simulator:
       change = table.observations[frame + 1] - table.observations[frame]
       parts.append(
         self._evidence(
-          rollouts.stored(table, frame, self._history, unused),
+          rollouts.stored(table, frame, self.history, unused),
           table.actions[frame].astype(np.float32),
           change.astype(np.float32),
         )
       )
-    return np.concatenate(parts)
+    return np.concatenate(parts)[place.reshape(past.shape)] * real[..., None]
 
   def start(
     self, start: Any, latent: Any = None
@@ -136,7 +139,7 @@ class Simulator:
       flat = finite('observation', vectors.flatten(observation))
       given = self._given(0 if latent is None else latent, len(flat))
       return observation, rollouts.fresh(flat, self.specs, given)
-    table = start.table
+    table = start._table
     self.check(observation=table.frames.observation, action=table.frames.action)
     given = self._given(0 if latent is None else latent, len(start))
     if latent is None and self.grid:
@@ -144,7 +147,7 @@ class Simulator:
       rows = self._tasks.searchsorted(start.task[known])
       given[known] = self._latents.numpy()[rows]
       given[~known] = self.infer(start[~known]).mean
-    context = rollouts.stored(table, start.frame, self._history, given)
+    context = rollouts.stored(table, start._frame, self.history, given)
     return start.observation, context
 
   def _given(self, latent: Any, count: int) -> np.ndarray:
@@ -208,6 +211,11 @@ def known(
 
 def as_arrays(name: str, values: Any) -> nest.Nest:
   """Converts a user's nest, in which a list is an array."""
+  if isinstance(values, Episodes):
+    raise errors.InputError(
+      f'{name} must be arrays, not Episodes. To start from their steps, pass '
+      'Windows(episodes, horizon).'
+    )
   if isinstance(values, Mapping):
     return {key: as_arrays(name, value) for key, value in values.items()}
   try:

@@ -55,7 +55,8 @@ class Table(source_lib.EpisodeSource):
     """int64 [frames]: the fact `task`, or else the `latent` of flight data."""
     episodes = self.episodes
     tasks = episodes.facts['task'].repeat(episodes.lengths)
-    if (tasks != UNKNOWN).any():
+    unknown = tasks == UNKNOWN
+    if not unknown.any():
       return tasks
     if 'latent' in episodes.facts:
       latent = episodes.facts['latent'].repeat(episodes.lengths, axis=0)
@@ -70,10 +71,10 @@ class Table(source_lib.EpisodeSource):
     ):
       raise errors.InputError(
         'The column `latent` must number the tasks: one whole number a row, '
-        'from 0, or -1 for unknown. If it holds something else, load it under '
-        "another name, with columns={'other': 'latent'}."
+        'from 0, or -1 for unknown. If it holds something else, rename it on '
+        'loading, or fit with latent_size=0.'
       )
-    return latent.reshape(-1).astype(np.int64)
+    return np.where(unknown, latent.reshape(-1).astype(np.int64), tasks)
 
   def past(
     self, frame: np.ndarray, count: int
@@ -148,23 +149,23 @@ class Windows:
       )
     self.horizon = errors.whole_number('horizon', horizon)
     self.history = errors.whole_number('history', history, 0)
-    self.table = Table(episodes, None)
-    steps = self.table.real_steps()
-    self.frame = steps[self.table.left(steps) >= self.horizon]
-    if not len(self.frame):
-      most = self.table.num_steps.max(initial=0)
+    self._table = Table(episodes, None)
+    steps = self._table.real_steps()
+    self._frame = steps[self._table.left(steps) >= self.horizon]
+    if not len(self._frame):
+      most = self._table.num_steps.max(initial=0)
       raise errors.InputError(
         f'No episode has {horizon} steps with a real next observation; the '
         f'longest has {most}. Pass longer episodes, or a shorter horizon.'
       )
 
   def __len__(self) -> int:
-    return len(self.frame)
+    return len(self._frame)
 
   def __getitem__(self, rows: Any) -> 'Windows':
     """Selects windows by an integer, a slice, integers or a mask."""
     result = copy.copy(self)
-    result.frame = self.frame[rows].reshape(-1)
+    result._frame = self._frame[rows].reshape(-1)
     return result
 
   def __repr__(self) -> str:
@@ -181,19 +182,19 @@ class Windows:
   @property
   def observation(self) -> nest.Nest:
     """[N, ...], that of frame t."""
-    return nest.take(self.table.frames.observation, self.frame)
+    return nest.take(self._table.frames.observation, self._frame)
 
   @property
   def past_observations(self) -> nest.Nest:
     """[N, h, ...]. Before an episode's start, its first is repeated."""
-    frames, _ = self.table.past(self.frame, self.history)
-    return nest.take(self.table.frames.observation, frames)
+    frames, _ = self._table.past(self._frame, self.history)
+    return nest.take(self._table.frames.observation, frames)
 
   @property
   def past_actions(self) -> nest.Nest:
     """[N, h, ...]. Before an episode's start they are 0."""
-    frames, real = self.table.past(self.frame, self.history)
-    result = nest.take(self.table.frames.action, frames)
+    frames, real = self._table.past(self._frame, self.history)
+    result = nest.take(self._table.frames.action, frames)
     for column in nest.flatten(result):
       column[~real] = 0
     return result
@@ -201,46 +202,46 @@ class Windows:
   @property
   def past_mask(self) -> np.ndarray:
     """bool [N, h], False for that padding."""
-    return self.table.past(self.frame, self.history)[1]
+    return self._table.past(self._frame, self.history)[1]
 
   @property
   def actions(self) -> nest.Nest:
     """[N, H, ...]."""
-    return nest.take(self.table.frames.action, self.ahead())
+    return nest.take(self._table.frames.action, self._ahead())
 
   @property
   def next_observations(self) -> nest.Nest:
     """[N, H, ...]; entry k follows from `actions[:, k]`."""
-    return nest.take(self.table.frames.observation, self.ahead() + 1)
+    return nest.take(self._table.frames.observation, self._ahead() + 1)
 
   @property
   def task(self) -> np.ndarray:
     """[N], -1 where it is unknown."""
-    return self.table.tasks[self.frame]
+    return self._table.tasks[self._frame]
 
   @property
   def episode(self) -> np.ndarray:
     """[N], the position of each window's episode."""
-    return self.table.episodes.boundaries.searchsorted(self.frame)
+    return self._table.episodes.boundaries.searchsorted(self._frame)
 
   @property
   def time(self) -> np.ndarray:
     """[N], t, counted from the episode's first stored frame."""
-    return self.table.time(self.frame)
+    return self._table.time(self._frame)
 
-  def ahead(self) -> np.ndarray:
+  def _ahead(self) -> np.ndarray:
     """Returns the frames [N, H] at which the steps ahead begin."""
-    return self.frame[:, None] + np.arange(self.horizon)
+    return self._frame[:, None] + np.arange(self.horizon)
 
   def statistics(self) -> Statistics:
     """Returns those of the steps ahead, each counted once."""
     if not len(self):
       raise errors.InputError('No window is selected. Select at least one.')
-    like = self.table.frames.observation
+    like = self._table.frames.observation
     return Statistics(
       *(
         vectors.unflatten(values, like, float)
-        for mean, deviation in self.table.spreads(np.unique(self.ahead()))[:2]
+        for mean, deviation in self._table.spreads(np.unique(self._ahead()))[:2]
         for values in (mean, np.where(deviation > 0, deviation, 1))
       )
     )

@@ -98,7 +98,7 @@ class WindowsTest(absltest.TestCase):
       ({}, [-1, -1, -1]),
       ({'extras': {'latent': column}}, [2, 3, -1]),
       ({'facts': {'latent': [1, 0]}}, [1, 1, 0]),
-      ({'facts': {'latent': [1, 0], 'task': [5, -1]}}, [5, 5, -1]),
+      ({'facts': {'latent': [1, 0], 'task': [5, -1]}}, [5, 5, 0]),
     ):
       windows = planning.Windows(episodes.replace(**changes))
       self.assertEqual(windows.task.tolist(), tasks)
