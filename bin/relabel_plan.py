@@ -44,7 +44,11 @@ def _define(values: cli.Flags) -> None:
   choice('mode', None, list(_OWN_FLAGS), 'What to do. Required.')
   cli.define_input_flags(values)
   text('model_dir', None, 'The folder that the model was saved in. Required.')
-  text('output', None, 'The .npz or .mat file to write. Required.')
+  text(
+    'output',
+    None,
+    'The .npz or .mat file to write; for imagine, also a .tfrecord. Required.',
+  )
   switch('overwrite', False, 'Replace an existing output.')
   integer('horizon', 5, 'The steps ahead.')
   integer(

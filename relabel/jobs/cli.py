@@ -153,6 +153,8 @@ def main(
 
   # TensorFlow's notices about hardware would bury the binary's own lines.
   os.environ.setdefault('TF_CPP_MIN_LOG_LEVEL', '3')
+  # So would the notice that Gym prints, if it can, when TF-Agents imports it.
+  sys.modules.setdefault('gym_notices', None)  # type: ignore[arg-type]
   with warnings.catch_warnings(), _interrupt_on_sigterm():
     warnings.simplefilter('ignore', DeprecationWarning)  # Other libraries'.
     warnings.simplefilter('default', errors.RelabelWarning)
