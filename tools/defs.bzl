@@ -35,15 +35,16 @@ def sources():
     return native.glob(["**/*.py"], exclude = _TESTS)
 
 # buildifier: disable=unnamed-macro
-def relabel_tests(deps = [], data = []):
+def relabel_tests(deps = [], data = [], all_slow = False):
     """Makes a test of each `*_test.py`; a `*_learning_test.py` is tagged slow.
 
     Args:
       deps: What they need besides the library, the binaries and test helpers.
       data: What they read besides testdata/.
+      all_slow: Whether to tag them all so.
     """
     for path in native.glob(_TESTS, allow_empty = True):
-        slow = path.endswith("_learning_test.py")
+        slow = all_slow or path.endswith("_learning_test.py")
         native.py_test(
             name = path.removesuffix(".py"),
             srcs = [path],

@@ -157,6 +157,7 @@ def main(
   sys.modules.setdefault('gym_notices', None)  # type: ignore[arg-type]
   with warnings.catch_warnings(), _interrupt_on_sigterm():
     warnings.simplefilter('ignore', DeprecationWarning)  # Other libraries'.
+    warnings.filterwarnings('ignore', '"is( not)?" with', SyntaxWarning)
     warnings.simplefilter('default', errors.RelabelWarning)
     warnings.showwarning = lambda message, *_, **__: say('warning', message)
     try:
