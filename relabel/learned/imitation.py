@@ -1,6 +1,6 @@
 """The discriminator of GAIL (Ho and Ermon 2016), as a reward."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -113,18 +113,16 @@ class Discriminator(reward.LearnedReward):
         'read_episodes(buffer), or use_time=False.'
       )
     positives, _ = self._split('expert', expert, 0)
-    each = pools.UPDATES_A_DRAW if live else steps
-    for done in range(0, steps, each):
-      count = min(each, steps - done)
-      negatives: _Class
-      if live:
-        scaling = 0 if self._shapes else _SCALING_STEPS
-        size = max(count * self._batch_size, scaling)
-        negatives = pools.of_buffer(replay, size, self._random)
-      else:
-        negatives, _ = self._split('novice', replay, 0)
-      for _update in range(count):
-        loss = self._learn((positives, negatives))
+    novices: Iterable[_Class]
+    if live:
+      scaling = 0 if self._shapes else _SCALING_STEPS
+      novices = pools.for_updates(
+        replay, steps, self._batch_size, scaling, self._random
+      )
+    else:
+      novices = [self._split('novice', replay, 0)[0]] * steps
+    for negatives in novices:
+      loss = self._learn((positives, negatives))
     return loss
 
   def _learn(self, classes: Sequence[_Class]) -> float:

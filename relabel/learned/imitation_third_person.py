@@ -158,22 +158,19 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
     """
     errors.whole_number('steps', steps)
     shown, _ = self._split(0, expert=expert, failure=failures)
-    live = not isinstance(replay, Episodes)
-    each = pools.UPDATES_A_DRAW if live else steps
-    for done in range(0, steps, each):
-      count = min(each, steps - done)
-      novice: _Kind
-      if live:
-        scaling = 0 if self._shapes else _SCALING_PAIRS
-        size = max(count * self._batch_size, scaling)
-        novice = pools.of_buffer(replay, size, self._random, self._gap)
-      else:
-        (novice,), _ = self._split(0, novice=replay)
+    novices: Iterable[_Kind]
+    if isinstance(replay, Episodes):
+      novices = [*self._split(0, novice=replay)[0]] * steps
+    else:
+      scaling = 0 if self._shapes else _SCALING_PAIRS
+      novices = pools.for_updates(
+        replay, steps, self._batch_size, scaling, self._random, self._gap
+      )
+    for novice in novices:
       kinds = [*shown, novice]
       self._scale_by(kinds)
-      for _update in range(count):
-        counts = self._random.multinomial(self._batch_size, [1 / 3] * 3)
-        loss = self._learn(kinds, self._draw(kinds, counts))
+      counts = self._random.multinomial(self._batch_size, [1 / 3] * 3)
+      loss = self._learn(kinds, self._draw(kinds, counts))
     return loss
 
   def _split(
@@ -249,9 +246,9 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
     }
 
   def _domain_logits(self, steps: steps_lib.Steps) -> np.ndarray:
-    size, parts = self._piece_size(), [np.zeros(0, np.float32)]
-    for start in range(0, len(steps), size):
-      inputs = self._inputs(steps_lib.select(steps, slice(start, start + size)))
+    parts = [np.zeros(0, np.float32)]
+    for piece in reward.pieces(steps, self._piece_size()):
+      inputs = self._inputs(piece)
       parts.append(self.network(self._scaled(self._tensors(inputs)))[1].numpy())
     return np.concatenate(parts)
 

@@ -106,3 +106,21 @@ def of_buffer(
   )
   before = np.arange(0, 2 * count, 2)
   return Pool(observation, action, before, before + 1)
+
+
+def for_updates(
+  buffer: Any,
+  updates: int,
+  batch_size: int,
+  first_size: int,
+  random: np.random.Generator,
+  gap: int = 1,
+) -> Iterator[Pool]:
+  """Yields a pool for each update, from one `of_buffer` for several of them.
+
+  The first has at least `first_size` steps, as to scale a new model's inputs.
+  """
+  for done in range(0, updates, UPDATES_A_DRAW):
+    count = min(UPDATES_A_DRAW, updates - done)
+    size = max(count * batch_size, 0 if done else first_size)
+    yield from [of_buffer(buffer, size, random, gap)] * count
