@@ -259,8 +259,7 @@ class Dynamics(models.Model):
 
   def _check_unsurprising(self, windows: Windows) -> None:
     """Refuses data that varies where the first fit saw a constant."""
-    frames = windows._table.frames
-    self._simulator.check(observation=frames.observation, action=frames.action)
+    self._simulator.check_table(windows._table)
     constant = (
       np.isinf(self._scaling['scale/observation']),
       self.network.change_scale.numpy() == 0,
@@ -315,8 +314,7 @@ class Dynamics(models.Model):
     # from that, and ignore its latent.
     cut = self._random.integers(self._history + 1, size=(len(frame), 1))
     context.past_mask[np.arange(self._history) < cut] = 0
-    change = table.observations[frame + 1] - table.observations[frame]
-    targets = [change.astype(np.float32)]
+    targets: list[np.ndarray] = [table.changes(frame).astype(np.float32)]
     if tasks:
       targets.append(np.searchsorted(tasks, batch.task))
     return self._train(self._inputs(context, table.actions[frame]), *targets)

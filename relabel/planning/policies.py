@@ -321,9 +321,7 @@ class CrossEntropyMethod(PlanningPolicy):
 def state_at(policy: PlanningPolicy, starts: Windows) -> dict[str, np.ndarray]:
   """Returns the state that the policy would have on reaching stored frames."""
   simulator, table = policy._planner.simulator, starts._table
-  simulator.check(
-    observation=table.frames.observation, action=table.frames.action
-  )
+  simulator.check_table(table)
   state = nest.to_numpy(policy.get_initial_state(len(starts)))
   time = starts.time.astype(np.int32)
   before: np.ndarray = starts._frame - (time > 0)

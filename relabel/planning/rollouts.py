@@ -45,10 +45,10 @@ def stored(
 ) -> Context:
   """Returns the context of stored frames [N], in arrays."""
   past, real = table.past(frame, history)
-  observations, keep = table.observations, real[..., None]
+  keep = real[..., None]
   fields = (
-    observations[frame],
-    (observations[past + 1] - observations[past]) * keep,
+    table.observations[frame],
+    table.changes(past) * keep,
     table.actions[past] * keep,
     real,
     latent,

@@ -24,7 +24,7 @@ class Simulator:
     specs: Those of its context.
     grid: For inferring the latent; None if there is none.
     history: The steps that it looks back.
-    recent: How many steps that is inferred from.
+    recent: How many steps a latent is inferred from.
     variables: The model's.
   """
 
@@ -59,11 +59,10 @@ class Simulator:
       sum(sizes[name].values()) for name in ('observation', 'action')
     )
     self.specs = rollouts.specs(size, action_size, history, self._latent_size)
-    self.action_spec = tf.TensorSpec((None, action_size))
     self._rolls: dict[int, Any] = {}
     self._evidence = tf.function(
       self.evidence,
-      [self.specs, self.action_spec, self.specs.observation],
+      [self.specs, tf.TensorSpec((None, action_size)), self.specs.observation],
       autograph=False,
     )
 
@@ -71,6 +70,9 @@ class Simulator:
     """Raises unless an `observation` or `action` [N, ...] fits the model."""
     for name, like in fields.items():
       vectors.check(name, like, self._sizes[name])
+
+  def check_table(self, table: windows_lib.Table) -> None:
+    self.check(observation=table.frames.observation, action=table.frames.action)
 
   def evidence(
     self, context: rollouts.Context, action: tf.Tensor, change: tf.Tensor
@@ -91,7 +93,7 @@ class Simulator:
   def infer(self, windows: windows_lib.Windows) -> inference.Latent:
     """Returns arrays [N, L], from the `recent` steps before each window."""
     table = windows._table
-    self.check(observation=table.frames.observation, action=table.frames.action)
+    self.check_table(table)
     result = np.zeros((2, len(windows), self._latent_size), np.float32)
     if self.grid is None:
       return inference.Latent(*result)
@@ -113,12 +115,11 @@ class Simulator:
     for rows in pieces(len(steps), PIECE_ROWS // len(self.grid.points)):
       frame = steps[rows]
       unused = np.zeros((len(frame), self._latent_size))
-      change = table.observations[frame + 1] - table.observations[frame]
       parts.append(
         self._evidence(
           rollouts.stored(table, frame, self.history, unused),
           table.actions[frame].astype(np.float32),
-          change.astype(np.float32),
+          table.changes(frame).astype(np.float32),
         )
       )
     return np.concatenate(parts)[place.reshape(past.shape)] * real[..., None]
@@ -140,7 +141,7 @@ class Simulator:
       given = self._given(0 if latent is None else latent, len(flat))
       return observation, rollouts.fresh(flat, self.specs, given)
     table = start._table
-    self.check(observation=table.frames.observation, action=table.frames.action)
+    self.check_table(table)
     given = self._given(0 if latent is None else latent, len(start))
     if latent is None and self.grid:
       known = np.isin(start.task, self._tasks)
@@ -248,12 +249,10 @@ def in_pieces(graph: Callable[..., Any], arguments: Any, size: int) -> Any:
   return nest.concatenate([nest.to_numpy(graph(*part)) for part in parts])
 
 
-def reached(
-  observation: nest.Nest, changes: np.ndarray, dtype: Any = None
-) -> nest.Nest:
+def reached(observation: nest.Nest, changes: np.ndarray) -> nest.Nest:
   """Adds changes [N, H, D] in turn to observations [N, ...].
 
   It works in float64, so that what doesn't change keeps every bit.
   """
   flat = vectors.flatten(observation)[:, None] + changes.cumsum(1, float)
-  return vectors.unflatten(flat, observation, dtype)
+  return vectors.unflatten(flat, observation)

@@ -76,6 +76,10 @@ class Table(source_lib.EpisodeSource):
       )
     return np.where(unknown, latent.reshape(-1).astype(np.int64), tasks)
 
+  def changes(self, frame: np.ndarray) -> np.ndarray:
+    """Returns float64 [..., D], what the steps at these frames added."""
+    return self.observations[frame + 1] - self.observations[frame]
+
   def past(
     self, frame: np.ndarray, count: int
   ) -> tuple[np.ndarray, np.ndarray]:
@@ -96,7 +100,7 @@ class Table(source_lib.EpisodeSource):
     )
     # A network sees float32, but changes are taken before that conversion.
     single = np.finfo(np.float32).eps
-    change = self.observations[frame + 1] - now
+    change = self.changes(frame)
     action = self.actions[frame]
     return (
       _spread(now, single * np.abs(now).max(axis=0)),
@@ -247,9 +251,9 @@ class Windows:
     )
 
 
-def of_real(episodes: Episodes, horizon: int = 1) -> Windows:
+def of_real(episodes: Episodes) -> Windows:
   """Returns the windows of those episodes that were not imagined."""
-  windows = Windows(episodes, horizon)
+  windows = Windows(episodes)
   imagined = episodes.facts['imagined']
   real = windows[~imagined[windows.episode]]
   if not len(real):
