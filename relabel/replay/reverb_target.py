@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from relabel.episodes import episodes as episodes_lib
 from relabel.episodes import errors, fragments, nest, ranges
@@ -68,6 +69,32 @@ def take_episodes(queue: Any) -> Episodes:
   )
 
 
+def _check_signature(signature: Any, like: Frames, length: int | None) -> None:
+  """Refuses a table that could not give back items of `length` such frames."""
+  ours = {
+    name: tf.TensorSpec((length, *leaf.shape[1:]), leaf.dtype)
+    for name, leaf in nest.named(like).items()
+  }
+  theirs = nest.named(signature)
+  if not hasattr(signature, 'next_step_type') and len(theirs) == len(ours):
+    # Reverb goes by position, so a signature need not be a Trajectory.
+    theirs = dict(zip(ours, theirs.values(), strict=True))
+  for name, spec in ours.items():
+    if name in theirs and spec.is_compatible_with(theirs[name]):
+      theirs[name] = spec
+  if problem := nest.differences(_type_names(ours), _type_names(theirs)):
+    raise errors.InputError(
+      f"The buffer's items don't match its table's signature: {problem} in the "
+      'signature. Make the table with '
+      "signature=tensor_spec.add_outer_dim(data_spec), for the buffer's "
+      'data_spec.'
+    )
+
+
+def _type_names(leaves: dict[str, tf.TensorSpec]) -> dict[str, str]:
+  return {name: f'{x.dtype.name} {x.shape}' for name, x in leaves.items()}
+
+
 class ReverbSink(sinks.Sink):
   """Sends each batch, and waits until the server has it."""
 
@@ -79,6 +106,8 @@ class ReverbSink(sinks.Sink):
     super().__init__(specs.Spec(buffer.data_spec), int(buffer.capacity))
     self._client = buffer.py_client
     self._table, self._length = internals.reverb_table(buffer)
+    if (signature := buffer.get_table_info().signature) is not None:
+      _check_signature(signature, self.spec.empty, self._length)
     self._priority = target.priority
     self._writer: Any = None
     if self._length is not None:

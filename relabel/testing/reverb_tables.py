@@ -13,13 +13,15 @@ TABLE = 'table'
 
 
 @contextlib.contextmanager
-def server(test):
+def server(test, signature=None):
   """Yields the server's address, or skips a test where Reverb is missing."""
   if importlib.util.find_spec('reverb') is None:
     test.skipTest('Needs the reverb extra.')
   import reverb
 
-  running = reverb.Server([reverb.Table.queue(TABLE, 10_000)])
+  running = reverb.Server(
+    [reverb.Table.queue(TABLE, 10_000, signature=signature)]
+  )
   try:
     yield f'localhost:{running.port}'
   finally:
