@@ -5,18 +5,13 @@ The names below are the public interface. Each is imported on first use, so that
 """
 
 import importlib
-import importlib.metadata
-import os
 from typing import TYPE_CHECKING, Any
+
+from relabel import _startup
 
 __version__ = '0.1.0'
 
-# TF-Agents needs Keras 2, and fails to import where `tf.keras` is Keras 3.
-if any(
-  not keras.version.startswith('2.')
-  for keras in importlib.metadata.distributions(name='keras')
-):
-  os.environ.setdefault('TF_USE_LEGACY_KERAS', '1')
+_startup.prepare_tf_agents()
 
 _MODULES = {
   'episodes.episodes': ['Episodes'],

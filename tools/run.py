@@ -19,9 +19,7 @@ import sys
 
 _ROOT = pathlib.Path(__file__).resolve().parent.parent
 _PINS = _ROOT / 'tools' / 'requirements.txt'
-# The Python that the pins are for.
-_PYTHON = '3.11'
-_ON_PINNED_PYTHON = sys.version.startswith(f'{_PYTHON}.')
+_ON_PINNED_PYTHON = (3, 10) <= sys.version_info[:2] <= (3, 13)
 
 _DEMO_FLAGS = [
   '--input=testdata/tabletop.npz',
@@ -50,7 +48,7 @@ def environment(
   Args:
     name: Its folder in the checkout.
     packages: The arguments of `pip install`.
-    pinned_python: Whether it must have the Python that the pins are for.
+    pinned_python: Whether it must have a Python that the pins are for.
 
   Returns:
     Its interpreter.
@@ -65,7 +63,7 @@ def environment(
   # An environment that is already there is added to, never emptied.
   if not python.exists() or not shutil.which('pip', path=python.parent):
     if pinned_python and not _ON_PINNED_PYTHON:
-      _uv('venv', '--seed', '--allow-existing', '--python', _PYTHON, name)
+      _uv('venv', '--seed', '--allow-existing', '--python=3.11', name)
     else:
       _run(sys.executable, '-m', 'venv', name)
   quiet = ['--quiet', '--disable-pip-version-check']
@@ -80,13 +78,15 @@ def _uv(*args: str) -> None:
 
 def setup() -> pathlib.Path:
   """Installs the pins but not the project, which would hide Bazel's errors."""
-  packages = ['--no-deps', '--requirement', str(_PINS)]
+  # From Python 3.12 the pins hold what TF-Agents imports, but not TF-Agents.
+  packages = ['--no-deps', '--requirement', str(_PINS), 'tf-agents==0.19.0']
   return environment('.venv', packages, pinned_python=True)
 
 
 def demo(args: list[str]) -> None:
   """Relabels a sample. Work on NumPy files needs no TensorFlow."""
-  packages = ['absl-py', 'dm-tree', 'numpy', 'tqdm']
+  packages = ['absl-py', 'charset-normalizer', 'dm-tree', 'lazy-loader']
+  packages += ['numpy', 'tqdm']
   if _ON_PINNED_PYTHON:
     packages += ['--constraint', str(_PINS)]
   python = environment('.venv-demo', packages)
@@ -104,7 +104,7 @@ def pin(args: list[str]) -> None:
   _uv(
     *['pip', 'compile', 'pyproject.toml', 'tools/requirements.in'],
     *['--all-extras', '--universal', '--no-annotate', '--quiet'],
-    f'--python-version={_PYTHON}',
+    '--python-version=3.10',
     f'--output-file={_PINS}',
     '--custom-compile-command=python tools/run.py pin',
     *args,

@@ -166,6 +166,11 @@ def main(
     except errors.InputError as error:
       say('error', error)
       return 1
+    except ModuleNotFoundError as error:
+      if error.name != 'tf_agents':  # Its message says how to install it.
+        raise
+      say('error', error)
+      return 1
     except MemoryError:
       say('error', 'Out of memory. Split the input, or save it as an .npz.')
       return 1
