@@ -14,7 +14,13 @@ from relabel.episodes.episodes import Episodes
 from relabel.formats import assembly, goal_files
 from relabel.goals import strategies
 from relabel.jobs import cli, goal_flags, unscored
-from relabel.transforms import hindsight, rescore, runner, time_limits
+from relabel.transforms import (
+  goal_changes,
+  hindsight,
+  rescore,
+  runner,
+  time_limits,
+)
 from relabel.transforms import run as run_lib
 
 _STRATEGIES = {
@@ -75,6 +81,19 @@ def _define(values: cli.Flags) -> None:
     'it is a success.',
     lower_bound=1,
   )
+  values.add(
+    flags.DEFINE_bool,
+    'split_on_goal_change',
+    False,
+    'Cut episodes wherever their desired goal changes.',
+  )
+  values.add(
+    flags.DEFINE_bool,
+    'late_goal',
+    False,
+    'With --split_on_goal_change: a new goal shows one frame after it took '
+    'effect, as in PointMaze.',
+  )
   integer('seed', None, 'Fixes the output, byte for byte.', lower_bound=0)
   text(
     'runner',
@@ -93,19 +112,23 @@ def _work(values: cli.Flags) -> None:
   is_random = values.strategy not in ('final', 'every_state')
   if not is_random:
     values.refuse(['num_goals'], with_strategy)
+  if not values.split_on_goal_change:
+    values.refuse(['late_goal'], 'without --split_on_goal_change')
   reward = goal_flags.reward(values)
   add_goal = goal_flags.added_goal(values)
 
   def make_transform(first: Episodes) -> run_lib.Transform:
     stages: list[run_lib.Transform] = []
     if add_goal:
+      stages.append(add_goal)
       first = runner.apply(add_goal, first[:1])
     layout = goal_flags.layout(values, first)
     score = rescore.Rescore(reward, layout=layout)
+    scores: list[run_lib.Transform] = []
     if assembly.UNSCORED in first.facts:
-      stages = [unscored.scorer(score)]
-    if add_goal:  # Stored rewards can't be for a goal that was not there.
-      stages = [add_goal, *(stages or [score])]
+      scores = [unscored.scorer(score)]
+    elif add_goal:  # Stored rewards can't be for a goal that was not there.
+      scores = [score]
     options = {'num_goals': values.num_goals} if values.num_goals else {}
     if values.goals:
       shape = layout.desired(first.observation).shape[1:]
@@ -118,10 +141,17 @@ def _work(values: cli.Flags) -> None:
       unsafe_key=None if key is None else goal_flags.label_key(key),
       **{name: getattr(values, name) for name in _SWITCHES},
     )
+    limits = []
     if values.time_limit is not None:
-      stages.append(
-        time_limits.TimeLimits(values.time_limit, reward=reward, layout=layout)
-      )
+      limits = [
+        time_limits.TimeLimits(values.time_limit, reward, layout=layout)
+      ]
+    if values.split_on_goal_change:
+      # A time limit is judged on whole episodes, and rewards on the pieces.
+      split = goal_changes.SplitOnGoalChange(layout, late=values.late_goal)
+      stages += [*limits, split, *scores]
+    else:
+      stages += [*scores, *limits]
     if not stages:
       return transform
     return runner.Chain(*stages, transform)

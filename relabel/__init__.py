@@ -18,7 +18,7 @@ _MODULES = {
   'episodes.errors': ['InputError', 'RelabelWarning'],
   'formats.files': ['load', 'save'],
   'goals.goal_env': ['GoalEnvReward'],
-  'goals.layouts': ['ConcatLayout', 'DictLayout', 'Layout'],
+  'goals.layouts': ['ConcatLayout', 'DictLayout', 'Layout', 'StackedLayout'],
   'goals.pool': ['Copies', 'GoalPool'],
   'goals.rewards': [
     'DistanceReward',
@@ -46,6 +46,7 @@ _MODULES = {
   'replay.reverb_target': ['ReverbTarget'],
   'sampling.windows': ['SampleInfo'],
   'transforms.add_goal': ['AddGoal'],
+  'transforms.goal_changes': ['SplitOnGoalChange'],
   'transforms.hindsight': ['Hindsight'],
   'transforms.rescore': ['Rescore'],
   'transforms.run': ['Run', 'Transform'],
@@ -72,6 +73,7 @@ if TYPE_CHECKING:
   from relabel.goals.layouts import ConcatLayout as ConcatLayout
   from relabel.goals.layouts import DictLayout as DictLayout
   from relabel.goals.layouts import Layout as Layout
+  from relabel.goals.layouts import StackedLayout as StackedLayout
   from relabel.goals.pool import Copies as Copies
   from relabel.goals.pool import GoalPool as GoalPool
   from relabel.goals.rewards import DistanceReward as DistanceReward
@@ -103,6 +105,9 @@ if TYPE_CHECKING:
   from relabel.replay.reverb_target import ReverbTarget as ReverbTarget
   from relabel.sampling.windows import SampleInfo as SampleInfo
   from relabel.transforms.add_goal import AddGoal as AddGoal
+  from relabel.transforms.goal_changes import (
+    SplitOnGoalChange as SplitOnGoalChange,
+  )
   from relabel.transforms.hindsight import Hindsight as Hindsight
   from relabel.transforms.rescore import Rescore as Rescore
   from relabel.transforms.run import Run as Run

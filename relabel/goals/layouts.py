@@ -30,26 +30,47 @@ class Layout(Protocol):
 
 
 class ConcatLayout:
-  """Goals are columns of one array: `[... achieved ... | desired]`.
+  """Goals are columns of one array, by default `[achieved ... | desired]`.
 
   Args:
-    goal_size: The desired goal is this many entries at the end of the last
-      axis, which may be the channels of stacked images.
+    goal_size: A goal is this many entries of the last axis, which may be the
+      channels of stacked images.
     achieved_start: Where, on that axis, the achieved goal begins.
+    desired_start: Where the desired goal begins; by default it ends the axis.
   """
 
-  def __init__(self, goal_size: int, achieved_start: int = 0) -> None:
+  def __init__(
+    self,
+    goal_size: int,
+    achieved_start: int = 0,
+    *,
+    desired_start: int | None = None,
+  ) -> None:
     self.goal_size = errors.whole_number('goal_size', goal_size)
     self.achieved_start = errors.whole_number(
       'achieved_start', achieved_start, 0
     )
+    self.desired_start = desired_start
+    if desired_start is not None:
+      self.desired_start = errors.whole_number(
+        'desired_start', desired_start, 0
+      )
+      if abs(desired_start - achieved_start) < goal_size:
+        raise errors.InputError(
+          f'With goal_size {goal_size}, the goals at achieved_start '
+          f'{achieved_start} and desired_start {desired_start} overlap. Give '
+          'the column at which each begins.'
+        )
 
   def achieved(self, observation: nest.Nest) -> np.ndarray:
     start = self.achieved_start
     return self._checked(observation)[..., start : start + self.goal_size]
 
   def desired(self, observation: nest.Nest) -> np.ndarray:
-    return self._checked(observation)[..., -self.goal_size :]
+    start = self.desired_start
+    if start is None:
+      return self._checked(observation)[..., -self.goal_size :]
+    return self._checked(observation)[..., start : start + self.goal_size]
 
   def set_goal(self, observation: nest.Nest, goal: np.ndarray) -> nest.Nest:
     nest.assign(self.desired(observation), goal)
@@ -63,11 +84,16 @@ class ConcatLayout:
         'achieved_key and desired_key (DictLayout).'
       )
     width = observation.shape[-1] if observation.ndim > 1 else 1
-    if self.achieved_start + 2 * self.goal_size > width:
+    start = self.desired_start
+    if start is None:
+      start = self.achieved_start + self.goal_size
+    if max(self.achieved_start, start) + self.goal_size > width:
+      also = self.desired_start and f' and desired_start {start}'
       raise errors.InputError(
         f'The observation has {width} columns: too few for an achieved and a '
         f'desired goal of goal_size {self.goal_size} with achieved_start '
-        f'{self.achieved_start}. Set goal_size to the length of one goal.'
+        f'{self.achieved_start}{also or ""}. Set goal_size to the length of '
+        'one goal.'
       )
     return observation
 
@@ -119,6 +145,50 @@ class DictLayout:
           f'have {goal.shape[1:]}. List only fields that hold the goal.'
         )
       yield column
+
+
+class StackedLayout:
+  """Observations are stacks of frames [N, history, ...], the newest last.
+
+  That is what `HistoryWrapper` and `FrameStackObservation` give. Goals are read
+  from the newest frame, and written to every frame.
+
+  Args:
+    layout: That of one frame.
+  """
+
+  def __init__(self, layout: Layout) -> None:
+    errors.instance('layout', layout, 'achieved', 'desired', 'set_goal')
+    self.layout = layout
+
+  def achieved(self, observation: nest.Nest) -> np.ndarray:
+    return self.layout.achieved(self._newest(observation))
+
+  def desired(self, observation: nest.Nest) -> np.ndarray:
+    return self.layout.desired(self._newest(observation))
+
+  def set_goal(self, observation: nest.Nest, goal: np.ndarray) -> nest.Nest:
+    count, history = self._outer(observation)
+    frames = nest.map(
+      lambda x: x.reshape(count * history, *x.shape[2:]), observation
+    )
+    frames = set_goal(self.layout, frames, goal.repeat(history, axis=0))
+    return nest.map(lambda x: x.reshape(count, history, *x.shape[1:]), frames)
+
+  def _newest(self, observation: nest.Nest) -> nest.Nest:
+    self._outer(observation)
+    return nest.map(lambda x: x[:, -1], observation)
+
+  def _outer(self, observation: nest.Nest) -> tuple[int, int]:
+    shapes = {x.shape[:2] for x in nest.flatten(observation)}
+    flat = isinstance(observation, np.ndarray) and observation.ndim < 3
+    if flat or len(shapes) > 1 or len(outer := shapes.pop()) < 2:
+      raise errors.InputError(
+        'A stack has one history axis at the front of every field, but this is '
+        f'{nest.row_types({"observation": observation})}. Stack the frames '
+        'last, after any wrapper that flattens or adds to them.'
+      )
+    return outer
 
 
 def check(layout: Layout | None) -> None:

@@ -17,11 +17,11 @@ from relabel.goals import labels, layouts, rewards
 from relabel.jobs import cli
 from relabel.transforms import add_goal
 
-_CONCAT = ('goal_size', 'achieved_start')
+_CONCAT = ('goal_size', 'achieved_start', 'desired_start')
 _DICT = ('achieved_key', 'desired_key')
 _SPARSE = ('tolerance', 'goal_dims', 'success_reward', 'failure_reward')
 # The names of the flags that `layout` and `reward` read.
-LAYOUT = (*_CONCAT, *_DICT)
+LAYOUT = (*_CONCAT, *_DICT, 'stacked')
 REWARD = (*_SPARSE, 'reward_fn', 'success_fn')
 
 
@@ -32,7 +32,7 @@ def define_layout(values: cli.Flags) -> None:
   integer(
     'goal_size',
     None,
-    'For flat observations: how many final numbers are the desired goal.',
+    'For flat observations: how many numbers a goal has.',
     lower_bound=1,
   )
   integer(
@@ -41,12 +41,25 @@ def define_layout(values: cli.Flags) -> None:
     'For flat observations: where the achieved goal begins.',
     lower_bound=0,
   )
+  integer(
+    'desired_start',
+    None,
+    'For flat observations: where the desired goal begins. Default: it ends '
+    'the observation.',
+    lower_bound=0,
+  )
   text('achieved_key', 'achieved_goal', 'For dictionaries: the achieved goal.')
   text(
     'desired_key',
     'desired_goal',
     'For dictionaries: the desired goal; several, with commas, if it is stored '
     'more than once.',
+  )
+  values.add(
+    flags.DEFINE_bool,
+    'stacked',
+    False,
+    'Each observation is a stack of frames, the newest last.',
   )
 
 
@@ -114,6 +127,11 @@ def added_goal(values: cli.Flags) -> add_goal.AddGoal | None:
 
 def layout(values: cli.Flags, episodes: Episodes) -> layouts.Layout:
   """Returns the layout that the flags give for these episodes."""
+  plain = _frame_layout(values, episodes)
+  return layouts.StackedLayout(plain) if values.stacked else plain
+
+
+def _frame_layout(values: cli.Flags, episodes: Episodes) -> layouts.Layout:
   if isinstance(episodes.observation, Mapping):
     keys = ', '.join(map(str, episodes.observation))
     values.refuse(_CONCAT, f'where observations are dictionaries ({keys})')
@@ -127,7 +145,9 @@ def layout(values: cli.Flags, episodes: Episodes) -> layouts.Layout:
       'numbers at their end are the desired goal. If they hold no goal, '
       'relabel-goals adds one with --achieved_from.'
     )
-  return layouts.ConcatLayout(values.goal_size, values.achieved_start)
+  return layouts.ConcatLayout(
+    values.goal_size, values.achieved_start, desired_start=values.desired_start
+  )
 
 
 def optional_layout(

@@ -6,13 +6,8 @@ from typing import Any
 import numpy as np
 
 from relabel.episodes import errors, nest
-from relabel.goals import layouts
+from relabel.goals import layouts, source
 from relabel.learned import models
-
-_LAYOUTS = {
-  'concat': (layouts.ConcatLayout, ('goal_size', 'achieved_start')),
-  'dict': (layouts.DictLayout, ('achieved_key', 'desired_key')),
-}
 
 
 class View:
@@ -129,9 +124,18 @@ class View:
 
 def saved_layout(layout: layouts.Layout | None) -> Any:
   """Returns a layout as JSON can hold it, or 'own' for the user's."""
-  for name, (kind, fields) in _LAYOUTS.items():
-    if type(layout) is kind:
-      return [name, *(getattr(layout, field) for field in fields)]
+  # A subclass may hold code of its own, which no file can.
+  name = {
+    layouts.ConcatLayout: 'concat',
+    layouts.DictLayout: 'dict',
+    layouts.StackedLayout: 'stacked',
+  }.get(type(layout))
+  if name == 'stacked':
+    inner = saved_layout(vars(layout)['layout'])
+    return inner if inner == 'own' else [name, inner]
+  if name:
+    values = [x for key, x in vars(layout).items() if key[0] != '_']
+    return [name, *(x for x in values if x is not None)]
   return None if layout is None else 'own'
 
 
@@ -141,7 +145,15 @@ def restore_layout(saved: Any) -> layouts.Layout | None:
       'The model was saved with a layout of your own, whose code is not in the '
       'file. In Python, pass it: learned.load(..., layout=...).'
     )
-  return None if saved is None else _LAYOUTS[saved[0]][0](*saved[1:])
+  match saved:
+    case None:
+      return None
+    case ['stacked', inner]:
+      return layouts.StackedLayout(source.required(restore_layout(inner)))
+    case ['concat', size, achieved, desired]:
+      return layouts.ConcatLayout(size, achieved, desired_start=desired)
+  kinds = {'concat': layouts.ConcatLayout, 'dict': layouts.DictLayout}
+  return kinds[saved[0]](*saved[1:])
 
 
 def _wide(rows: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from relabel.episodes import errors, fragments, nest, ranges
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import FIRST, LAST, MID, Frames
+from relabel.replay import infos as infos_lib
 
 # With no stated limit, open episodes are cut when they reach either of these.
 _MAX_STEPS = 100_000
@@ -28,11 +29,21 @@ class Collector:
     like: Frames in whose dtypes to keep those fields that can be cast to them,
       as a buffer's `add_batch` would.
     rows: The number of environments, if it is known.
+    infos: Reads the infos to keep beside each frame, as `extras['infos']`.
+    splitter: A `SplitOnGoalChange`, by which to end episodes early.
   """
 
   def __init__(
-    self, max_steps: int | None, like: Frames | None, rows: int | None = None
+    self,
+    max_steps: int | None,
+    like: Frames | None,
+    rows: int | None = None,
+    infos: infos_lib.Reader | None = None,
+    splitter: Any = None,
   ) -> None:
+    self._infos, self._splitter = infos, splitter
+    if infos and like:  # Inside, infos travel as a part of the policy info.
+      like = like._replace(policy_info=(like.policy_info,))
     self._required_rows = rows
     self._stated = max_steps is not None
     self._limit = _MAX_STEPS
@@ -63,6 +74,67 @@ class Collector:
       leaves: Its leaves, arrays or tensors, with or without a batch axis.
       watch: False if the arrays are on loan, and must not be kept.
     """
+    if self._infos:
+      frame = frames_lib.as_frames(nest.pack(frame, leaves))
+      if (infos := self._infos(frame)) is None:
+        return None
+      frame = frame._replace(policy_info=(frame.policy_info, infos))
+      leaves = nest.flatten(frame)
+    ended = self._take(frame, leaves, watch)
+    if self._splitter and (pieces := self._split()) is not None:
+      ended = Episodes.concatenate([ended, pieces] if ended else [pieces])
+    return self._with_extras(ended)
+
+  def _with_extras(self, episodes: Episodes | None) -> Episodes | None:
+    if not self._infos or episodes is None:
+      return episodes
+    policy_info, infos = episodes.policy_info
+    return episodes.replace(policy_info=policy_info, extras={'infos': infos})
+
+  def _split(self) -> Episodes | None:
+    """Ends the open episodes whose newest frame shows a new goal."""
+    self._unstage()
+    lag = int(self._splitter.late)
+    (rows,) = (self._sizes > 1 + lag).nonzero()
+    if not len(rows):
+      return None
+    assert self._frames is not None
+    before, after = [
+      nest.map(
+        operator.itemgetter((rows, self._sizes[rows] - back)),
+        self._frames.observation,
+      )
+      for back in (2, 1)
+    ]
+    rows = rows[self._splitter.ends_between(before, after)]
+    if not len(rows):
+      return None
+    sizes = self._sizes[rows] - lag
+    pieces = self._gather(rows, sizes, sizes.cumsum() - 1)
+    self._keep(rows, 1 + lag)
+    return episodes_lib.from_split(fragments.split(pieces, sizes))
+
+  def _gather(
+    self, rows: np.ndarray, sizes: np.ndarray, boundaries: np.ndarray
+  ) -> Frames:
+    """Joins the first frames of some rows, and makes boundaries of some."""
+    room = self._columns[0].shape[1]
+    flat = nest.map(
+      lambda x: x.reshape(len(x) * room, *x.shape[2:]), self._frames
+    )
+    index = ranges.spans(rows * room, sizes)
+    return frames_lib.gather_episodes(flat, index, boundaries)
+
+  def _keep(self, rows: np.ndarray, count: int) -> None:
+    """Drops all but the newest `count` frames of some rows."""
+    newest = rows[:, None], self._sizes[rows, None] + np.arange(-count, 0)
+    for column in self._columns:
+      column[rows, :count] = column[newest]
+    self._sizes[rows] = count
+
+  def _take(
+    self, frame: Any, leaves: list[Any], watch: bool
+  ) -> Episodes | None:
     arrays = list(map(np.asarray, leaves))
     types = list(map(_TYPE, arrays))
     if self._stage_room and types == self._stage_types:
@@ -105,15 +177,24 @@ class Collector:
       )
     return self._finish(ended | broken | cut, broken & ~ended, cut)
 
-  def reset(self) -> Episodes | None:
-    """Ends all open episodes as fragments. Another batch size may follow."""
+  def reset(self, last_step: Any = None) -> Episodes | None:
+    """Ends all open episodes, with `last_step` or else as fragments."""
     self._unstage()
-    nothing = np.zeros(len(self._sizes), bool)
     episodes = None
     if self._sizes.any():
-      episodes = self._finish(self._sizes > 0, nothing, nothing)
-    self.restore({})
-    return episodes
+      frames = self._gather(self._rows, self._sizes, self._rows[:0])
+      if hasattr(last_step, '_replace'):
+        named = nest.named(
+          {'observation': nest.to_numpy(last_step.observation)}
+        )
+        leaves = [x.astype(self._dtype(name, x)) for name, x in named.items()]
+        observation = nest.pack(last_step.observation, leaves)
+        last_step = last_step._replace(observation=observation)
+      episodes = episodes_lib.from_split(
+        fragments.split(frames, self._sizes, last_step=last_step)
+      )
+    self.restore({})  # Another batch size may follow.
+    return self._with_extras(episodes)
 
   def snapshot(self) -> dict[str, Any]:
     """Returns the open episodes as a nest that `restore` takes."""
@@ -151,10 +232,7 @@ class Collector:
     self.check_rows(rows)
     self._columns, self._stage_types = [], []
     for name, array in nest.named(frame).items():
-      dtype = self._dtypes.get(name, array.dtype)
-      if not np.can_cast(array.dtype, dtype, 'same_kind'):
-        dtype = array.dtype  # The sink will name the mismatch.
-      dtype = np.dtype(object) if dtype.kind in 'SU' else dtype
+      dtype = self._dtype(name, array)
       self._columns.append(
         np.full((rows, 1, *array.shape[1:]), _blank(dtype), dtype)
       )
@@ -166,6 +244,13 @@ class Collector:
     if not self._stated:
       size = sum(column.nbytes for column in self._columns)
       self._limit = max(min(_MAX_STEPS, _MAX_BYTES // size), 1)
+
+  def _dtype(self, name: str, array: np.ndarray) -> np.dtype:
+    """Returns the type in which to keep a field."""
+    dtype = self._dtypes.get(name, array.dtype)
+    if not np.can_cast(array.dtype, dtype, 'same_kind'):
+      dtype = array.dtype  # The sink will name the mismatch.
+    return np.dtype(object) if dtype.kind in 'SU' else dtype
 
   def _open_stage(
     self, arrays: list[np.ndarray], types: list[Any], room: int
@@ -275,27 +360,17 @@ class Collector:
         lengths = self._sizes[rows]
         self._sizes[rows] = 0
         return episodes_lib.unchecked(frames, lengths, {}, self._facts)
-    room = self._columns[0].shape[1]
     sizes = (self._sizes - broken)[done]
-    index = ranges.spans(self._rows[done] * room, sizes)
-    flat = nest.map(
-      lambda x: x.reshape(len(x) * room, *x.shape[2:]), self._frames
-    )
-    boundaries = (sizes.cumsum() - 1)[cut[done]]
-    split = fragments.split(
-      frames_lib.gather_episodes(flat, index, boundaries), sizes
-    )
-    again = (broken | cut).nonzero()[0]
-    if len(again):
-      newest = again, self._sizes[again] - 1
-      resets = broken[again] & (
-        flat.step_type[again * room + newest[1]] == FIRST
-      )
-      resets &= flat.next_step_type[again * room + newest[1] - 1] != LAST
-      split.fragments.update(['reset'] * int(resets.sum()))
-      for column in self._columns:
-        column[again, 0] = column[newest]
-    self._sizes[done] = (broken | cut)[done]
+    frames = self._gather(rows, sizes, (sizes.cumsum() - 1)[cut[done]])
+    split = fragments.split(frames, sizes)
+    (again,) = broken.nonzero()
+    assert self._frames is not None
+    newest = self._sizes[again] - 1
+    resets = self._frames.step_type[again, newest] == FIRST
+    resets &= self._frames.next_step_type[again, newest - 1] != LAST
+    split.fragments.update(['reset'] * int(resets.sum()))
+    self._sizes[done & ~broken & ~cut] = 0
+    self._keep((broken | cut).nonzero()[0], 1)
     return episodes_lib.from_split(split)
 
 

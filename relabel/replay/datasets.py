@@ -15,7 +15,7 @@ from relabel.transforms import runner
 def as_dataset(
   replay_buffer: Any,
   sample_batch_size: int,
-  num_steps: int = 2,
+  num_steps: int | None = 2,
   *,
   gamma: float | None = None,
   seed: int | None = None,
@@ -29,7 +29,8 @@ def as_dataset(
     replay_buffer: A uniform buffer, TF or Py, or a `HindsightReplayBuffer`.
       Each batch is drawn from what it holds at that time.
     sample_batch_size: The windows in a batch.
-    num_steps: The frames in a window: n + 1 for n-step targets.
+    num_steps: The frames in a window: n + 1 for n-step targets. None gives
+      single steps with no time axis, and 1 the same with one.
     gamma: The agent's discount factor. Required if `num_steps` is over 2.
     seed: Fixes the draws.
 
@@ -53,14 +54,16 @@ def as_dataset(
       "buffer's own as_dataset is right for num_steps=2 only: it leaves out "
       'episodes shorter than a window, as most copies are.'
     )
+  size = windows.size_of(num_steps)
   sampler = uniform.Sampler(
-    ring, num_steps, windows.check_gamma(gamma), runner.resolve_seed(seed)
+    ring, size, windows.check_gamma(gamma), runner.resolve_seed(seed)
   )
   lock = threading.Lock()
 
   def sample() -> tuple[Frames, windows.SampleInfo]:
     with lock:
-      return sampler.sample(count)
+      frames, info = sampler.sample(count)
+    return windows.shorten(frames, num_steps), info
 
   op = tf_data.SampleOp(sample, ring.spec.empty, count, num_steps)
   return tf_data.Endless(op)

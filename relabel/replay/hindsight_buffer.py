@@ -14,6 +14,7 @@ from relabel.episodes import episodes as episodes_lib
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
 from relabel.replay import collector, reverb_target, specs, tf_data
+from relabel.replay import infos as infos_lib
 from relabel.sampling import buffer as buffer_lib
 from relabel.sampling import windows
 from relabel.transforms import hindsight as hindsight_lib
@@ -43,6 +44,8 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     max_episode_steps: Cuts longer episodes that come by `add_batch`.
     rescore: Scores the windows that keep their stored goal as they are sampled,
       so that a reward that is still being learned never goes stale.
+    infos: The keys of `extras['infos']` to store, for a reward that reads them.
+    env: The environment from which `add_batch` reads those: the driver's.
   """
 
   def __init__(
@@ -59,7 +62,10 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     importance_exponent: float = 0.4,
     max_episode_steps: int | None = None,
     rescore: rescore_lib.Rescore | None = None,
+    infos: Iterable[str] = (),
+    env: Any = None,
   ) -> None:
+    names = infos_lib.check_names(infos)
     rows = errors.whole_number('batch_size', batch_size)
     capacity = rows * errors.whole_number('max_length', max_length)
     super().__init__(data_spec, capacity, stateful_dataset=True)
@@ -73,8 +79,10 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
       priority_exponent,
       seed,
       rescore,
+      names,
     )
-    self._state = State(spec, core, rows, max_episode_steps)
+    reader = None if env is None else infos_lib.Reader(env, names)
+    self._state = State(spec, core, rows, max_episode_steps, reader)
     self.importance_exponent = importance_exponent
 
   @property
@@ -100,7 +108,7 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     self._state.add(episodes_lib.chunks_of(episodes))
 
   def sample(
-    self, batch_size: int, num_steps: int = 2
+    self, batch_size: int, num_steps: int | None = 2
   ) -> tuple[Any, windows.SampleInfo]:
     """Returns a NumPy `Trajectory` [batch_size, num_steps, ...], and info."""
     tf_data.require_eager('sample')
@@ -164,12 +172,13 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     """Returns an op for batches in any of the shapes that `get_next` offers."""
     state = self._state
     count = 1 if sample_batch_size is None else sample_batch_size
-    size = 2 if num_steps in (None, 1) else num_steps
-    assert size is not None
     errors.whole_number('sample_batch_size', count)
-    windows.boundary_discount(size, state.core.gamma)
+    windows.boundary_discount(windows.size_of(num_steps), state.core.gamma)
     op = tf_data.SampleOp(
-      lambda: state.sample(count, size, True), state.spec.empty, count, size
+      lambda: state.sample(count, num_steps, True),
+      state.spec.empty,
+      count,
+      num_steps,
     )
 
     def cut(nests: Any, key: Any) -> Any:
@@ -177,8 +186,6 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
 
     def shaped() -> Any:
       frames, info = op()
-      if num_steps is None or num_steps == 1:
-        frames = cut(frames, np.s_[:, 0] if num_steps is None else np.s_[:, :1])
       if num_steps is not None and not time_stacked:
         frames = tuple(cut(frames, np.s_[:, t]) for t in range(num_steps))
       both = frames, info
@@ -222,11 +229,14 @@ class State(tf.train.experimental.PythonState):
     core: buffer_lib.Buffer,
     rows: int,
     max_episode_steps: int | None,
+    infos: infos_lib.Reader | None,
   ) -> None:
     self.spec = spec
     self.core = core
     self.importance_exponent = 0.0
-    self._collector = collector.Collector(max_episode_steps, spec.empty, rows)
+    self._collector = collector.Collector(
+      max_episode_steps, spec.empty, rows, infos
+    )
     self._lock = threading.RLock()  # The collector's; the core has its own.
 
   def observe(self, frame: Any, leaves: list[Any], watch: bool) -> None:
@@ -259,11 +269,12 @@ class State(tf.train.experimental.PythonState):
       raise failure
 
   def sample(
-    self, count: int, num_steps: int, contiguous: bool = False
+    self, count: int, num_steps: int | None, contiguous: bool = False
   ) -> buffer_lib.Batch:
-    return self.core.sample(
-      count, num_steps, self.importance_exponent, contiguous
+    frames, info = self.core.sample(
+      count, windows.size_of(num_steps), self.importance_exponent, contiguous
     )
+    return windows.shorten(frames, num_steps), info
 
   def clear(self) -> None:
     with self._lock:

@@ -13,6 +13,7 @@ from relabel.episodes import episodes as episodes_lib
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
 from relabel.replay import collector, specs, targets, tf_data
+from relabel.replay import infos as infos_lib
 from relabel.transforms import run as run_lib
 from relabel.transforms import runner as runner_lib
 from relabel.transforms import summary as summary_lib
@@ -34,6 +35,8 @@ class RelabelObserver(tf.train.experimental.PythonState):
     seed: Fixes the random draws.
     max_episode_steps: Cuts longer episodes into truncated ones of this many
       steps, for tasks that never reset.
+    env: The environment that the driver runs, from which to read `infos`.
+    infos: The keys of its info that the transform gets, in `extras['infos']`.
   """
 
   def __init__(
@@ -43,12 +46,20 @@ class RelabelObserver(tf.train.experimental.PythonState):
     *,
     seed: int | None = None,
     max_episode_steps: int | None = None,
+    env: Any = None,
+    infos: Iterable[str] = (),
   ) -> None:
     self._runner = runner_lib.Runner(transform, seed)
     self._sink = targets.open_sink(replay_buffer)
     spec = self._sink.spec
+    names, first = infos_lib.check_names(infos), transform
+    while getattr(first, 'transforms', None):
+      first = first.transforms[0]  # type: ignore[union-attr]
     self._collector = collector.Collector(
-      max_episode_steps, spec.empty if spec else None
+      max_episode_steps,
+      spec.empty if spec else None,
+      infos=infos_lib.Reader(env, names) if names or env is not None else None,
+      splitter=first if hasattr(first, 'ends_between') else None,
     )
     self._lock = threading.RLock()
     self._next_id = 0
@@ -82,17 +93,22 @@ class RelabelObserver(tf.train.experimental.PythonState):
       finally:
         self._sink.write(flush=True)
 
-  def reset(self) -> None:
-    """Ends the open episodes as fragments, and writes them."""
+  def reset(self, last_step: Any = None) -> None:
+    """Ends the open episodes, and writes them.
+
+    Args:
+      last_step: The `TimeStep` that the driver returned. Without its
+        observation, the last step of each open episode is lost.
+    """
     tf_data.require_eager('reset')
     with self._lock:
-      self._take(self._collector.reset())
+      self._take(self._collector.reset(last_step))
 
-  def close(self) -> None:
+  def close(self, last_step: Any = None) -> None:
     """Does `reset` and `flush`, and releases any connection."""
     with self._lock:
       try:
-        self.reset()
+        self.reset(last_step)
       finally:
         self._sink.write(flush=True)
       self.flush()
@@ -144,7 +160,9 @@ class RelabelObserver(tf.train.experimental.PythonState):
         'rows': len(self._sink.queues.sizes),
         'queues': self._sink.queues.waiting(),
         'cursor': self._sink.cursor,
-        'unwritten': [(e.frames, e.lengths, e.facts) for e in self._unwritten],
+        'unwritten': [
+          (e.frames, e.lengths, e.facts, e.extras) for e in self._unwritten
+        ],
       }
       return archive.dumps(state, _CHECKPOINT_VERSION)
 
@@ -160,8 +178,8 @@ class RelabelObserver(tf.train.experimental.PythonState):
       self._next_id = int(state['next_id'])
       self._collector.restore(state['open'])
       self._unwritten = [
-        Episodes(frames, lengths, facts=facts)
-        for frames, lengths, facts in state['unwritten']
+        Episodes(frames, lengths, facts=facts, extras=dict(*extras))
+        for frames, lengths, facts, *extras in state['unwritten']
       ]
 
   def _observe_op(self, trajectory: Any) -> None:

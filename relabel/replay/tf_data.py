@@ -20,7 +20,7 @@ class SampleOp:
     sample: Returns windows [count, num_steps, ...] and their info.
     like: Any frames [N, ...] with their nests and types.
     count: The windows in a batch.
-    num_steps: The frames in a window.
+    num_steps: The frames in a window; None for no time axis.
   """
 
   def __init__(
@@ -28,17 +28,18 @@ class SampleOp:
     sample: Callable[[], tuple[Frames, windows.SampleInfo]],
     like: Frames,
     count: int,
-    num_steps: int,
+    num_steps: int | None,
   ) -> None:
     self._sample = sample
+    outer = (count,) if num_steps is None else (count, num_steps)
     frames = nest.map(
-      lambda x: tf.TensorSpec((count, num_steps, *x.shape[1:]), x.dtype), like
+      lambda x: tf.TensorSpec((*outer, *x.shape[1:]), x.dtype), like
     )
     info = windows.SampleInfo(
       tf.TensorSpec([count], tf.int64),
       tf.TensorSpec([count]),
       tf.TensorSpec([count]),
-      tf.TensorSpec([count, num_steps - 1]),
+      tf.TensorSpec([count, windows.size_of(num_steps) - 1]),
     )
     self._specs = nest.flatten((frames, info))
     self._pack = nest.packer((frames_lib.as_trajectory(frames), info))

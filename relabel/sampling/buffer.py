@@ -47,7 +47,9 @@ class Buffer:
     priority_exponent: float | None,
     seed: int | None,
     rescore: rescore_lib.Rescore | None = None,
+    infos: tuple[str, ...] = (),
   ) -> None:
+    self._infos = infos
     if not isinstance(hindsight, hindsight_lib.Hindsight | None):
       raise errors.InputError(
         f'hindsight must be a Hindsight, not a {type(hindsight).__name__}. To '
@@ -128,7 +130,7 @@ class Buffer:
     """
     sources = [self._source(chunk) for chunk in chunks if len(chunk)]
     for source in sources:
-      self._store.check(source.episodes)
+      self._store.check(source.episodes, self._infos_of(source.episodes))
     total = sum(source.episodes.num_frames for source in sources)
     errors.check_fit(total, self._store.capacity, 'frames')
     with self._lock:
@@ -138,7 +140,9 @@ class Buffer:
         self._changed()
         oldest = self._store.oldest
         written = self._store.add(
-          source.episodes, relabeling.index_columns(source)
+          source.episodes,
+          relabeling.index_columns(source),
+          self._infos_of(source.episodes),
         )
         if self._priorities:
           self._reset_priorities(oldest, written[0][0])
@@ -217,7 +221,8 @@ class Buffer:
     """Returns a copy of the stored episodes, oldest first."""
     with self._lock:
       episodes = self._store.episodes()
-    key, extras = self._unsafe_key, {}
+    key = self._unsafe_key
+    extras = {k: x for k, x in episodes.extras.items() if k == 'infos'}
     if key is not None:
       like = labels.view(episodes.observation, key)
       name = labels.raw_name(episodes.observation, key)
@@ -250,6 +255,13 @@ class Buffer:
         f'The checkpoint has priority_exponent {state["exponent"]}, not '
         f'{exponent}. Restore into a buffer made with the same arguments.'
       )
+    stored = state['store']
+    names = sorted(stored.get('infos', {}))
+    if stored['counts'][1] and names != sorted(self._infos):
+      raise errors.InputError(
+        f'The checkpoint holds the infos {names}, not {sorted(self._infos)}. '
+        'Restore into a buffer made with the same arguments.'
+      )
     with self._lock:
       self._store.restore(state['store'])
       self._ahead, self._served, self._served_before = [], 0, 0
@@ -261,6 +273,16 @@ class Buffer:
         )
         if 'mass' not in state:
           self._reset_priorities(self._store.oldest, self._store.oldest)
+
+  def _infos_of(self, episodes: Episodes) -> dict[str, np.ndarray]:
+    found = nest.named(episodes.extras.get('infos', {})) if self._infos else {}
+    if missing := [name for name in self._infos if name not in found]:
+      raise errors.InputError(
+        f"These episodes have no {missing[0]!r} in extras['infos']. Under a "
+        'driver, give its environment as env= to whatever takes its frames: '
+        'this buffer, or with infos= the RelabelObserver.'
+      )
+    return {name: found[name] for name in self._infos}
 
   def _source(self, episodes: Episodes) -> source_lib.EpisodeSource:
     layout = self._hindsight.layout if self._hindsight else None

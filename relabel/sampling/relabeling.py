@@ -24,7 +24,7 @@ class StoreSource:
   def __init__(
     self, store: store_lib.Store, layout: layouts.Layout | None
   ) -> None:
-    self._rows = store.columns
+    self._rows, self._infos = store.columns, store.infos
     self.frames = store.columns.frames
     self.layout: layouts.Layout | None = layout
     self.unsafe: np.ndarray | None = store.columns.extras.get('unsafe')
@@ -33,10 +33,13 @@ class StoreSource:
 
   @property
   def extras(self) -> Mapping[str, nest.Nest]:
-    raise errors.InputError(
-      "The reward reads extras, which this buffer doesn't store. Put what it "
-      'needs into the observation, or store copies with a RelabelObserver.'
-    )
+    if not self._infos:
+      raise errors.InputError(
+        "The reward reads extras, which this buffer doesn't store. Name the "
+        "infos that it needs, as in HindsightReplayBuffer(infos=['effort']), "
+        'or store copies with a RelabelObserver.'
+      )
+    return {'infos': self._infos}
 
   def achieved(self, frame: np.ndarray) -> np.ndarray:
     return self._goals(source_lib.required(self.layout).achieved, frame)

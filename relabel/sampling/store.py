@@ -45,6 +45,7 @@ class Store:
     row_bytes: The memory that one takes.
     packed: uint8 [capacity, row_bytes], the rows.
     columns: Views [capacity, ...] of the rows.
+    infos: Columns [capacity, ...] beside the rows, made at the first `add`.
     oldest: The id of the oldest stored frame.
     end: The id that the next frame gets.
     num_steps: How many steps are stored.
@@ -83,21 +84,27 @@ class Store:
     self.columns = self.unpack(self.packed, self._text)
     self._is_step = np.zeros(capacity, bool)  # Small enough to stay in a cache.
     self._leaves = nest.flatten(self.columns)
+    self.infos: dict[str, np.ndarray] = {}
     self.oldest = self.end = self.num_steps = self.num_frames = 0
 
   def add(
-    self, episodes: Episodes, extras: Mapping[str, nest.Nest] | None = None
+    self,
+    episodes: Episodes,
+    extras: Mapping[str, nest.Nest] | None = None,
+    infos: Mapping[str, np.ndarray] | None = None,
   ) -> list[tuple[int, int]]:
     """Stores episodes, and evicts the oldest to make room.
 
     Args:
       episodes: With the nests and types of `like`.
       extras: The declared columns [num_frames, ...].
+      infos: Columns [num_frames, ...], of the same types at every call.
 
     Returns:
       The ranges of ids that were written, in order.
     """
-    self.check(episodes)
+    self.check(episodes, infos)
+    self._allocate(infos or {})
     lengths = episodes.lengths
     time = ranges.spans(0, lengths)
     rest = (lengths - 1).repeat(lengths) - time
@@ -121,6 +128,8 @@ class Store:
         continue
       for column, leaf in zip(self._leaves, leaves, strict=True):
         nest.assign(column[at : at + count], leaf[done : done + count])
+      for name, leaf in (infos or {}).items():
+        self.infos[name][at : at + count] = leaf[done : done + count]
       written.append((self.end, self.end + count))
       self._is_step[at : at + count] = is_step = rest[done : done + count] > 0
       self.num_steps += int(np.count_nonzero(is_step))
@@ -129,8 +138,26 @@ class Store:
       done += count
     return written
 
-  def check(self, episodes: Episodes) -> None:
+  def _allocate(self, infos: Mapping[str, np.ndarray]) -> None:
+    for name, leaf in infos.items():
+      if name not in self.infos:
+        shape = (self.capacity, *leaf.shape[1:])
+        self.infos[name] = np.zeros(shape, leaf.dtype)
+
+  def check(
+    self, episodes: Episodes, infos: Mapping[str, np.ndarray] | None = None
+  ) -> None:
     """Raises if `add` would."""
+    for name, column in self.infos.items():
+      new = (infos or {}).get(name, column)
+      if new.shape[1:] != column.shape[1:] or not np.can_cast(
+        new.dtype, column.dtype, 'same_kind'
+      ):
+        raise errors.InputError(
+          f'The info {name!r} is {nest.type_name(new.dtype, new.shape[1:])}, '
+          f'but was {nest.type_name(column.dtype, column.shape[1:])} before. '
+          'Give it one type.'
+        )
     if len(episodes) and episodes.lengths.max() > self.capacity:
       raise errors.InputError(
         f"An episode of {episodes.lengths.max():,} frames doesn't fit into a "
@@ -196,6 +223,8 @@ class Store:
     """Returns a copy of all that is stored, oldest first."""
     rows = nest.map(nest.contiguous, self.take(self.positions()))
     first = rows.time == 0
+    if self.infos:
+      rows.extras['infos'] = nest.take(self.infos, self.positions())
     return episodes_lib.Episodes(
       rows.frames,
       rows.rest[first] + 1,
@@ -208,7 +237,12 @@ class Store:
     used = min(self.end, self.capacity)
     rows = nest.map(lambda column: column[:used], self.columns)
     counts = (self.oldest, self.end, self.num_steps, self.num_frames)
-    return {'capacity': self.capacity, 'counts': np.array(counts), 'rows': rows}
+    return {
+      'capacity': self.capacity,
+      'counts': np.array(counts),
+      'rows': rows,
+      'infos': {name: column[:used] for name, column in self.infos.items()},
+    }
 
   def restore(self, snapshot: dict[str, Any]) -> None:
     rows = snapshot['rows']
@@ -224,6 +258,10 @@ class Store:
     stored = nest.named(rows)
     for name, column in nest.named(self.columns).items():
       column[: len(stored[name])] = stored[name]
+    self.infos.clear()
+    self._allocate(snapshot.get('infos', {}))
+    for name, column in snapshot.get('infos', {}).items():
+      self.infos[name][: len(column)] = column
     self._is_step = self.columns.rest > 0
     counts = snapshot['counts'].tolist()
     self.oldest, self.end, self.num_steps, self.num_frames = counts

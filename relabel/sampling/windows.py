@@ -32,6 +32,21 @@ def check_gamma(gamma: float | None) -> float | None:
   return None if gamma is None else errors.number('gamma', gamma, 1e-6, 1)
 
 
+def size_of(num_steps: int | None) -> int:
+  """Returns the frames to draw. A single step needs its next frame, too."""
+  if num_steps is None:
+    return 2
+  return max(errors.whole_number('num_steps', num_steps), 2)
+
+
+def shorten(windows: Frames, num_steps: int | None) -> Frames:
+  """Cuts windows of `size_of` frames to `num_steps`; None drops their axis."""
+  if num_steps not in (None, 1):
+    return windows
+  key = np.s_[:, :1] if num_steps else np.s_[:, 0]
+  return nest.map(lambda column: column[key], windows)
+
+
 def boundary_discount(num_steps: int, gamma: float | None) -> float:
   """Returns the discount of padding, which cancels the agent's own `gamma`.
 

@@ -1,0 +1,84 @@
+"""`SplitOnGoalChange`: episodes of one goal each, from a task that goes on."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from relabel.episodes import episodes as episodes_lib
+from relabel.episodes import frames as frames_lib
+from relabel.episodes import hashing, nest, ranges
+from relabel.episodes.episodes import Episodes
+from relabel.goals import layouts
+from relabel.goals import source as source_lib
+from relabel.transforms import run as run_lib
+
+
+class SplitOnGoalChange:
+  """Cuts an episode wherever its desired goal changes.
+
+      states  0 1 2 3 4          0 1 2    2 3 4
+      goals   2 2 4 4 4    ->    2 2 2    4 4 4
+
+  A step belongs to the goal that its action was chosen for. A piece ends as a
+  truncation, in a boundary frame that keeps its goal, and the next piece starts
+  from the same state. No step and no reward is lost. As the first transform of
+  an observer, it has each piece written as soon as the goal changes.
+
+  Args:
+    layout: Where the observation keeps its goals.
+    late: Whether the environment shows a new goal one frame after it took
+      effect, as PointMaze does. A step then belongs to its next frame's goal.
+  """
+
+  def __init__(self, layout: layouts.Layout, *, late: bool = False) -> None:
+    layouts.check(layout)
+    self.layout = layout
+    self.late = bool(late)
+
+  def __call__(
+    self, episodes: Episodes, run: run_lib.Run
+  ) -> Iterator[Episodes]:
+    source = source_lib.EpisodeSource(episodes, self.layout)
+    frame = np.arange(1, episodes.num_frames)
+    changed = differ(source.desired(frame - 1), source.desired(frame))
+    frame = frame[changed & (source.time(frame) > 0)]
+    if not len(frame):
+      yield episodes
+      return
+    # A cut at either end of an episode leaves one piece.
+    cuts = np.setdiff1d(frame - self.late, episodes.boundaries)
+    first = np.union1d(episodes.starts, cuts)
+    owner = episodes.boundaries.searchsorted(first)
+    end = episodes.boundaries[owner]
+    last = np.minimum(np.append(first[1:], end[-1]), end)
+    lengths = last - first + 1
+    index, begin = ranges.spans(first, lengths), ranges.starts(lengths)
+    frames = frames_lib.gather_episodes(
+      episodes.frames, index, (begin + lengths - 1)[last < end]
+    )
+    frames.step_type[begin] = frames_lib.FIRST
+    # Only one frame of a piece can show another goal.
+    odd = begin if self.late else begin + lengths - 1
+    wrong = differ(source.desired(first), source.desired(last))
+    goal = source.desired((first + self.late)[wrong])
+    layouts.put_goals(self.layout, frames.observation, odd[wrong], goal)
+
+    facts = nest.take(episodes.facts, owner)
+    time = source.time(first)
+    for name in ('id', 'source_id'):
+      facts[name] = np.where(time, hashing.mix(facts[name], time), facts[name])
+    facts['filler'] &= last == end
+    facts['headless'] |= time > 0
+    extras = nest.take(episodes.extras, index)
+    yield episodes_lib.unchecked(frames, lengths, extras, facts)
+
+  def ends_between(self, before: nest.Nest, after: nest.Nest) -> np.ndarray:
+    """Says which pairs of consecutive observations show different goals."""
+    return differ(self.layout.desired(before), self.layout.desired(after))
+
+
+def differ(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+  """Says which goals [N, ...] differ by more than a layout's rounding."""
+  a, b = np.asarray(a), np.asarray(b)
+  same = np.isclose(a, b, 1e-6, 1e-6) if a.dtype.kind == 'f' else a == b
+  return ~same.all(axis=tuple(range(1, a.ndim)))
