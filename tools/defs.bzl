@@ -85,5 +85,6 @@ def relabel_package(name, deps = []):
         main = "//tools:import_modules.py",
         args = [native.package_name() + "/" + path for path in srcs],
         deps = [":" + name],
+        tags = ["imports"],
     )
     relabel_tests()

@@ -1,16 +1,16 @@
 #!/usr/bin/env bash
-# Installs a wheel as a user would, with no pins and so with the newest
-# TensorFlow, and uses it outside the checkout.
+# Usage: tools/check_install.sh PYTHON
+# Installs relabel as a user would, with plain pip and no pins, and so with the
+# newest TensorFlow. Then uses it outside the checkout.
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
+"${1:?Name a Python, such as python3.13.}" -m venv "$scratch/venv"
 cd "$scratch"
-
-"$root/.venv/bin/python" -m venv venv
 export PATH=$scratch/venv/bin:$PATH NO_GCE_CHECK=true TF_CPP_MIN_LOG_LEVEL=3
-unset PYTHONPATH TF_USE_LEGACY_KERAS
+unset PYTHONDONTWRITEBYTECODE PYTHONPATH TF_USE_LEGACY_KERAS
 pip wheel --quiet --no-deps "$root"
 python -m zipfile --list relabel-*.whl >contents
 grep -q '^relabel/py.typed' contents
@@ -21,8 +21,24 @@ fi
 pip install --quiet --no-compile relabel-*.whl
 echo "Installed at $SECONDS s."
 
-# With nothing else installed: the README's examples, and the binaries.
 cp -r "$root/testdata" .
+relabel_files() {
+  relabel-goals --input=testdata/tabletop_transitions.pkl --output=final.npz \
+    --goal_size=2 --tolerance=0.1 --strategy=final --overwrite
+  if [[ -n ${RELABEL_DATA:-} ]]; then
+    relabel-goals --input="$RELABEL_DATA/earl/tabletop_manipulation_forward.pkl" \
+      --output=earl.npz --goal_size=6 --goal_dims=0,1,2,3 --tolerance=0.2 \
+      --nokeep_original --strategy=final --overwrite | tee summary
+    grep -q '12 episodes, 1,271 frames' summary
+  fi
+}
+
+# The same from a git URL, which gives the last commit.
+pip install --quiet --no-deps --force-reinstall "git+file://$root"
+relabel_files
+pip install --quiet --no-deps --force-reinstall relabel-*.whl
+
+# With nothing else installed: the README's examples, and the file tools.
 blocks() { sed -n "/^\`\`\`$1\$/,/^\`\`\`\$/{/^\`\`\`/!p;}" "$root/README.md"; }
 blocks python >readme.py
 blocks sh >readme.sh
@@ -30,9 +46,44 @@ test -s readme.py
 test -s readme.sh
 python readme.py
 bash -e readme.sh
-relabel-goals --input=testdata/tabletop_transitions.pkl --output=final.npz \
-  --goal_size=2 --tolerance=0.1 --strategy=final
-relabel-copy --input=final.npz --output=copy.npz
+relabel_files
+relabel-copy --input=final.npz --output=checkpoint --format=checkpoint
+relabel-copy --input=checkpoint --output=copy.npz
+relabel-inspect --input=testdata/filler_v1.tfrecord
+
+if python -c 'import sys; sys.exit(sys.version_info < (3, 12))'; then
+  # pip has not brought TF-Agents. All that needs it gives the same advice.
+  advice='pip install --no-deps tf-agents==0.19.0'
+  advises() {
+    local status=0
+    "$@" 2>message || status=$?
+    cat message
+    [[ $status == 1 && $(wc -l <message) == 1 && $(<message) == *"$advice" ]]
+  }
+  advises relabel-train --task=bits --output=bits
+  advises relabel-copy --input=final.npz --output=final.tfrecord
+  python - "$advice" <<'PYTHON'
+import importlib.util
+import sys
+import unittest
+
+import relabel
+
+case = unittest.TestCase()
+case.assertIsNone(importlib.util.find_spec('tf_agents'))
+for use in (
+  lambda: relabel.HindsightReplayBuffer,
+  lambda: relabel.envs.Tabletop,
+  relabel.load('final.npz').to_trajectory,
+):
+  case.assertRaisesRegex(ModuleNotFoundError, sys.argv[1], use)
+PYTHON
+  $advice --quiet
+fi
+
+relabel-train --task=bits --num_bits=8 --steps=4000 --output=bits | tee summary
+grep -Eq 'steps: (9.|100)%' summary
+relabel-copy --input=final.npz --output=final.tfrecord
 relabel-fit --model=dynamics --input=final.npz --model_dir=dynamics --steps=10
 relabel-plan --mode=predict --input=final.npz --model_dir=dynamics --output=p.npz
 
