@@ -93,7 +93,7 @@ class GymnasiumEnv(py_environment.PyEnvironment):
   ) -> time_step.TimeStep:
     return time_step.TimeStep(
       step_type,
-      np.asarray(reward, np.float32).reshape(()),
+      _to_reward(reward),
       np.asarray(discount, np.float32),
       _to_spec(self._observation_spec, observation),
     )
@@ -166,6 +166,19 @@ def _to_spec(spec: Any, value: Any) -> Any:
       f'observation_space says {spec.shape}. Correct the space.'
     )
   return array
+
+
+def _to_reward(reward: Any) -> np.ndarray:
+  try:
+    if reward is not None:
+      return np.asarray(reward, np.float32).reshape(())
+  except (TypeError, ValueError):
+    pass
+  raise errors.InputError(
+    f"The environment's reward is {reward!r:.80}, but relabeling needs one "
+    'number for each step. Combine its parts with a wrapper, such as '
+    'gymnasium.wrappers.TransformReward(env, numpy.sum).'
+  )
 
 
 def _to_space(space: Any, value: Any) -> Any:

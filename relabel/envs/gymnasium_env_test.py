@@ -79,6 +79,16 @@ class GymnasiumEnvTest(absltest.TestCase):
     with self.assertRaisesRegex(relabel.InputError, 'no single'):
       envs.GymnasiumEnv(envs.Tabletop())
 
+  def test_vector_rewards(self):
+    pay = gymnasium.wrappers.TransformReward
+    vector = pay(gymnasium.make('CartPole-v1'), lambda r: np.array([r, 2]))
+    env, summed = (envs.GymnasiumEnv(e) for e in (vector, pay(vector, np.sum)))
+    env.reset()
+    with self.assertRaisesRegex(relabel.InputError, 'one number.*numpy.sum'):
+      env.step(0)
+    summed.reset()
+    self.assertEqual(summed.step(0).reward, 3)
+
   def test_fetch_reach(self):
     env = envs.GymnasiumEnv('FetchReach-v4', seed=0)
     reached, flags = _episode(

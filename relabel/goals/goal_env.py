@@ -1,16 +1,22 @@
 """The reward of a Gymnasium goal environment, from its own functions."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from relabel.episodes import errors
-from relabel.goals import rewards
+from relabel.episodes import errors, nest
+from relabel.goals import env_wrappers, goal_functions
 from relabel.goals import steps as steps_lib
+from relabel.goals.env_wrappers import find_method
 
-# How many rows of a batch are compared with single calls.
-_CHECKED_ROWS = 32
+_MAZES = 'gymnasium_robotics.envs.maze.'
+_KITCHEN = 'gymnasium_robotics.envs.franka_kitchen.'
+_ASK = 'Give GoalEnvReward a function success(achieved_goal, desired_goal).'
+# Moves that take a goal out of reach. There are several, since a goal may be
+# an angle or a lower bound.
+_FAR = (100_223, -100_223, 1151, -1151, 37, -37)
 
 
 class GoalEnvReward:
@@ -18,136 +24,159 @@ class GoalEnvReward:
 
   A success is decided by the first of these that exists: the argument
   `success`; the environment's `_is_success`, which Fetch and highway-env have;
-  its `compute_terminated`. It is never read off a reward. None of the functions
-  needs to take batches.
+  its `compute_terminated`, which must then be true only at the goal. None of
+  the functions needs to take batches. They run on a stand-in for the
+  environment, so what they change is lost.
 
   Args:
     env: A Gymnasium environment, wrapped or not, or an `envs.GymnasiumEnv`.
     success: A function `(achieved_goal, desired_goal)` that says whether the
       goal is reached.
+    infos: The keys of `info` that the functions read. Each step's values come
+      from `extras['infos']`.
   """
 
   def __init__(
-    self, env: Any, *, success: Callable[[Any, Any], Any] | None = None
+    self,
+    env: Any,
+    *,
+    success: Callable[[Any, Any], Any] | None = None,
+    infos: Iterable[str] = (),
   ) -> None:
-    compute_reward = find_method(env, 'compute_reward')
+    compute_reward: Any = find_method(env, 'compute_reward')
     if compute_reward is None:
       raise errors.InputError(
         f'{env!r:.80} has no compute_reward, so it is no goal environment. '
-        'State its reward with SparseReward or ObservationReward.'
+        'State its reward with SparseReward or ObservationReward. If it runs '
+        'goal environments in other processes, pass a separate instance.'
       )
     if success is not None and not callable(success):
       raise errors.InputError(
         'success must be a function (achieved_goal, desired_goal); got '
         f'{success!r}.'
       )
-    self._reward = _GoalFunction(compute_reward, 'compute_reward', True)
-    self._success: _GoalFunction | None = None
-    if test := success or find_method(env, '_is_success'):
-      self._success = _GoalFunction(test, 'success', False)
+    listed = isinstance(infos, Iterable) and not isinstance(infos, str)
+    self._infos = names = tuple(infos) if listed else ()
+    if not listed or not all(isinstance(name, str) for name in names):
+      raise errors.InputError(
+        f"infos must list keys of the info, as in ['effort']; got {infos!r}."
+      )
+    function = goal_functions.GoalFunction
+    tasks = _kitchen_tasks(compute_reward)
+    settings = {'tasks_to_complete': tasks} if tasks else None
+    self._reward = function(compute_reward, 'compute_reward', names, settings)
+    self._success: goal_functions.GoalFunction | None = None
+    self._full_reward = 0  # If it isn't 0, what a success is paid.
+    self._may_crash = self._probed = False
+    method = None
+    if success is not None:
+      self._success = function(success, 'success', None)
+    elif test := find_method(env, '_is_success'):
+      method, self._success = '_is_success', function(test, 'success', None)
+    elif tasks:
+      self._full_reward = len(tasks)
     elif test := find_method(env, 'compute_terminated'):
-      self._success = _GoalFunction(test, 'compute_terminated', True)
-    self._probed = False
+      method, settings = 'compute_terminated', None
+      self._may_crash = not _is_from(test, _MAZES)
+      if not self._may_crash:  # By default a maze goes on at the goal.
+        settings = {'continuing_task': False, 'reward_type': 'sparse'}
+        if _is_from(compute_reward, _MAZES):
+          test = compute_reward  # The same test, but it takes batches.
+      self._success = function(test, method, names, settings)
+    env_wrappers.check(env, method)
 
   def __call__(self, steps: steps_lib.Steps) -> tuple[Any, Any]:
     achieved, desired = steps.achieved_goal, steps.desired_goal
-    reward = self._reward(achieved, desired)
-    if not self._probed and len(desired):
-      self._probe(desired[:1])
+    batch = achieved, desired, self._stored(steps) if self._infos else {}
+    is_array = isinstance(desired, np.ndarray)
+    count = len(desired if is_array else nest.flatten(desired)[0])
+    reward = self._reward(batch, count)
+    if self._full_reward:
+      return reward, reward == self._full_reward
+    if not self._probed and count:
+      self._probe(batch)
     if self._success is None:
-      return reward, np.zeros(len(reward), bool)
-    return reward, self._success(achieved, desired)
+      return reward, np.zeros(count, bool)
+    success = self._success(batch, count)
+    if self._may_crash:
+      _refuse_crashes(self._success, batch, success.nonzero()[0])
+    return reward, success
 
-  def _probe(self, goal: np.ndarray) -> None:
+  def _stored(self, steps: steps_lib.Steps) -> dict[str, nest.Nest]:
+    stored = steps.extras().get('infos')
+    stored = stored if isinstance(stored, Mapping) else {}
+    if missing := [name for name in self._infos if name not in stored]:
+      raise errors.InputError(
+        f'GoalEnvReward reads the infos {missing}, but the steps have '
+        + (f'only {list(stored)}. ' if stored else 'none. ')
+        + goal_functions.how_to_store(list(self._infos))
+      )
+    return {name: stored[name] for name in self._infos}
+
+  def _probe(self, batch: goal_functions.Batch) -> None:
     """Warns if even a step that lands on its goal is no success."""
-    blind = self._success is None or not self._success(goal, goal)[0]
+    _, goal, infos = nest.take(batch, np.arange(1))
+    try:
+      seen = self._success and self._success((goal, goal, infos), 1)[0]
+    except errors.InputError as error:
+      if not isinstance(error.__cause__, NotImplementedError):
+        raise
+      seen = self._success = None  # The base class's placeholder.
     self._probed = True
-    if blind:
+    # With infos, it may be this step's that forbid a success.
+    if not seen and not (self._infos and self._may_crash and self._success):
       errors.warn(
         "The environment doesn't say when a goal is reached, so no step counts "
         'as a success: no copy is cut, and every episode counts as failed. '
-        'Give GoalEnvReward a function success(achieved_goal, desired_goal).'
+        + _ASK
       )
 
 
-def find_method(env: Any, name: str) -> Callable[..., Any] | None:
-  """Returns the method of the outermost wrapper that has it, or None."""
-  seen: list[Any] = []
-  while env is not None and not any(env is other for other in seen):
-    if callable(method := getattr(env, name, None)):
-      return method
-    seen.append(env)
-    keys = ('pyenv', 'envs', 'gym', 'env', 'unwrapped')
-    inner = (getattr(env, key, None) for key in keys)
-    env = next((wrapped for wrapped in inner if wrapped is not None), None)
-    if isinstance(env, list | tuple):  # A batch, whose members are alike.
-      env = env[0]
-  return None
-
-
-class _GoalFunction:
-  """Calls a function of two goals on batches, once it has proved to take them.
-
-  The right shape is no proof: a function for one goal may sum over the wrong
-  axis, or repeat one flag for all rows. So its answers are compared with single
-  calls until they have agreed on a batch where either fault would show.
-  """
-
-  def __init__(
-    self, fn: Callable[..., Any], name: str, takes_info: bool
-  ) -> None:
-    self._fn = fn
-    self._name = name
-    self._takes_info = takes_info
-    self._batched: bool | None = None
-
-  def __call__(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
-    """Returns values [N] for goals [N, ...]."""
-    count = len(achieved)
-    if self._batched is False or (self._batched is None and count < 2):
-      return self._each(achieved, desired)
+def _refuse_crashes(
+  ends: goal_functions.GoalFunction,
+  batch: goal_functions.Batch,
+  rows: np.ndarray,
+) -> None:
+  """Raises if one of these steps would end its episode under any goal."""
+  judged = False
+  for move in _FAR:
+    if not len(rows):
+      return
+    achieved, desired, infos = nest.take(batch, rows)
+    far = nest.map(functools.partial(_moved, move), desired)
     try:
-      values = self._all(achieved, desired)
-    except Exception:  # If single calls fail too, they say why.
-      self._batched = False
-      return self._each(achieved, desired)
-    if self._batched:
-      return values
-    if values.min() == values.max() or count in achieved.shape[1:]:
-      return self._each(achieved, desired)  # This batch can prove nothing.
-    spread = np.arange(0, count, max(1, count // _CHECKED_ROWS))
-    rows = np.append(spread, [values.argmin(), values.argmax()])
-    single = self._each(achieved[rows], desired[rows])
-    self._batched = np.allclose(values[rows], single, rtol=1e-5, atol=1e-6)
-    return values if self._batched else self._each(achieved, desired)
+      rows = rows[ends((achieved, far, infos), len(rows)).nonzero()[0]]
+      judged = True
+    except errors.InputError:  # There is no such goal.
+      continue
+  if judged and len(rows):
+    raise errors.InputError(
+      "The environment's compute_terminated is true for a step however far "
+      'away its goal is, as after a crash, so it does not say what a success '
+      f'is. {_ASK}'
+    )
 
-  def _all(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
-    infos = np.full(len(achieved), {}, object)
-    values = self._call(achieved, desired, infos)
-    return rewards.one_for_each(values, len(achieved), self._name)
 
-  def _each(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
-    values = [self._one(*pair) for pair in zip(achieved, desired, strict=True)]
-    return rewards.one_for_each(values, len(achieved), self._name)
+def _moved(move: int, goal: np.ndarray) -> np.ndarray:
+  if goal.dtype == bool:
+    return ~goal
+  return goal + np.array(move).astype(goal.dtype)
 
-  def _one(self, achieved: np.ndarray, desired: np.ndarray) -> Any:
-    try:
-      value = np.asarray(self._call(achieved, desired, {}))
-      if value.size == 1:
-        return value.item()
-      problem = f'it returned shape {value.shape}'
-    except Exception as error:
-      problem = repr(error)
-    try:  # It may take batches only.
-      return self._all(achieved[None], desired[None])[0]
-    except Exception:
-      raise errors.InputError(
-        f'The {self._name} function gave no number for one pair of goals and '
-        f'an empty info: {problem}. If it needs more than the goals, write a '
-        'reward that reads relabel.Steps.'
-      ) from None
 
-  def _call(self, achieved: np.ndarray, desired: np.ndarray, info: Any) -> Any:
-    # Copies, since the function may work in place.
-    goals = (achieved.copy(), desired.copy())
-    return self._fn(*goals, info) if self._takes_info else self._fn(*goals)
+def _is_from(method: Any, package: str) -> bool:
+  return str(getattr(method, '__module__', '')).startswith(package)
+
+
+def _kitchen_tasks(compute_reward: Any) -> set[str]:
+  """Returns all of FrankaKitchen's tasks; it pays only for those still open."""
+  if not _is_from(compute_reward, _KITCHEN):
+    return set()
+  env = compute_reward.__self__
+  ends_at_first = len(env.goal) == 1 and env.terminate_on_tasks_completed
+  if env.remove_task_when_completed and not ends_at_first:
+    errors.warn(
+      'This FrankaKitchen pays for a task only once, but its compute_reward '
+      'sees one step, so relabeled steps are paid for every task that is at '
+      'its goal. Make it with remove_task_when_completed=False.'
+    )
+  return set(env.goal)
