@@ -11,7 +11,7 @@ from relabel.episodes.episodes import UNSCORED, Episodes
 from relabel.goals import labels, layouts, rewards
 from relabel.goals import source as source_lib
 from relabel.inspection import findings
-from relabel.transforms import audit, rules, unsafe
+from relabel.transforms import audit, audit_sample, rules, unsafe
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,7 +105,7 @@ class Successes:
     # Zeros that stand in for missing rewards are compared with nothing.
     missing = unscored(episodes).repeat(source.num_steps)
     stored = np.where(missing, reward, episodes.reward[frame])
-    differs = audit.differ(reward, stored)
+    differs = audit_sample.differ(reward, stored)
     self.first.update(first.tolist())
     self._counts.update(
       episodes=len(episodes),
@@ -124,7 +124,10 @@ class Successes:
         source = self._source(episodes.replace(reward=filled, facts=facts))
       # Either way of ending is right here: the report says which it is.
       fitting = dataclasses.replace(self._rules, terminate=not went_on.any())
-      self.problems = audit.findings(fitting, source, len(episodes))
+      # Time limits and changes of goal are hints of the report.
+      self.problems = audit.findings(
+        fitting, source, len(episodes), guesses=False
+      )
     return first, at_end
 
   def result(self) -> dict[str, Any] | None:

@@ -55,8 +55,9 @@ class Survey:
     )
     self._goal_changes = findings.Finding(
       'goal_change',
-      'The desired goal changes within an episode. Unless the task does that, '
-      'the layout is wrong or the mark of an end is missing.',
+      'The desired goal changes within an episode. If the task does that, use '
+      'SplitOnGoalChange, or relabel-goals --split_on_goal_change. If not, the '
+      'layout is wrong or the mark of an end is missing.',
       count=0,
     )
     key, reward = task.unsafe_key, task.reward

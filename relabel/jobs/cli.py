@@ -26,6 +26,18 @@ _PHRASES = {
   r'turn (\w+) on\b': r'pass \1=True',
   r'turn (\w+) off\b': r'pass \1=False',
   r'; or pass vectorized=True[^.]*': '',
+  r'Wrap the layout in StackedLayout': 'Pass --stacked',
+  r'Chain TimeLimits\((\d+)[^)]*\) first': (
+    r'Run relabel-goals with --time_limit=\1'
+  ),
+  r'Chain SplitOnGoalChange\(layout\) first': (
+    'Run relabel-goals with --split_on_goal_change'
+  ),
+  r'Chain SplitOnGoalChange\(layout, late=True\) first': (
+    'Run relabel-goals with --split_on_goal_change --late_goal'
+  ),
+  r' A HindsightReplayBuffer gets it[^.]*\.': '',
+  r'(_start=\d+) in the layout': r'\1',
 }
 _ARGUMENT = re.compile(r"(?<![\w/.'-])([a-z_]+)(=True|=False)?(?![\w/]|\.\w)")
 

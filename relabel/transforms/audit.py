@@ -1,16 +1,27 @@
 """Compares a layout and a reward with what the environment really did."""
 
+import collections
+import weakref
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
-from relabel.episodes import errors, nest, ranges
-from relabel.episodes.episodes import UNSCORED
-from relabel.goals import labels, layouts, rewards
+from relabel.episodes import errors
 from relabel.goals import source as source_lib
+from relabel.transforms import audit_goals, audit_outcomes
 from relabel.transforms import rules as rules_lib
 from relabel.transforms import run as run_lib
+from relabel.transforms.audit_sample import Sample
 
-# How many episodes of a run are audited.
+# So many first episodes are audited.
 _EPISODES = 32
+# So are this many whose rewards vary, however late they come: some faults show
+# only once something has succeeded.
+_VARIED = 4
+# For the id of each living transform, the evidence of its audits. It is kept
+# apart, so that a transform stays free of state, and a copy of it starts anew.
+_EVIDENCE: dict[int, dict[Any, collections.Counter[str]]] = {}
 
 
 def check(
@@ -18,23 +29,39 @@ def check(
   source: source_lib.EpisodeSource,
   run: run_lib.Run,
   originals: bool = True,
+  owner: object = None,
 ) -> None:
   """Audits the first episodes of a run, and warns at most once.
 
   Args:
     rules: Those of the relabeling.
     source: Its input.
-    run: Counts the episodes that were audited.
+    run: Keeps the evidence, in its counts.
     originals: Whether the stored rewards go on to the agent, too.
+    owner: The transform. All its runs with these settings share one audit.
   """
-  count = min(_EPISODES - run.counts['audited'], len(source.episodes))
-  if count <= 0:
-    return
-  found = findings(rules, source, count, originals)
-  run.counts['audited'] += count
-  if found:
-    run.counts['audited'] = _EPISODES
-    errors.warn(' '.join(found))
+
+  def find(sample: Sample) -> list[str]:
+    # An earlier `Rescore` has said so already.
+    late = not (run.path and 'true_reward' in source.extras) or sample.learned
+    return _findings(sample, originals, late=late)
+
+  _audit(find, rules, source, run, _evidence(owner, rules, run, originals))
+
+
+def check_rescoring(
+  rules: rules_lib.Rules,
+  source: source_lib.EpisodeSource,
+  run: run_lib.Run,
+  owner: object,
+) -> None:
+  """As `check`, where rewards are replaced: only a late goal harms those."""
+
+  def find(sample: Sample) -> list[str]:
+    moving = audit_goals.keeps_moving(sample)
+    return [] if moving else [audit_goals.changes_late(sample)]
+
+  _audit(find, rules, source, run, _evidence(owner, rules, run))
 
 
 def findings(
@@ -42,160 +69,106 @@ def findings(
   source: source_lib.EpisodeSource,
   count: int,
   originals: bool = True,
+  *,
+  guesses: bool = True,
 ) -> list[str]:
-  """Scores the first `count` episodes as stored, and words the faults."""
-  episodes = source.episodes
-  frame = ranges.spans(episodes.starts[:count], source.num_steps[:count])
-  if not len(frame):
-    return []
-  reward, success = rules.score(source, frame, None)
-  if not rewards.is_learned(rules.reward):
-    # Imagined steps say nothing of where the environment stops.
-    imagined = episodes.facts['imagined'][
-      episodes.boundaries.searchsorted(frame)
-    ]
-    found = [
-      _rewards(rules, source, frame, reward, success, originals),
-      _endings(rules, source, frame[~imagined], success[~imagined]),
-    ]
-    if originals and rules.terminate:
-      found.append(_uncut(source, frame[imagined & success]))
-  elif originals and differ(reward, source.frames.reward[frame]).any():
-    # A model isn't expected to agree with the environment.
-    found = [
-      'Originals keep their stored rewards, while copies get learned ones. '
-      'Chain Rescore before Hindsight, or give a HindsightReplayBuffer rescore.'
-    ]
-  else:
-    found = []
-  found += [_new_goal(source, frame), _unused_labels(source)]
+  """Scores the first `count` episodes as stored, and words the faults.
+
+  Args:
+    rules: As for `check`.
+    source: The same.
+    count: How many episodes to look at.
+    originals: As for `check`.
+    guesses: Whether to name time limits and changes of goal, which are faults
+      only once the episodes are relabeled.
+  """
+  chosen = np.arange(len(source.episodes))[:count]
+  sample = Sample(rules, source, chosen, collections.Counter())
+  found = _findings(sample, originals, guesses) if len(sample.frame) else []
   return [finding for finding in found if finding]
 
 
-def differ(reward: np.ndarray, stored: np.ndarray) -> np.ndarray:
-  """Says which rewards differ by more than rounding."""
-  return ~np.isclose(reward, stored, rtol=1e-4, atol=1e-4)
-
-
-def _rewards(
-  rules: rules_lib.Rules,
-  source: source_lib.EpisodeSource,
-  frame: np.ndarray,
-  reward: np.ndarray,
-  success: np.ndarray,
-  originals: bool,
-) -> str:
-  stored = source.frames.reward[frame]
-  differs = differ(reward, stored)
-  higher = differs & (stored > reward)
-  # Rare high rewards where we see no success at all are most likely successes.
-  missed = higher.any() and not differs.all() and not success.any()
-  if not missed and (rules.keep_other_rewards or not differs.any()):
-    return ''
-  if np.any(source.episodes.facts.get(UNSCORED, False)):
-    if not originals:
-      return ''
-    return (
-      'These episodes came without rewards, so the originals have only zeros. '
-      'Chain Rescore before Hindsight.'
-    )
-  at = (higher if missed else differs).argmax()
-  return (
-    f'Under their own goals, {differs.sum():,} of {len(frame):,} audited steps '
-    f'get another reward than the stored one: {_example(source, frame[at])} '
-    f'has {stored[at]:g} stored, but gets {reward[at]:g}. Check the layout and '
-    'the reward against the environment'
-  ) + (
-    ': by them, no audited step is a success.'
-    if missed
-    else '; if the stored reward has other terms, set keep_other_rewards.'
-  )
-
-
-def _endings(
-  rules: rules_lib.Rules,
-  source: source_lib.EpisodeSource,
-  frame: np.ndarray,
-  success: np.ndarray,
-) -> str:
-  is_last = np.isin(frame + 1, source.episodes.boundaries)
-  went_on = frame[success & ~is_last]
-  stopped = frame[success & is_last & (source.frames.discount[frame] == 0)]
-  if rules.terminate and len(went_on):
-    return (
-      'Copies are cut at their first success, but the source goes on after one '
-      f'at {_example(source, went_on[0])}. If the environment does not stop at '
-      'a success, turn terminate off.'
-    )
-  if not rules.terminate and len(stopped) and not len(went_on):
-    return (
-      'Copies go on after a success, but the source terminates with its first, '
-      f'at {_example(source, stopped[0])}. If the environment stops there, '
-      'turn terminate on.'
-    )
-  return ''
-
-
-def _uncut(source: source_lib.EpisodeSource, successes: np.ndarray) -> str:
-  """Looks among the successes of imagined episodes for one that ends none."""
-  uncut = successes[source.frames.discount[successes] != 0]
-  if not len(uncut):
-    return ''
-  return (
-    'Copies terminate at a success, but an imagined original does not, at '
-    f'{_example(source, uncut[0])}. Imagine with a reward and terminate=True, '
-    'or turn keep_original off.'
-  )
-
-
-def _new_goal(source: source_lib.EpisodeSource, frame: np.ndarray) -> str:
-  """Tries a new goal, and looks for places where the old one stays."""
-  assert source.layout is not None
-  old = source.desired(frame)
-  new = source.achieved(frame + 1).astype(old.dtype)
-  if np.array_equal(old, new):
-    return ''
-  observation = nest.take(source.frames.observation, frame)
-  observation = layouts.set_goal(source.layout, observation, new)
-  found = np.asarray(source.layout.desired(observation))
-  if not np.array_equal(found, new) and (
-    new.dtype.kind != 'f'
-    or not np.allclose(found, new, atol=1e-3 * np.abs(new).max())
-  ):
-    return (
-      "After the layout's set_goal, its `desired` doesn't give the new goal "
-      'back. Make set_goal write into the observation that it returns.'
-    )
-  if (old == old.flat[0]).all():  # Any field may be all zeros, by chance.
-    return ''
-  for name, column in nest.named({'observation': observation}).items():
-    if column.dtype == old.dtype and np.array_equal(column, old):
-      return (
-        f'{name} equals the desired goal in every audited frame, but the '
-        'layout leaves it unchanged. If it is a copy of the goal, add it to '
-        'desired_key, or write it in set_goal.'
-      )
-  return ''
-
-
-def _unused_labels(source: source_lib.EpisodeSource) -> str:
-  key = labels.discounted_key(source.frames.observation, source.extras)
-  if source.unsafe is not None or key is None:
-    return ''
-  return (
-    'These episodes have unsafe labels, but crashes may become goals and be '
-    f'rewarded. To prevent that, set unsafe_key to {key!r}.'
-  )
-
-
-def _example(source: source_lib.EpisodeSource, frame: int) -> str:
-  episodes, at = source.episodes, np.array([frame])
-  episode = episodes.boundaries.searchsorted(frame)
-  achieved, desired = [
-    np.array2string(goal.ravel(), precision=3, threshold=8, max_line_width=999)
-    for goal in (source.achieved(at + 1), source.desired(at))
+def _findings(
+  sample: Sample, originals: bool, guesses: bool = True, late: bool = True
+) -> list[str]:
+  """Words the causes of what is wrong, and none of their consequences."""
+  moving = audit_goals.keeps_moving(sample)
+  cause = audit_goals.stacked(sample) or audit_goals.misplaced(sample, moving)
+  if not cause and not moving:
+    cause = audit_goals.changes_late(sample)
+    if cause and not late:
+      return []
+    if not cause and guesses:
+      cause = audit_goals.changes(sample)
+  if cause:
+    return [cause]
+  # A wrong scale leaves the successes right; other differences may not.
+  scale = '' if sample.learned else audit_outcomes.scaled(sample)
+  other = '' if scale else audit_outcomes.other_rewards(sample, originals)
+  found = [scale, other]
+  if sample.learned or not other:
+    found.append(audit_outcomes.time_limit(sample) if guesses else '')
+    # A success at the very limit looks like a reason to stop.
+    if not sample.learned and (sample.rules.terminate or not found[-1]):
+      found.append(audit_outcomes.endings(sample, originals))
+  return [
+    *found,
+    audit_goals.stale(sample),
+    audit_outcomes.unused_labels(sample),
   ]
-  return (
-    f'step {source.time(at)[0]} of the episode with id '
-    f'{episodes.facts["id"][episode]} (achieved {achieved}, desired {desired})'
-  )
+
+
+def _evidence(
+  owner: object, rules: rules_lib.Rules, run: run_lib.Run, *settings: bool
+) -> collections.Counter[str]:
+  """Returns what earlier runs of `owner` saw, at this place in a chain."""
+  if owner is None:
+    return collections.Counter()
+  if id(owner) not in _EVIDENCE:
+    _EVIDENCE[id(owner)] = {}
+    weakref.finalize(owner, _EVIDENCE.pop, id(owner), None)
+  key = (rules.terminate, rules.keep_other_rewards, run.path, *settings)
+  return _EVIDENCE[id(owner)].setdefault(key, collections.Counter())
+
+
+def _audit(
+  find: Callable[[Sample], list[str]],
+  rules: rules_lib.Rules,
+  source: source_lib.EpisodeSource,
+  run: run_lib.Run,
+  earlier: collections.Counter[str],
+) -> None:
+  seen = run.counts
+  if earlier['audited'] > seen['audited']:
+    seen |= earlier
+  first = max(_EPISODES - seen['audited'], 0)
+  more = max(_VARIED - seen['audit_varied'], 0)
+  if seen['audit_warned'] or not (first or more):
+    return
+  varied = _varied(source)
+  chosen = np.arange(min(first, len(varied)))
+  chosen = np.union1d(chosen, np.flatnonzero(varied)[:more])
+  if not len(chosen):
+    return
+  # A reward that raises leaves no evidence, since the batch may come again.
+  sample = Sample(rules, source, chosen, seen.copy())
+  found = ' '.join(filter(None, find(sample))) if len(sample.frame) else ''
+  sample.seen['audited'] += len(chosen)
+  sample.add('varied', varied[chosen].sum())
+  sample.add('warned', bool(found))
+  for name, count in sample.seen.items():
+    if count and name.startswith('audit'):
+      seen[name] = earlier[name] = count
+  if found:
+    errors.warn(found)
+
+
+def _varied(source: source_lib.EpisodeSource) -> np.ndarray:
+  """Says for each episode whether its steps' stored rewards differ."""
+  episodes = source.episodes
+  differs = np.zeros(episodes.num_frames, bool)
+  differs[1:] = episodes.reward[1:] != episodes.reward[:-1]
+  differs[episodes.starts] = differs[episodes.boundaries] = False
+  result = np.zeros(len(episodes), bool)
+  result[episodes.boundaries.searchsorted(np.flatnonzero(differs))] = True
+  return result

@@ -6,7 +6,7 @@ from relabel.episodes import errors
 from relabel.episodes.episodes import UNSCORED, Episodes
 from relabel.goals import layouts, rewards
 from relabel.goals import source as source_lib
-from relabel.transforms import rules
+from relabel.transforms import audit, rules
 from relabel.transforms import run as run_lib
 
 
@@ -15,7 +15,8 @@ class Rescore:
 
   The rewards that an episode came with are kept in `extras['true_reward']`,
   unless its source held none. A step into a filler boundary can't be judged,
-  and keeps its reward.
+  and keeps its reward. It warns if the observation shows a new goal a frame
+  late, since a success would then be paid twice.
 
   Args:
     reward: The new reward.
@@ -34,9 +35,11 @@ class Rescore:
     self, episodes: Episodes, run: run_lib.Run
   ) -> Iterator[Episodes]:
     source = source_lib.EpisodeSource(episodes, self.layout)
-    frame = source.real_steps()
+    judge, frame = rules.Rules(self.reward), source.real_steps()
     reward = episodes.reward.copy()
-    reward[frame], _ = rules.Rules(self.reward).score(source, frame, None)
+    reward[frame], _ = judge.score(source, frame, None)
+    if self.layout is not None:
+      audit.check_rescoring(judge, source, run, self)
     facts, extras = dict(episodes.facts), episodes.extras
     if facts.pop(UNSCORED, None) is None:  # Else the zeros were never true.
       extras = {'true_reward': episodes.reward, **extras}

@@ -1,0 +1,275 @@
+"""Signs that the goals are not where, or not as steady as, a layout assumes.
+
+Each finder takes a `Sample`, and returns a message or ''.
+"""
+
+import numpy as np
+
+from relabel.episodes import nest
+from relabel.goals import layouts
+from relabel.transforms import audit_sample, goal_changes
+from relabel.transforms.audit_sample import Sample
+
+# So many changes show that a goal keeps moving.
+_CHANGES = 4
+# So many other places for the goal are tried against the stored rewards.
+_PLACES = 8
+# In so many episodes nothing must move before the two goals count as swapped.
+_STILL_EPISODES = 4
+# Ends all advice that names a transform.
+HOW_TO_CHAIN = (
+  ' A HindsightReplayBuffer gets it if you fill it through '
+  'RelabelObserver(buffer, transform).'
+)
+
+
+def stacked(sample: Sample) -> str:
+  """Looks for an axis along which observations move up by one at each step."""
+  source, frame = sample.source, sample.frame[:256]
+  if len(frame) < 2:
+    return ''
+  observation = source.frames.observation
+  now, then = nest.take(observation, frame), nest.take(observation, frame + 1)
+  pairs = list(zip(*map(audit_sample.leaves, (now, then)), strict=True))
+  goals = [
+    pair
+    for find in (source.achieved, source.desired)
+    for pair in zip(
+      *(audit_sample.leaves(find(f)) for f in (frame, frame + 1)), strict=True
+    )
+  ]
+  if all(_shifted(*pair) for pair in goals) and any(
+    _shifted(a, b) and _changing(a, b) for a, b in pairs
+  ):
+    shape = goals[0][0].shape[1:]
+    return (
+      f'Each observation is a stack of the last {shape[0]} frames, but the '
+      f'layout takes all of them for one goal of shape {shape}, as at '
+      f'{sample.example(frame[0])}. Wrap the layout in StackedLayout.'
+    )
+  if not _places(sample):
+    return ''
+  width, size = now.shape[-1], goals[0][0].shape[-1]
+  for count in range(width // (2 * size), 1, -1):
+    if width % count == 0:
+      a, b = (
+        np.moveaxis(x.reshape(*x.shape[:-1], count, -1), -2, 1)
+        for x in (now, then)
+      )
+      if _shifted(a, b) and _changing(a, b):
+        return (
+          f'Each observation is the last {count} frames side by side, so the '
+          'layout mixes the goals of different frames, as at '
+          f'{sample.example(frame[0])}. Store them as a stack of shape '
+          f'{a.shape[1:]}. Wrap the layout in StackedLayout.'
+        )
+  return ''
+
+
+def _shifted(now: np.ndarray, then: np.ndarray) -> bool:
+  return (
+    now.ndim > 1
+    and now.shape[1] > 1
+    and np.array_equal(now[:, 1:], then[:, :-1])
+  )
+
+
+def _changing(now: np.ndarray, then: np.ndarray) -> bool:
+  """Says whether at least two steps shift something: one may be chance."""
+  return goal_changes.differ(now[:, :-1], then[:, :-1]).sum() > 1
+
+
+def keeps_moving(sample: Sample) -> bool:
+  """Says whether a change of the goal tends to come right after another."""
+  changes, joined = sample.goal_changes, np.diff(sample.frame) == 1
+  again = sample.add('again', (changes[1:] & changes[:-1] & joined).sum())
+  return 3 * again >= sample.add('changes', changes.sum()) > 0
+
+
+def misplaced(sample: Sample, moving: bool) -> str:
+  """Looks for a better place for the desired goal than the layout's."""
+  agrees = not sample.learned and not sample.differs.any()
+  confirmed = sample.add('confirmed', agrees and np.ptp(sample.scores[0]) > 0)
+  moved = sample.add('moves', sample.moves.sum())
+  moving = moving and sample.add('changes', 0) >= _CHANGES
+  if agrees and not moving:
+    return ''
+  places, start = _places(sample), None
+  if moving:
+    changes = sample.goal_changes
+    sign = (
+      f'The supposed goal changes at {changes.sum():,} of {len(changes):,} '
+      f'audited steps, as at {sample.example(sample.frame[changes.argmax()])}'
+    )
+    if places and not confirmed:
+      start = _steady_place(sample, *places, must_fit=False)
+    if start is None and not moved:
+      still = sample.add('still', len(sample.chosen))
+      if still >= _STILL_EPISODES or not (agrees or sample.learned):
+        return f'{sign}, while the achieved one never does. {_swap(places)}'
+  elif places and not sample.learned and np.ptp(sample.stored.astype(float)):
+    sign = (
+      'The stored rewards are not those of the supposed goal, as at '
+      f'{sample.example(sample.frame[sample.differs.argmax()])}, but of another'
+    )
+    start = None if confirmed else _steady_place(sample, *places, must_fit=True)
+  if start is None or not places:
+    return ''
+  return (
+    f'{sign}. Columns {start} to {start + places[2] - 1} stay constant, so the '
+    f'goal is most likely there. Set desired_start={start} in the layout.'
+  )
+
+
+def _swap(places: tuple[int, int, int] | None) -> str:
+  if places is None:
+    return 'Swap the achieved and the desired goal in the layout.'
+  return (
+    f'Set desired_start={places[0]} in the layout, and say where the achieved '
+    f'goal begins: achieved_start={places[1]}, if the two are only swapped.'
+  )
+
+
+def _places(sample: Sample) -> tuple[int, int, int] | None:
+  """For goals that are columns: where achieved and desired begin; the size."""
+  observation, layout = sample.source.frames.observation, sample.source.layout
+  if not isinstance(observation, np.ndarray) or observation.ndim < 2:
+    return None
+  assert layout is not None
+  numbers = np.zeros(observation[:1].shape) + np.arange(observation.shape[-1])
+  try:
+    found = np.stack([layout.achieved(numbers), layout.desired(numbers)])
+  except Exception:  # A layout that computes its goals needs real observations.
+    return None
+  size, starts = found.shape[-1], found.reshape(2, -1)[:, 0]
+  if (
+    found.ndim < 3 or found.dtype != float or not np.isin(found, numbers).all()
+  ):
+    return None
+  if (np.diff(found) != 1).any():
+    return None
+  return int(starts[0]), int(starts[1]), size
+
+
+def _steady_place(
+  sample: Sample, achieved: int, desired: int, size: int, must_fit: bool
+) -> int | None:
+  """Returns the first of the `size` columns that look most like a goal."""
+  frame, observation = sample.frame, sample.source.frames.observation
+  reached = sample.source.achieved(frame)
+  if observation.ndim > reached.ndim:  # The newest frame of a stack.
+    observation = observation[:, -1]
+  now, then = observation[frame], observation[frame + 1]
+  changed = (now != then).reshape(len(now), -1, now.shape[-1]).any(axis=1)
+  # A goal may change now and then.
+  steady = changed.sum(axis=0) <= len(frame) // 20
+  steady[achieved : achieved + size] = False
+  ranked = []
+  for start in range(len(steady) - size + 1):
+    goal = now[..., start : start + size]
+    if (
+      start != desired
+      and steady[start : start + size].all()
+      and not np.allclose(goal, 0, atol=1e-6)
+      and not np.array_equal(goal, reached)
+    ):
+      # Goals differ between episodes, and tend to lie beside the achieved one.
+      fixed = np.isclose(goal, goal[0]).reshape(-1, size).all(axis=0).sum()
+      distance = abs(start - achieved)
+      ranked.append((fixed == size, distance > size, fixed, distance, start))
+  best, most = None, len(frame) - 1 if must_fit else -1
+  for *_, start in sorted(ranked)[:_PLACES]:
+    goal = now[..., start : start + size].copy()
+    try:
+      fits = 0 if sample.learned else sample.fits(goal, np.s_[:]).sum()
+    except Exception:  # The reward can't take these numbers for a goal.
+      continue
+    if fits > most:
+      best, most = start, fits
+  return best
+
+
+def late_change(sample: Sample) -> int | None:
+  """Returns a frame whose goal is out of date, if the environment shows those.
+
+  Such an environment pays for the old goal at step t - 1 and judges step t by
+  the new one, which only frame t + 1 shows.
+  """
+  source, frame = sample.source, sample.frame
+  rows = np.flatnonzero(sample.goal_changes & (source.time(frame) > 0))
+  if not len(rows):
+    return None
+  paid = sample.episodes.extras.get('true_reward', sample.episodes.reward)[
+    frame
+  ]
+  late = sample.scores[1][rows - 1]
+  if paid.min() < paid.max():
+    late = (late | (paid[rows - 1] == paid.max())) & (
+      paid[rows - 1] > paid[rows]
+    )
+    if not sample.learned:
+      own, new = (
+        sample.fits(source.desired(frame[rows] + ahead), rows)
+        for ahead in (0, 1)
+      )
+      # Only a reward that is the environment's can tell the two goals apart.
+      tells = (own != new) & sample.fits(None, rows - 1)
+      late = np.where(tells, new, late)
+  return frame[rows[late.argmax()]] if 2 * late.sum() > len(rows) else None
+
+
+def changes_late(sample: Sample) -> str:
+  at = late_change(sample)
+  if at is None:
+    return ''
+  return (
+    'The goal changes within an episode, and the observation shows the new one '
+    f'a frame late: {sample.example(at)} is judged by a goal that the step '
+    'before has reached already, so a success may be paid twice. Chain '
+    f'SplitOnGoalChange(layout, late=True) first.{HOW_TO_CHAIN}'
+  )
+
+
+def changes(sample: Sample) -> str:
+  # No step is judged by the goal of a boundary frame.
+  at = sample.frame[sample.goal_changes]
+  at = at[sample.source.left(at) > 1]
+  if not len(at):
+    return ''
+  return (
+    f'The goal changes within an episode: after {sample.example(at[0])} it is '
+    f'{audit_sample.show(sample.source.desired(at[:1] + 1))}. An episode is '
+    'taken to have one goal, so copies would run across the change. Chain '
+    f'SplitOnGoalChange(layout) first.{HOW_TO_CHAIN}'
+  )
+
+
+def stale(sample: Sample) -> str:
+  """Tries a new goal, and looks for places where the old one stays."""
+  source, frame = sample.source, sample.frame
+  assert source.layout is not None
+  old = source.desired(frame)
+  new = source.achieved(frame + 1).astype(old.dtype)
+  if np.array_equal(old, new):
+    return ''
+  observation = nest.take(source.frames.observation, frame)
+  observation = layouts.set_goal(source.layout, observation, new)
+  found = np.asarray(source.layout.desired(observation))
+  if not np.array_equal(found, new) and (
+    new.dtype.kind != 'f'
+    or not np.allclose(found, new, atol=1e-3 * np.abs(new).max())
+  ):
+    return (
+      "After the layout's set_goal, its `desired` doesn't give the new goal "
+      'back. Make set_goal write into the observation that it returns.'
+    )
+  if (old == old.flat[0]).all():  # Any field may be all zeros, by chance.
+    return ''
+  for name, column in nest.named({'observation': observation}).items():
+    if column.dtype == old.dtype and np.array_equal(column, old):
+      return (
+        f'{name} equals the desired goal in every audited frame, but the '
+        'layout leaves it unchanged. If it is a copy of the goal, add it to '
+        'desired_key, or write it in set_goal.'
+      )
+  return ''

@@ -1,0 +1,105 @@
+"""The steps that the audit looks at, and all of its access to their goals."""
+
+import collections
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from relabel.episodes import nest, ranges
+from relabel.goals import rewards
+from relabel.goals import source as source_lib
+from relabel.transforms import goal_changes
+from relabel.transforms import rules as rules_lib
+
+
+class Sample:
+  """The real steps of some episodes, under their own goals.
+
+  Attributes:
+    chosen: [E], the positions of those episodes in `source`.
+    frame: [N], where their steps begin.
+    stored: [N], the stored rewards of those steps.
+    seen: Evidence that adds up over the samples of one audit.
+  """
+
+  def __init__(
+    self,
+    rules: rules_lib.Rules,
+    source: source_lib.EpisodeSource,
+    chosen: np.ndarray,
+    seen: collections.Counter[str],
+  ) -> None:
+    self.rules, self.source, self.seen = rules, source, seen
+    self.episodes = source.episodes
+    self.chosen = chosen[source.num_steps[chosen] > 0]
+    self.num_steps = source.num_steps[self.chosen]
+    self.frame = ranges.spans(self.episodes.starts[self.chosen], self.num_steps)
+    self.stored = source.frames.reward[self.frame]
+    self.learned = rewards.is_learned(rules.reward)
+
+  def add(self, name: str, count: int | np.integer | np.bool_) -> int:
+    """Adds to a count in `seen`, and returns the total."""
+    self.seen[f'audit_{name}'] += int(count)
+    return self.seen[f'audit_{name}']
+
+  @functools.cached_property
+  def scores(self) -> tuple[np.ndarray, np.ndarray]:
+    """The rewards [N] and the successes [N]."""
+    return self.rules.score(self.source, self.frame, None)
+
+  @functools.cached_property
+  def differs(self) -> np.ndarray:
+    """[N], whether the reward is another than the stored one."""
+    return differ(self.scores[0], self.stored)
+
+  @functools.cached_property
+  def goal_changes(self) -> np.ndarray:
+    """[N], whether the next frame shows another desired goal."""
+    return self._changes(self.source.desired)
+
+  @functools.cached_property
+  def moves(self) -> np.ndarray:
+    """[N], whether the next frame shows another achieved goal."""
+    return self._changes(self.source.achieved)
+
+  def _changes(self, find: Callable[[np.ndarray], nest.Nest]) -> np.ndarray:
+    return goal_changes.differ(find(self.frame), find(self.frame + 1))
+
+  def fits(self, goal: nest.Nest, rows: np.ndarray | slice) -> np.ndarray:
+    """Says which of the steps `rows` get their stored reward under `goal`."""
+    frame, rules = self.frame[rows], rules_lib.Rules(self.rules.reward)
+    paid = self.episodes.extras.get('true_reward', self.episodes.reward)
+    return ~differ(rules.score(self.source, frame, goal)[0], paid[frame])
+
+  def example(self, frame: int) -> str:
+    """Names the step that begins at `frame`, with its goals."""
+    source, at = self.source, np.array([frame])
+    episode = self.episodes.boundaries.searchsorted(frame)
+    return (
+      f'step {source.time(at)[0]} of the episode with id '
+      f'{self.episodes.facts["id"][episode]} (achieved '
+      f'{show(source.achieved(at + 1))}, desired {show(source.desired(at))})'
+    )
+
+
+def differ(reward: np.ndarray, stored: np.ndarray) -> np.ndarray:
+  """Says which rewards differ by more than rounding."""
+  return ~np.isclose(reward, stored, rtol=1e-4, atol=1e-4)
+
+
+def leaves(values: nest.Nest) -> list[np.ndarray]:
+  return list(nest.named(values).values())
+
+
+def rows(values: nest.Nest) -> list[np.ndarray]:
+  """Returns each array [N, ...] of goals or observations as [N, size]."""
+  return [leaf.reshape(len(leaf), -1) for leaf in leaves(values)]
+
+
+def show(goal: nest.Nest) -> str:
+  """Words one goal [1, ...]."""
+  return ' '.join(
+    np.array2string(row[0], precision=3, threshold=8, max_line_width=999)
+    for row in rows(goal)
+  )
