@@ -115,7 +115,7 @@ cp "$root"/relabel/replay/{datasets,hindsight_buffer,observers}_test.py \
   "$root"/relabel/formats/tfrecord_test.py "$root/conftest.py" \
   "$root"/relabel/{planning/policies,learned/augmentation}_test.py tests
 # relabel comes first, to choose Keras 2.
-python -m pytest -p relabel --quiet --disable-warnings \
+python -m pytest -p relabel._startup --quiet --disable-warnings \
   tests/observers_test.py::ObserverTest::test_{equals_apply_with_the_same_seed,graph_closes_a_row_that_another_writer_left_open} \
   tests/observers_test.py::CheckpointTest::test_restored_run_equals_an_unbroken_one \
   tests/datasets_test.py::DatasetTest::test_{agrees_with_loop,every_way_to_iterate_gives_the_same_fresh_batches} \
