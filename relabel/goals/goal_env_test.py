@@ -200,6 +200,23 @@ class GoalEnvRewardTest(parameterized.TestCase):
     reward = relabel.GoalEnvReward(env, infos=['bonus'])
     self.assertEqual(list(reward(steps)[0]), [5, 6])
 
+  def test_a_change_of_configuration_is_followed(self):
+    class Env:
+      def compute_reward(self, a, d, info):
+        self.config['paid'].append(1)
+        return -_gap(a, d)
+
+      def _is_success(self, a, d):
+        return _gap(a, d) <= self.config['radius'][0]
+
+    env = Env()
+    env.config = {'radius': [0], 'paid': []}
+    reward = relabel.GoalEnvReward(env)
+    for radius in (0, 0, 1, 1, 2, 0):
+      env.config['radius'][0] = radius
+      self.assertEqual(reward(_steps([[1], [2], [3]]))[1].sum(), radius + 1)
+    self.assertEmpty(env.config['paid'])
+
   def test_errors(self):
     with self.assertRaisesRegex(relabel.InputError, 'must list keys'):
       relabel.GoalEnvReward(_env(), infos='effort')

@@ -62,10 +62,9 @@ class GoalFunction:
     infos: tuple[str, ...] | None,
     settings: Mapping[str, Any] | None = None,
   ) -> None:
-    self._fn = fn
+    self._lender = stand_ins.Lender(fn, settings or {})
     self._name = name
     self._infos = infos
-    self._settings = list((settings or {}).items())
     # The ways to pass a batch that haven't failed, the quickest first.
     self._forms = [_COLUMNS, _ROWS] if infos else [_ROWS, _COLUMNS]
     self._trusted = False
@@ -77,10 +76,8 @@ class GoalFunction:
 
   def __call__(self, batch: Batch, count: int) -> np.ndarray:
     """Returns values [count]."""
-    made: stand_ins.Made = {}
-    fn: Any = stand_ins.of(self._fn, made)
-    for name, value in self._settings:
-      setattr(fn.__self__, name, stand_ins.of(value, made))
+    loan = self._lender.lend()
+    fn = loan[0]
     self._calls += 1
     values = None
     if self._calls >= self._next_check and self._forms and count > 1:
@@ -92,7 +89,7 @@ class GoalFunction:
         values = None
     if values is None:
       values = self._each(fn, batch, count)
-    made.clear()
+    self._lender.take_back(*loan)
     if len(self._asked) > self._reported:
       self._reported = len(self._asked)
       errors.warn(self._unnamed(', and may be wrong without'))

@@ -3,25 +3,71 @@
 An environment's functions may draw a new goal or advance its random state. A
 deep copy is no remedy: it takes milliseconds, MuJoCo's tasks come back as they
 were constructed, and it misses later changes, such as a curriculum's. A
-stand-in is made in a microsecond, and copies only the attributes that are read.
+stand-in is made in microseconds, and copies only the attributes that are read.
 """
 
 import copy
 import functools
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-# Stand-ins by the id of their original. Clearing it frees them at once.
+# Stand-ins by the id of their original.
 Made = dict[int, Any]
 
 _FIXED = {bool, int, float, str, bytes, type(None), object}
 _FIXED |= {types.ModuleType, types.FunctionType, *np.sctypeDict.values()}
+_CONTAINERS = (dict, list, tuple, set)
 # A larger array is lent read-only.
 _COPIED_BYTES = 1 << 16
 _get = object.__getattribute__
+
+
+class Lender:
+  """Lends a method of a stand-in, and reuses it while it equals its original.
+
+  Args:
+    fn: Any function; only a method or a partial one has a stand-in.
+    settings: Attributes that the stand-in has in place of the original's.
+  """
+
+  def __init__(self, fn: Any, settings: Mapping[str, Any]) -> None:
+    self._fn, self._settings = fn, dict(settings)
+    self._idle: list[tuple[Any, Made, Any]] = []  # One for each thread.
+
+  def __reduce__(self) -> Any:
+    return Lender, (self._fn, self._settings)
+
+  def lend(self) -> tuple[Any, Made, Any]:
+    """Returns the function, and two more arguments for `take_back`."""
+    try:
+      fn, made, own = loan = self._idle.pop()
+      live = self._fn.__self__.__dict__
+      if self._settings:
+        live = live | self._settings
+      if own.items() <= live.items():
+        return loan
+    except (IndexError, ValueError):  # There is none, or it holds an array.
+      pass
+    made = {}
+    fn, own = of(self._fn, made), None
+    owner = getattr(fn, '__self__', None)
+    if type(owner).__getattribute__ is _read:
+      own = _get(owner, '__dict__')
+    for name, value in self._settings.items():
+      setattr(owner, name, of(value, made))
+    return fn, made, own
+
+  def take_back(self, fn: Any, made: Made, own: Any) -> None:
+    plain = not made or all(
+      type(x) in _CONTAINERS or x is getattr(fn, '__self__', None)
+      for x in made.values()
+    )
+    made.clear()  # This ends its cycles, so large copies are freed at once.
+    if plain and own is not None:
+      self._idle.append((fn, made, own))
 
 
 def of(value: Any, made: Made) -> Any:
@@ -44,7 +90,7 @@ def _maker(kind: Any) -> Callable[[Any, Made], Any]:
       key: item if type(item) in _FIXED else of(item, made)
       for key, item in value.items()
     }
-  if kind in (list, tuple, set):
+  if kind in _CONTAINERS:
     return lambda value, made: kind(
       [item if type(item) in _FIXED else of(item, made) for item in value]
     )
@@ -67,7 +113,7 @@ def _maker(kind: Any) -> Callable[[Any, Made], Any]:
 
   def make(value: Any, made: Made) -> Any:
     result = object.__new__(subclass)
-    _get(result, '__dict__')['__origin__'] = value.__dict__, made
+    object.__setattr__(result, '__origin__', (value.__dict__, made))
     return result
 
   return make
@@ -76,17 +122,19 @@ def _maker(kind: Any) -> Callable[[Any, Made], Any]:
 def _read(self: Any, name: str) -> Any:
   own = _get(self, '__dict__')
   if name not in own:
-    live, made = own['__origin__']
+    live, made = _get(self, '__origin__')
     if name in live:
-      value = live[name]
-      own[name] = value if type(value) in _FIXED else of(value, made)
+      own[name] = of(live[name], made)
     elif name == '__dict__':
       own.update({key: of(live[key], made) for key in live.keys() - own.keys()})
   return _get(self, name)
 
 
-# The end of a stand-in must not close what it shares with its original.
-_MEMBERS = {'__getattribute__': _read, '__del__': lambda self: None}
+_MEMBERS = {
+  '__slots__': ('__origin__',),
+  '__getattribute__': _read,
+  '__del__': lambda self: None,  # It must not close what the two share.
+}
 
 
 def _array(value: np.ndarray, made: Made) -> np.ndarray:
