@@ -93,7 +93,8 @@ def _changes_rewards(wrapper: Any) -> bool:
 
 def _goal_changer(wrappers: list[Any]) -> str | None:
   """Names the wrapper whose `observation` loses the values of a sample goal."""
-  observation, goals = None, {}
+  observation: Any = None
+  goals: dict[str, np.ndarray] = {}
   for wrapper in reversed(wrappers):
     if not callable(getattr(type(wrapper), 'observation', None)):
       continue

@@ -63,12 +63,13 @@ class GoalEnvReward:
       )
     function = goal_functions.GoalFunction
     tasks = _kitchen_tasks(compute_reward)
-    settings = {'tasks_to_complete': tasks} if tasks else None
+    settings: Any = {'tasks_to_complete': tasks} if tasks else None
     self._reward = function(compute_reward, 'compute_reward', names, settings)
     self._success: goal_functions.GoalFunction | None = None
     self._full_reward = 0  # If it isn't 0, what a success is paid.
     self._may_crash = self._probed = False
     method = None
+    test: Any
     if success is not None:
       self._success = function(success, 'success', None)
     elif test := find_method(env, '_is_success'):

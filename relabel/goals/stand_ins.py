@@ -72,7 +72,7 @@ class Lender:
 
 def of(value: Any, made: Made) -> Any:
   """Returns a stand-in; for a method, the same method of a stand-in."""
-  kind = type(value)
+  kind: Any = type(value)
   if kind is types.MethodType:
     return kind(value.__func__, of(value.__self__, made))
   if kind in _FIXED:
