@@ -143,9 +143,9 @@ def _work(values: cli.Flags) -> None:
     )
     limits = []
     if values.time_limit is not None:
-      limits = [
-        time_limits.TimeLimits(values.time_limit, reward, layout=layout)
-      ]
+      # Where a success ends nothing, it doesn't explain a termination.
+      judge = reward if values.terminate else None
+      limits = [time_limits.TimeLimits(values.time_limit, judge, layout=layout)]
     if values.split_on_goal_change:
       # A time limit is judged on whole episodes, and rewards on the pieces.
       split = goal_changes.SplitOnGoalChange(layout, late=values.late_goal)

@@ -242,12 +242,12 @@ class RelabelGoalsTest(parameterized.TestCase):
     self.assertEmpty(os.listdir(self.folder))
 
   def test_a_warning_is_one_line_in_terms_of_flags(self):
-    status, _, err = self.run_binary('--goal_size=2', '--tolerance=0.5')
-    self.assertEqual(status, 0)
-    self.assertRegex(
-      err,
-      r'(?m)^relabel-goals: warning:.*--keep_other_rewards.* --noterminate\.$',
-    )
+    flags = ['--goal_size=2', '--tolerance=0.5', '--overwrite']
+    for advice in ('--keep_other_rewards', '--noterminate'):
+      status, _, err = self.run_binary(*flags)
+      self.assertEqual(status, 0)
+      self.assertRegex(err, rf'(?m)^relabel-goals: warning:.* {advice}\.$')
+      flags.append(advice)
 
   def test_functions_and_paths_are_found_in_the_users_folder(self):
     flags = ('--goal_size=2', '--reward_fn=task:cost', '--success_fn=task:near')

@@ -151,6 +151,30 @@ class WrappedTest(absltest.TestCase):
       _stored(spec, frames, _hindsight(_WRAPPED, _reward(10)))[1]
     )
 
+  def test_a_loop_of_copies_is_audited_once(self):
+    spec, frames = _fetch(False, seeks=False)
+    episode = relabel.Episodes.from_trajectory(frames)[0]
+    timed_out = episode.replace(discount=np.float32([1] * 19 + [0, 1]))
+    for episodes, count in ((episode, 0), (timed_out, 1)):
+      source, target = (
+        tf_uniform_replay_buffer.TFUniformReplayBuffer(spec, 1, 99)
+        for _ in range(2)
+      )
+      relabel.add_episodes(source, episodes)
+      calls = []
+
+      def reward(steps, calls=calls):
+        calls[-1] += 1
+        return _reward(1)(steps)
+
+      hindsight = _hindsight(_PLAIN, reward)
+      with data.caught() as warned:
+        for _ in range(34):
+          calls.append(0)
+          relabel.copy_replay_buffer(source, target, hindsight)
+      self.assertLen(warned, count)
+      self.assertEqual(calls[-1], calls[0] - 1)
+
   def test_the_time_limit_of_suite_gym(self):
     car = gym.make('MountainCarContinuous-v0')
     env = suite_gym.wrap_env(gym.wrappers.TimeLimit(car, _STEPS))

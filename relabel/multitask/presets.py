@@ -45,6 +45,10 @@ class PresetTasks:
       'terminate': terminate,
       'keep_other_rewards': keep_other_rewards,
       'unsafe_key': unsafe_key,
+      # Stated, so that no gin binding for `Hindsight` reaches them.
+      'only_failed': False,
+      'keep_original': True,
+      'skip_trivial': False,
     }
     self._model = hindsight_lib.Hindsight(
       layout, reward, preset, **self._options

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from relabel.episodes import errors
 from relabel.episodes.frames import Frames
-from relabel.replay import hindsight_buffer, internals, tf_data
+from relabel.replay import hindsight_buffer, internals, reverb_target, tf_data
 from relabel.sampling import uniform, windows
 from relabel.transforms import runner
 
@@ -46,6 +46,11 @@ def as_dataset(
         'them when you make it.'
       )
     return replay_buffer.as_dataset(count, num_steps)
+  if reverb_target.is_reverb_buffer(replay_buffer):
+    raise errors.InputError(
+      "Keep a Reverb buffer's own as_dataset: the items that relabel writes "
+      'are already whole windows.'
+    )
   ring = internals.ring(replay_buffer)
   if ring is None:
     raise errors.InputError(

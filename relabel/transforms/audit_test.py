@@ -343,6 +343,7 @@ class AuditTest(parameterized.TestCase):
 
     wrapped = _walks(
       lambda *parts: _stack(np.hstack(parts)),
+      won=[1],
       discount=0,
       pay=lambda reward: 10 * reward,
     )
@@ -354,7 +355,7 @@ class AuditTest(parameterized.TestCase):
     )
     layout = relabel.StackedLayout(relabel.ConcatLayout(2, desired_start=2))
     got = got.replace(reward=got.reward / 10)
-    self.assert_like(got, layout, self.silent(_walks()))
+    self.assert_like(got, layout, self.silent(_walks(won=[1])))
     for goals, flags in (
       ([2, 2, 4, 4, 4], ['--split_on_goal_change']),
       ([2, 2, 2, 4, 4], ['--split_on_goal_change', '--late_goal']),

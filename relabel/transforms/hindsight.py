@@ -69,7 +69,7 @@ class Hindsight:
     rules = rules_of(self)
     source = source_lib.EpisodeSource(episodes, self.layout, self.unsafe_key)
     source.check_goals()
-    audit.check(rules, source, run, self.keep_original)
+    audit.check(rules, source, run, self.keep_original, self)
     succeeded = ended_in_success(rules, source)
 
     plan = self._propose(source, run)
