@@ -1,5 +1,6 @@
 """Runs the examples of README.md and of each page under docs/."""
 
+import importlib.util
 import os
 import pathlib
 import re
@@ -46,6 +47,8 @@ class ExamplesTest(parameterized.TestCase):
     env = {**os.environ, 'PYTHONPATH': str(_ROOT), 'PYTHONSAFEPATH': '1'}
     namespace = {'__name__': 'example'}
     for language, source in examples(page.read_text('utf-8')):
+      if 'import reverb' in source and not importlib.util.find_spec('reverb'):
+        continue  # It has no wheel from Python 3.12.
       if language == 'python':
         exec(compile(source, page, 'exec'), namespace)
       else:

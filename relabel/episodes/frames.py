@@ -85,12 +85,13 @@ def gather_episodes(
   return result
 
 
-def mark_boundaries(frames: Frames, where: Any) -> None:
+def mark_boundaries(frames: Frames, where: Any, discount: float = 1) -> None:
   """Gives `frames[where]` the types, reward and discount of a boundary."""
   frames.step_type[where] = LAST
   frames.next_step_type[where] = FIRST
-  frames.discount[where] = 1
-  for column in nest.flatten(frames.reward):
+  frames.discount[where] = discount
+  single = isinstance(frames.reward, np.ndarray)
+  for column in [frames.reward] if single else nest.flatten(frames.reward):
     column[where] = 0
 
 

@@ -21,6 +21,16 @@ def spans(first: np.ndarray | int, lengths: np.ndarray) -> np.ndarray:
   return index
 
 
+def runs(first: np.ndarray, size: int, step: int = 1) -> np.ndarray:
+  """As `spans` for runs of one size, and quicker. With `step` 0 it repeats."""
+  index = np.empty((len(first), size), np.int64)
+  if size > 4:
+    np.add(first[:, None], step * np.arange(size), out=index)
+  for time in range(size if size <= 4 else 0):
+    index[:, time] = first + time * step if time * step else first
+  return index.ravel()
+
+
 def owners(lengths: np.ndarray) -> np.ndarray:
   """Returns the run of each element: [2, 3] gives [0, 0, 1, 1, 1]."""
   return np.arange(len(lengths)).repeat(lengths)

@@ -1,26 +1,28 @@
 """Layouts: where an observation keeps its achieved and its desired goal."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol
+import functools
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
 from relabel.episodes import errors, nest
+from relabel.goals import purity, values
 
-# A layout's `achieved` or `desired`.
-Finder = Callable[[nest.Nest], np.ndarray]
+# Views of an observation, each with the number of the goal's part in it.
+Slots = list[tuple[np.ndarray, int]]
 
 
 class Layout(Protocol):
-  """Finds goals in observations [N, ...]. A goal is one array [N, ...]."""
+  """Finds goals in observations [N, ...]: an array [N, ...], or a nest."""
 
-  def achieved(self, observation: nest.Nest) -> np.ndarray:
+  def achieved(self, observation: nest.Nest) -> Any:
     """Returns the goal that each observation has reached."""
 
-  def desired(self, observation: nest.Nest) -> np.ndarray:
+  def desired(self, observation: nest.Nest) -> Any:
     """Returns the goal that each observation is asked to reach."""
 
-  def set_goal(self, observation: nest.Nest, goal: np.ndarray) -> nest.Nest:
+  def set_goal(self, observation: nest.Nest, goal: Any) -> nest.Nest:
     """Sets the desired goal and all that depends on it; returns the result.
 
     Args:
@@ -29,7 +31,21 @@ class Layout(Protocol):
     """
 
 
-class ConcatLayout:
+class _Slotted:
+  """A layout that only copies the goal into some slots."""
+
+  def _slots(self, observation: nest.Nest) -> Slots:
+    raise NotImplementedError
+
+  @purity.pure()
+  def set_goal(self, observation: nest.Nest, goal: Any) -> nest.Nest:
+    parts = values.parts(goal)
+    for slot, part in self._slots(observation):
+      nest.assign(slot, parts[part])
+    return observation
+
+
+class ConcatLayout(_Slotted):
   """Goals are columns of one array, by default `[achieved ... | desired]`.
 
   Args:
@@ -38,6 +54,8 @@ class ConcatLayout:
     achieved_start: Where, on that axis, the achieved goal begins.
     desired_start: Where the desired goal begins; by default it ends the axis.
   """
+
+  desired_start: int | None = None
 
   def __init__(
     self,
@@ -72,9 +90,8 @@ class ConcatLayout:
       return self._checked(observation)[..., -self.goal_size :]
     return self._checked(observation)[..., start : start + self.goal_size]
 
-  def set_goal(self, observation: nest.Nest, goal: np.ndarray) -> nest.Nest:
-    nest.assign(self.desired(observation), goal)
-    return observation
+  def _slots(self, observation: nest.Nest) -> Slots:
+    return [(self.desired(observation), 0)]
 
   def _checked(self, observation: nest.Nest) -> np.ndarray:
     if not isinstance(observation, np.ndarray):
@@ -98,53 +115,78 @@ class ConcatLayout:
     return observation
 
 
-class DictLayout:
+class DictLayout(_Slotted):
   """Goals are entries of a dictionary, as in Gymnasium's goal environments.
 
   Args:
-    achieved_key: A key, or a path like `goals/achieved`.
-    desired_key: The same, or several if the goal is stored more than once. The
-      first is read, and all are written.
+    achieved_key: A key, or a path like `goals/achieved`, of an array or of a
+      dictionary of them. A list makes the goal a dictionary with those keys.
+    desired_key: The same, and for a list one for each achieved key. Beside a
+      single achieved key, a list means that the goal is stored more than once:
+      the first is read, and all are written.
   """
 
   def __init__(
     self,
-    achieved_key: str = 'achieved_goal',
+    achieved_key: str | Sequence[str] = 'achieved_goal',
     desired_key: str | Sequence[str] = 'desired_goal',
   ) -> None:
     self.achieved_key = achieved_key
     self.desired_key = desired_key
-    self._desired_keys = (
-      [desired_key] if isinstance(desired_key, str) else list(desired_key)
-    )
-    if not self._desired_keys or achieved_key in self._desired_keys:
+    achieved, desired = _listed(achieved_key), _listed(desired_key)
+    every = achieved + list(set(desired))
+    if not (achieved and desired) or len(set(every)) < len(every):
       raise errors.InputError(
         'achieved_key and desired_key must name different fields; got '
         f'{achieved_key!r} and {desired_key!r}.'
       )
+    if len(achieved) > 1 and len(set(desired)) != len(achieved):
+      raise errors.InputError(
+        f'The goal has the parts {achieved}, so give a desired_key for each, '
+        f'in that order; got {desired_key!r}.'
+      )
 
-  def achieved(self, observation: nest.Nest) -> np.ndarray:
-    return nest.field(observation, self.achieved_key)
+  @functools.cached_property
+  def _keys(self) -> tuple[Any, list[Any]]:
+    """The achieved goal and each desired one, as nests of keys."""
+    achieved, desired = _listed(self.achieved_key), _listed(self.desired_key)
+    if len(achieved) == 1:
+      return achieved[0], desired
+    return {k: k for k in achieved}, [dict(zip(achieved, desired, strict=True))]
 
-  def desired(self, observation: nest.Nest) -> np.ndarray:
-    return nest.field(observation, self._desired_keys[0])
+  def achieved(self, observation: nest.Nest) -> Any:
+    return _find(observation, self._keys[0])
 
-  def set_goal(self, observation: nest.Nest, goal: np.ndarray) -> nest.Nest:
-    for column in self._goal_columns(observation, goal):
-      nest.assign(column, goal)
-    return observation
+  def desired(self, observation: nest.Nest) -> Any:
+    return _find(observation, self._keys[1][0])
 
-  def _goal_columns(
-    self, observation: nest.Nest, goal: np.ndarray
-  ) -> Iterator[np.ndarray]:
-    for key in self._desired_keys:
-      column = nest.field(observation, key)
-      if column.shape[1:] != goal.shape[1:]:
+  def _slots(self, observation: nest.Nest) -> Slots:
+    first, *others = [_find(observation, key) for key in self._keys[1]]
+    for key, other in zip(self._keys[1][1:], others, strict=True):
+      if values.shapes(other) != values.shapes(first):
         raise errors.InputError(
-          f'The desired_key {key!r} has shape {column.shape[1:]}, but goals '
-          f'have {goal.shape[1:]}. List only fields that hold the goal.'
+          f'The desired_key {key!r} has shape {values.shapes(other)}, but '
+          f'goals have {values.shapes(first)}. List only fields that hold it.'
         )
-      yield column
+    each = map(values.parts, (first, *others))
+    return [(slot, i) for parts in each for i, slot in enumerate(parts)]
+
+
+def _listed(keys: str | Sequence[str]) -> list[str]:
+  return [keys] if isinstance(keys, str) else list(keys)
+
+
+def _find(observation: nest.Nest, key: str | dict[str, str]) -> values.Goals:
+  """Returns the array, or the dictionary of arrays, that a path names."""
+  if not isinstance(key, str):
+    return {name: _find(observation, path) for name, path in key.items()}
+  found = observation
+  try:
+    for name in [key] if key in found.keys() else key.split('/'):  # noqa: SIM118
+      found = found[name]
+  except (AttributeError, LookupError, TypeError):
+    return nest.field(observation, key)
+  return found
 
 
 class StackedLayout:
@@ -161,34 +203,37 @@ class StackedLayout:
     errors.instance('layout', layout, 'achieved', 'desired', 'set_goal')
     self.layout = layout
 
-  def achieved(self, observation: nest.Nest) -> np.ndarray:
-    return self.layout.achieved(self._newest(observation))
+  def achieved(self, observation: nest.Nest) -> Any:
+    return self.layout.achieved(_frames(observation, [-1])[0])
 
-  def desired(self, observation: nest.Nest) -> np.ndarray:
-    return self.layout.desired(self._newest(observation))
+  def desired(self, observation: nest.Nest) -> Any:
+    return self.layout.desired(_frames(observation, [-1])[0])
 
-  def set_goal(self, observation: nest.Nest, goal: np.ndarray) -> nest.Nest:
-    count, history = self._outer(observation)
-    frames = nest.map(
-      lambda x: x.reshape(count * history, *x.shape[2:]), observation
+  @purity.pure(lambda self: purity.settings(self.layout.set_goal))
+  def set_goal(self, observation: nest.Nest, goal: Any) -> nest.Nest:
+    for frame in _frames(observation):
+      new = nest.named(set_goal(self.layout, frame, goal))
+      for name, column in nest.named(frame).items():
+        column[...] = new[name]
+    return observation
+
+  def _slots(self, observation: nest.Nest) -> Slots:
+    each = [slots(self.layout, frame) or [] for frame in _frames(observation)]
+    return [slot for found in each for slot in found]
+
+
+def _frames(stack: nest.Nest, times: Sequence[int] = ()) -> list[nest.Nest]:
+  """Returns views of some frames of stacks; by default of all."""
+  lengths = {x.shape[1:2] for x in values.parts(stack)}
+  flat = isinstance(stack, np.ndarray) and stack.ndim < 3
+  if flat or len(lengths) > 1 or () in lengths:
+    raise errors.InputError(
+      'A stack has one history axis at the front of every field, but this is '
+      f'{nest.row_types({"observation": stack})}. Stack the frames last, after '
+      'any wrapper that flattens or adds to them.'
     )
-    frames = set_goal(self.layout, frames, goal.repeat(history, axis=0))
-    return nest.map(lambda x: x.reshape(count, history, *x.shape[1:]), frames)
-
-  def _newest(self, observation: nest.Nest) -> nest.Nest:
-    self._outer(observation)
-    return nest.map(lambda x: x[:, -1], observation)
-
-  def _outer(self, observation: nest.Nest) -> tuple[int, int]:
-    shapes = {x.shape[:2] for x in nest.flatten(observation)}
-    flat = isinstance(observation, np.ndarray) and observation.ndim < 3
-    if flat or len(shapes) > 1 or len(outer := shapes.pop()) < 2:
-      raise errors.InputError(
-        'A stack has one history axis at the front of every field, but this is '
-        f'{nest.row_types({"observation": observation})}. Stack the frames '
-        'last, after any wrapper that flattens or adds to them.'
-      )
-    return outer
+  times = times or range(*lengths.pop())
+  return [nest.map(lambda x, t=t: x[:, t], stack) for t in times]  # type: ignore[misc]
 
 
 def check(layout: Layout | None) -> None:
@@ -196,20 +241,31 @@ def check(layout: Layout | None) -> None:
     errors.instance('layout', layout, 'achieved', 'desired', 'set_goal')
 
 
+def slots(layout: Layout, observation: nest.Nest) -> Slots | None:
+  """Returns where `set_goal` copies to; None if it may do anything else."""
+  method: Any = layout.set_goal
+  if purity.settings(method) is None:
+    return None
+  return method.__self__._slots(observation)
+
+
 def set_goal(
-  layout: Layout, observation: nest.Nest, goal: np.ndarray
+  layout: Layout, observation: nest.Nest, goal: values.Goals
 ) -> nest.Nest:
   """Calls `layout.set_goal`, and checks that no field changes its type."""
-  if type(layout) in (ConcatLayout, DictLayout):
+  if purity.is_marked(layout.set_goal):
     return layout.set_goal(observation, goal)
-  before = nest.row_types({'observation': observation})
-  result = layout.set_goal(observation, goal.copy())
+  before = nest.named({'observation': observation})
+  types = [(name, x.dtype, x.shape) for name, x in before.items()]
+  result = layout.set_goal(observation, nest.map(np.copy, goal))
   name = f'{type(layout).__name__}.set_goal'
   if result is None:
     raise errors.InputError(f'{name} must return the observation, not None.')
   result = nest.to_numpy(result)
-  after = nest.row_types({'observation': result})
-  if problem := nest.differences(after, before):
+  after = nest.named({'observation': result})
+  if types != [(name, x.dtype, x.shape) for name, x in after.items()] and (
+    problem := nest.differences(nest.row_types(after), nest.row_types(before))
+  ):
     raise errors.InputError(
       f"{name} changed the observation's type: {problem}. Keep every field, "
       'shape and dtype.'
@@ -218,14 +274,13 @@ def set_goal(
 
 
 def put_goals(
-  layout: Layout, observation: nest.Nest, rows: np.ndarray, goal: np.ndarray
+  layout: Layout, observation: nest.Nest, rows: np.ndarray, goal: values.Goals
 ) -> None:
   """Gives `rows` [M] of the observations the goals [M, ...], in place."""
-  if type(layout) is ConcatLayout:
-    nest.put_rows(layout.desired(observation), rows, goal)
-  elif type(layout) is DictLayout:
-    for column in layout._goal_columns(observation, goal):
-      nest.put_rows(column, rows, goal)
+  if (found := slots(layout, observation)) is not None:
+    parts = values.parts(goal)
+    for slot, part in found:
+      nest.put_rows(slot, rows, parts[part])
   elif len(rows):
     new = nest.named(set_goal(layout, nest.take(observation, rows), goal))
     for name, column in nest.named(observation).items():

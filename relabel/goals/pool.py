@@ -2,12 +2,14 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from relabel.episodes import errors, ranges
+from relabel.episodes import errors, nest, ranges
+from relabel.goals import purity, values
 from relabel.goals import source as source_lib
+from relabel.goals.source import Places
 
 # Bounds the scratch array of `GoalPool.distinct`.
 _SHUFFLE_ENTRIES = 1 << 22
@@ -18,13 +20,13 @@ class Copies(NamedTuple):
 
   Attributes:
     episode: [C], positions in the pool.
-    goal: [C, ...].
+    goal: Goals [C, ...], or where they are, from `pool.at`.
     start: [C], the first step that each covers; by default 0.
     stop: [C], one past the last step; by default all are covered.
   """
 
   episode: np.ndarray
-  goal: np.ndarray
+  goal: Any
   start: np.ndarray | None = None
   stop: np.ndarray | None = None
 
@@ -41,10 +43,12 @@ class SafeFrames(NamedTuple):
   select: np.ndarray
 
 
-def safe_frames(unsafe: np.ndarray, lengths: np.ndarray) -> SafeFrames:
-  """Indexes the safe frames of episodes that lie end to end."""
-  first = ranges.starts(lengths)
-  safe = ~unsafe
+def safe_frames(source: source_lib.EpisodeSource) -> SafeFrames | None:
+  """Indexes the safe frames, if any can be unsafe."""
+  if source.unsafe is None:
+    return None
+  first, lengths = source.episodes.starts, source.episodes.lengths
+  safe = ~source.unsafe
   safe[first] = False
   rank = safe.cumsum()
   rank -= rank[first].repeat(lengths)
@@ -75,7 +79,7 @@ class GoalPool:
     num_steps: np.ndarray,
     safe: SafeFrames | None,
     uniform: Callable[[np.ndarray, np.ndarray | int], np.ndarray],
-    state: dict[str, np.ndarray],
+    state: dict[str, Any],
     anywhere: Callable[[int], np.ndarray] | None = None,
   ) -> None:
     self._anywhere = anywhere
@@ -83,13 +87,14 @@ class GoalPool:
     self._first = first
     self._safe = safe
     self._uniform = uniform
+    self._checks = True  # Whether to keep a strategy within its episodes.
     self.episodes = np.arange(len(first))
     self.num_steps = num_steps.view()
     self.episodes.flags.writeable = self.num_steps.flags.writeable = False
     self.state = state
 
   @functools.cached_property
-  def own_goal(self) -> np.ndarray:
+  def own_goal(self) -> Any:
     """[E, ...], the desired goal of each episode's last step."""
     return self._source.desired(self._first + np.maximum(self.num_steps - 1, 0))
 
@@ -97,8 +102,8 @@ class GoalPool:
     self, episode: np.ndarray, after: np.ndarray | int = 0
   ) -> np.ndarray:
     """Returns the number of candidates that come later than frame `after`."""
+    self._check_frame('count', 'after', after, episode)
     steps = self.num_steps[episode]
-    _check_range('count', 'after', after, steps + 1)
     if self._safe is None:
       return steps - after
     first, rank = self._first[episode], self._safe.rank
@@ -108,33 +113,33 @@ class GoalPool:
     self, episode: np.ndarray, k: np.ndarray, after: np.ndarray | int = 0
   ) -> np.ndarray:
     """Returns the k-th of those candidates, for 0 <= k < `count`."""
-    _check_range('frame', 'k', k, self.count(episode, after))
+    if self._checks:
+      _check_range('frame', 'k', k, self.count(episode, after))
     if self._safe is None:
       return k + after + 1
     first = self._first[episode]
     return self._safe.select[first + self._safe.rank[first + after] + k]
 
-  def achieved(self, episode: np.ndarray, frame: np.ndarray) -> np.ndarray:
+  def at(self, episode: np.ndarray, frame: np.ndarray) -> Any:
+    """Names the goals of `achieved` for `Copies`, without gathering them."""
+    self._check_frame('achieved', 'frame', frame, episode)
+    return Places(self._first[episode] + frame)
+
+  def achieved(self, episode: np.ndarray, frame: np.ndarray) -> Any:
     """Returns the goals that those frames have reached."""
-    _check_range('achieved', 'frame', frame, self.num_steps[episode] + 1)
-    return self._source.achieved(self._first[episode] + frame)
+    return self._source.achieved(self.at(episode, frame).row)
 
   def is_safe(self, episode: np.ndarray, frame: np.ndarray) -> np.ndarray:
     """Says which of those frames, frame 0 too, aren't labelled unsafe."""
-    _check_range('is_safe', 'frame', frame, self.num_steps[episode] + 1)
+    self._check_frame('is_safe', 'frame', frame, episode)
     position, unsafe = self._first[episode] + frame, self._source.unsafe
     return (
       np.ones(position.shape, bool) if unsafe is None else ~unsafe[position]
     )
 
-  def anywhere(self, count: int) -> np.ndarray:
+  def anywhere(self, count: int) -> Any:
     """Draws goals from all of a buffer's candidates; none if there is none."""
-    if self._anywhere is None:
-      raise errors.InputError(
-        'pool.anywhere draws from a HindsightReplayBuffer. Call it only in '
-        "a strategy's `draw`."
-      )
-    return self._anywhere(count)
+    return self._source.achieved(anywhere(self, count).row)
 
   def uniform(self, episode: np.ndarray, draw: np.ndarray | int) -> np.ndarray:
     """Returns numbers in [0, 1). Number an episode's draws apart."""
@@ -162,7 +167,7 @@ class GoalPool:
     episode, draw = ranges.owners(taken), ranges.spans(0, taken)
     partner = draw + self.integers(episode, draw, sizes[episode] - draw)
     offsets = ranges.starts(taken)
-    values = np.empty(len(episode), np.int64)
+    drawn = np.empty(len(episode), np.int64)
     # The first steps of a Fisher-Yates shuffle, in many episodes at once.
     for group in ranges.groups(sizes, _SHUFFLE_ENTRIES):
       deck, top = ranges.spans(0, sizes[group]), ranges.starts(sizes[group])
@@ -170,81 +175,148 @@ class GoalPool:
         active = taken[group] > i
         out = offsets[group][active] + i
         other = top[active] + partner[out]
-        values[out] = deck[other]
+        drawn[out] = deck[other]
         deck[other] = deck[top[active] + i]
-    return episode, values
+    return episode, drawn
+
+  def _check_frame(
+    self, method: str, name: str, frame: np.ndarray | int, episode: np.ndarray
+  ) -> None:
+    if self._checks:
+      _check_range(method, name, frame, self.num_steps[episode] + 1)
 
 
-def checked(copies: Copies, pool: GoalPool, strategy: str) -> Copies:
-  """Checks the answer of the named strategy, and fills in its defaults."""
+def anywhere(pool: GoalPool, count: int) -> Places:
+  """Returns where the goals of `pool.anywhere` are."""
+  if pool._anywhere is None:
+    raise errors.InputError(
+      'pool.anywhere draws from a HindsightReplayBuffer. Call it only in '
+      "a strategy's `draw`."
+    )
+  return Places(pool._anywhere(count))
+
+
+def subset(pool: GoalPool, rows: np.ndarray, state: dict[str, Any]) -> GoalPool:
+  """Returns a pool of some of the episodes, which keep their random numbers."""
+  return GoalPool(
+    pool._source,
+    pool._first[rows],
+    pool.num_steps[rows],
+    pool._safe,
+    lambda episode, draw: pool._uniform(rows[episode], draw),
+    state,
+    pool._anywhere,
+  )
+
+
+def table(pool: GoalPool, goals: values.Goals) -> Places:
+  """Returns goals that come from no frame, in the stored types."""
+  return Places.of(values.cast(goals, pool._source.no_goals))
+
+
+def join(pool: GoalPool, parts: list[Places]) -> Places:
+  if all(part.table is None for part in parts):
+    return Places(np.concatenate([part.row for part in parts]))
+  return Places.of(nest.concatenate(list(map(pool._source.goals, parts))))
+
+
+def by_position(
+  settings: Callable[[Any], Any] = lambda _: (),
+) -> Callable[[Callable[..., Copies]], Callable[..., Copies]]:
+  """Marks a strategy's method as pure, and as one that answers with `Places`.
+
+  `ask` gets those. Anyone else, such as a user's strategy that builds on this
+  one, gets the goals themselves.
+  """
+
+  def mark(locate: Callable[..., Copies]) -> Callable[..., Copies]:
+    @functools.wraps(locate)
+    def method(self: Any, pool: GoalPool, *args: Any, **kwargs: Any) -> Copies:
+      copies = locate(self, pool, *args, **kwargs)
+      if copies.goal.table is None:
+        return copies._replace(goal=pool._source.achieved(copies.goal.row))
+      return copies._replace(goal=pool._source.goals(copies.goal))
+
+    return purity.pure(settings)(method)
+
+  return mark
+
+
+def ask(method: Any, pool: GoalPool, *args: Any) -> Copies:
+  """Calls a strategy's `propose` or `draw`. The goals come as `Places`."""
+  checks, pool._checks = pool._checks, not purity.is_marked(method)
+  try:
+    if pool._checks:
+      name = type(getattr(method, '__self__', method)).__name__
+      return _checked(method(pool, *args), pool, name, bool(args))
+    return method.__wrapped__(method.__self__, pool, *args)
+  finally:
+    pool._checks = checks
+
+
+def spans(copies: Copies, pool: GoalPool) -> tuple[np.ndarray, np.ndarray]:
+  """Returns `start` and `stop`, with their defaults filled in."""
+  stop = pool.num_steps[copies.episode] if copies.stop is None else copies.stop
+  return np.zeros_like(stop) if copies.start is None else copies.start, stop
+
+
+def _checked(copies: Any, pool: GoalPool, name: str, single: bool) -> Copies:
+  """Checks a user's answer, which if `single` has at most a goal an episode."""
   if not isinstance(copies, Copies):
     raise errors.InputError(
-      f'{strategy} returned a {type(copies).__name__}. Return '
+      f'{name} returned a {type(copies).__name__}. Return '
       '`relabel.Copies(episode, goal)`.'
     )
-  like = pool._source.desired(pool.episodes[:0])
-  goal = np.asarray(copies.goal) if np.size(copies.goal) else like
+  goal = copies.goal
+  if not isinstance(goal, Places):
+    goal = values.convert(goal)
+    empty = not any(part.size for part in values.parts(goal))
+    goal = table(pool, pool._source.no_goals if empty else goal)
+    if values.first_not_finite(goal.table) is not None:
+      raise errors.InputError(
+        f'{name} gave a goal that is NaN or infinite. Give finite goals.'
+      )
+    if len({len(part) for part in values.parts(goal.table)}) > 1:
+      raise errors.InputError(
+        f"The parts of {name}'s goals differ in length. Give each a row for "
+        'each copy.'
+      )
 
-  def integers(name: str, high: np.ndarray | int) -> np.ndarray:
-    values = np.asarray(getattr(copies, name))
-    if (
-      values.shape != goal.shape[:1]
-      or (values.size and values.dtype.kind not in 'iu')
-      or ((values < 0) | (values > high)).any()
+  def integers(field: str, high: np.ndarray | int) -> np.ndarray:
+    given = np.asarray(getattr(copies, field))
+    if given.shape != (len(goal.row),) or (
+      given.size
+      and (given.dtype.kind not in 'iu' or ((given < 0) | (given > high)).any())
     ):
       raise errors.InputError(
-        f'{strategy} gave a wrong `{name}` for goals {goal.shape}: '
-        f'{values!r:.80}. Give one integer for each goal: an episode of the '
+        f'{name} gave a wrong `{field}` for {len(goal.row)} goals: '
+        f'{given!r:.80}. Give one integer for each goal: an episode of the '
         'pool, and 0 <= start <= stop <= pool.num_steps[episode].'
       )
-    return values.astype(np.int64, copy=False)
+    return given.astype(np.int64, copy=False)
 
   episode = integers('episode', len(pool.episodes) - 1)
   stop = pool.num_steps[episode]
   if copies.stop is not None:
     stop = integers('stop', stop)
-  start = (
-    np.zeros_like(stop) if copies.start is None else integers('start', stop)
-  )
-  goal = cast_goals(goal, like)
-  if goal.dtype.kind == 'f' and not np.isfinite(goal).all():
+  start = None if copies.start is None else integers('start', stop)
+  if single and len(episode) and np.bincount(episode).max() > 1:
     raise errors.InputError(
-      f'{strategy} gave a goal that is NaN or infinite as {goal.dtype}. Give '
-      'finite goals.'
+      f'{name}.draw gave one window several goals. Give each at most one.'
     )
   return Copies(episode, goal, start, stop)
 
 
 def _check_range(
-  method: str, name: str, values: np.ndarray | int, stop: np.ndarray
+  method: str, name: str, given: np.ndarray | int, stop: np.ndarray
 ) -> None:
   """Keeps a strategy from reading past its episode, into another."""
-  outside = (values >= stop) | (values < 0)
+  outside = (given >= stop) | (given < 0)
   if outside.any():
     value, limit = [
-      np.broadcast_to(x, outside.shape)[outside][0] for x in (values, stop)
+      np.broadcast_to(x, outside.shape)[outside][0] for x in (given, stop)
     ]
     raise errors.InputError(
       f'pool.{method} got {name}={value} for an episode that allows only '
       f'0 <= {name} < {limit}. Bound it by pool.num_steps or pool.count.'
     )
-
-
-def cast_goals(goals: np.ndarray, like: np.ndarray) -> np.ndarray:
-  """Returns goals [N, ...] in the dtype of the stored goals `like`."""
-  if goals.shape[1:] != like.shape[1:]:
-    raise errors.InputError(
-      f'Each new goal has shape {goals.shape[1:]}, but the goals in the '
-      f'observation have {like.shape[1:]}. Give one goal a row, or correct '
-      'the layout (goal_size).'
-    )
-  if goals.dtype == like.dtype:
-    return goals
-  with np.errstate(invalid='ignore'):
-    cast = goals.astype(like.dtype)
-  if like.dtype.kind != 'f' and (cast != goals).any():
-    raise errors.InputError(
-      f"The observation's desired goal is {like.dtype}, which can't hold the "
-      f'goal value {goals[cast != goals][0]}. Give goals of that type.'
-    )
-  return cast

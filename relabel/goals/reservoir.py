@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from relabel.episodes import ranges
+from relabel.episodes import nest, ranges
 from relabel.goals import pool as pool_lib
+from relabel.goals import values
 
 
 def add_and_draw(
@@ -27,14 +28,14 @@ def add_and_draw(
   owner, k = ranges.owners(counts), ranges.spans(0, counts)
   arrivals = pool.achieved(owner, pool.frame(owner, k))
   seen = int(pool.state.get('seen', 0))
-  kept = pool.state.get('goals', arrivals[:0])
+  kept = pool.state.get('goals', nest.take(arrivals, owner[:0]))
 
-  number = seen + np.arange(len(arrivals))
+  number = seen + np.arange(len(owner))
   lottery = pool.integers(owner, num_goals + k, number + 1)
   slot = np.where(number < capacity, number, lottery)
   # Writes to the reservoir, as keys that sort by slot and then by time.
-  period = len(arrivals) + 1
-  writes = (slot * period + np.arange(len(arrivals)))[slot < capacity]
+  period = len(owner) + 1
+  writes = (slot * period + np.arange(len(owner)))[slot < capacity]
   writes = np.sort(np.append(writes, -1))
 
   arrived = counts.cumsum()
@@ -44,16 +45,19 @@ def add_and_draw(
   wanted = pool.integers(episode, draw, size)
   latest = writes[writes.searchsorted(wanted * period + arrived[episode]) - 1]
   new = latest // period == wanted
-  goal = np.empty((len(episode), *kept.shape[1:]), kept.dtype)
-  goal[new] = arrivals[latest[new] % period]
-  goal[~new] = kept[wanted[~new]]
-
-  needed = min(seen + len(arrivals), capacity)
-  if len(kept) < needed:
-    room = min(2 * needed, capacity) - len(kept)
-    kept = np.concatenate([kept, np.zeros((room, *kept.shape[1:]), kept.dtype)])
   slot, arrival = np.divmod(writes[1:], period)
   final = np.diff(slot, append=capacity) != 0
-  kept[slot[final]] = arrivals[arrival[final]]
-  pool.state.update(seen=np.array(seen + len(arrivals)), goals=kept)
-  return pool_lib.Copies(episode, goal)
+  needed = min(seen + len(owner), capacity)
+  goals, parts = [], []
+  for old, part in zip(values.parts(kept), values.parts(arrivals), strict=True):
+    goal = np.empty((len(episode), *old.shape[1:]), old.dtype)
+    goal[new], goal[~new] = part[latest[new] % period], old[wanted[~new]]
+    if len(old) < needed:
+      room = min(2 * needed, capacity) - len(old)
+      old = np.concatenate([old, np.zeros((room, *old.shape[1:]), old.dtype)])
+    old[slot[final]] = part[arrival[final]]
+    goals.append(goal)
+    parts.append(old)
+  kept = nest.pack(arrivals, parts)
+  pool.state.update(seen=np.array(seen + len(owner)), goals=kept)
+  return pool_lib.Copies(episode, pool_lib.table(pool, nest.pack(kept, goals)))

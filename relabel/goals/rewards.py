@@ -1,19 +1,16 @@
 """Rewards: what a step earns under a goal and, apart, whether it succeeded."""
 
-import math
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
 
 from relabel.episodes import errors, nest
+from relabel.goals import distances, purity
 from relabel.goals import steps as steps_lib
 
 _LARGEST = sys.float_info.max
-# Up to so many squares are added from left to right, as `np.linalg.norm` does.
-SUMMED_IN_ORDER = 7
-_PROBES = 64
 
 
 class Reward(Protocol):
@@ -27,7 +24,8 @@ class SparseReward:
   """One reward within `tolerance` of the goal, and another elsewhere.
 
   Args:
-    tolerance: The greatest Euclidean distance that is a success.
+    tolerance: The greatest Euclidean distance that is a success. For a goal
+      of several arrays it holds for each, or is a dictionary with one for each.
     dims: The entries of the goal's last axis that count; by default all.
     success_reward: The reward of a success.
     failure_reward: The reward of any other step.
@@ -35,13 +33,13 @@ class SparseReward:
 
   def __init__(
     self,
-    tolerance: float,
+    tolerance: float | Mapping[str, Any],
     dims: Iterable[int] | None = None,
     success_reward: float = 1.0,
     failure_reward: float = 0.0,
   ) -> None:
-    self.tolerance = errors.number('tolerance', tolerance, 0, _LARGEST)
-    self.dims = _check_dims(dims)
+    self.tolerance = _check_tolerance(tolerance)
+    self.dims = distances.check_dims(dims)
     self.success_reward = errors.number(
       'success_reward', success_reward, -_LARGEST, _LARGEST
     )
@@ -49,8 +47,16 @@ class SparseReward:
       'failure_reward', failure_reward, -_LARGEST, _LARGEST
     )
 
+  @purity.pure(
+    lambda x: (x.tolerance, x.dims, x.success_reward, x.failure_reward)
+  )
   def __call__(self, steps: steps_lib.Steps) -> tuple[Any, Any]:
-    success = _within(steps, self.dims, self.tolerance)
+    plain = self.dims is None and not isinstance(self.tolerance, Mapping)
+    if plain and (images := steps_lib.images(steps)):
+      success = distances.near_images(*images, self.tolerance)  # type: ignore[call-arg]
+    else:
+      goals = steps.achieved_goal, steps.desired_goal
+      _, success = distances.measure(*goals, self.dims, self.tolerance)
     rewards = np.array([self.failure_reward, self.success_reward])
     return rewards.take(np.asarray(success).view(np.uint8)), success
 
@@ -63,23 +69,23 @@ class DistanceReward:
 
   Args:
     dims: The entries of the goal's last axis that count; by default all.
-    tolerance: The greatest distance that is a success. With None, nothing is.
+    tolerance: As for `SparseReward`. With None, nothing is a success.
   """
 
   def __init__(
-    self, dims: Iterable[int] | None = None, tolerance: float | None = None
+    self,
+    dims: Iterable[int] | None = None,
+    tolerance: float | Mapping[str, Any] | None = None,
   ) -> None:
-    self.dims = _check_dims(dims)
-    self.tolerance = (
-      None
-      if tolerance is None
-      else errors.number('tolerance', tolerance, 0, _LARGEST)
-    )
+    self.dims = distances.check_dims(dims)
+    self.tolerance = None if tolerance is None else _check_tolerance(tolerance)
 
+  @purity.pure(lambda self: (self.tolerance, self.dims))
   def __call__(self, steps: steps_lib.Steps) -> tuple[Any, Any]:
-    distance = _distance(steps.achieved_goal, steps.desired_goal, self.dims)
     limit = -1.0 if self.tolerance is None else self.tolerance
-    return 0.0 - distance, distance <= limit
+    goals = steps.achieved_goal, steps.desired_goal
+    distance, success = distances.measure(*goals, self.dims, limit)
+    return 0.0 - distance, success
 
 
 class ObservationReward:
@@ -166,7 +172,7 @@ def score(
     )
   values = one_for_each(result[0], len(steps), 'reward')
   success = one_for_each(result[1], len(steps), 'success')
-  if not np.isfinite(values).all():
+  if np.count_nonzero(np.isfinite(values)) < len(values):
     step = np.isfinite(values).argmin()
     raise errors.InputError(
       f'The reward function returned {values[step]} for step '
@@ -202,92 +208,10 @@ def one_for_each(values: Any, count: int, what: str) -> np.ndarray:
       f'expected ({count},). Reduce over the last axis only (axis=-1), or use '
       'ObservationReward with vectorized=False.'
     )
-  return array.reshape(count)
+  return array if array.ndim == 1 else array.reshape(count)
 
 
-def _check_dims(dims: Iterable[int] | None) -> tuple[int, ...] | None:
-  if dims is None:
-    return None
-  array = np.array(list(dims) if isinstance(dims, Iterable) else dims)
-  if array.ndim != 1 or not array.size or array.dtype.kind not in 'iu':
-    raise errors.InputError(
-      f'dims must list positions in the goal, as in [0, 1, 2]; got {dims!r}.'
-    )
-  return tuple(array.tolist())
-
-
-def columns_of(dims: tuple[int, ...] | None, shape: Sequence[int]) -> list[int]:
-  """Returns the entries of the last axis that count, in goals [N, ...]."""
-  width = shape[-1] if len(shape) > 1 else 0
-  if dims is None:
-    return list(range(width))
-  columns = [dim % width for dim in dims if -width <= dim < width]
-  if len(set(columns)) != len(dims):
-    raise errors.InputError(
-      f'dims {list(dims)} must be distinct positions in a goal, which has '
-      f'{width} entries. Count them from the start of the goal, or correct '
-      'goal_size.'
-    )
-  return columns
-
-
-def _within(
-  steps: steps_lib.Steps, dims: tuple[int, ...] | None, tolerance: float
-) -> Any:
-  """Says which achieved goals are within `tolerance` of the desired ones."""
-  a, b = steps.achieved_goal, steps.desired_goal
-  size = math.prod(a.shape[1:])
-  if dims is not None or size < 16 * _PROBES or np.asarray(a).dtype != np.uint8:
-    return _distance(a, b, dims) <= tolerance
-  # Between most images, a sample of the pixels is already too far apart.
-  a, b = np.reshape(a, (len(a), size)), np.reshape(b, (len(a), size))
-  probes = np.s_[:, :: size // _PROBES | 1]
-  near = _distance(a[probes], b[probes], None) <= tolerance
-  unequal = near.copy()
-  unequal[near] = (a[near] != b[near]).any(axis=1)
-  near[unequal] = _distance(a[unequal], b[unequal], None) <= tolerance
-  return near
-
-
-def _distance(achieved: Any, desired: Any, dims: tuple[int, ...] | None) -> Any:
-  """Returns Euclidean distances [N] between the achieved and desired goals."""
-  columns = None if dims is None else columns_of(dims, achieved.shape)
-  if not (isinstance(achieved, np.ndarray) and isinstance(desired, np.ndarray)):
-    return _tensor_distance(achieved, desired, columns)
-  gap = _difference(achieved, desired)
-  if columns is not None:
-    gap = gap[..., columns]
-  gap = gap.reshape(len(gap), math.prod(gap.shape[1:]))
-  if gap.shape[1] > SUMMED_IN_ORDER:
-    return np.sqrt(np.einsum('ij,ij->i', gap, gap))
-  gap *= gap
-  total = gap[:, 0].copy()
-  for column in gap.T[1:]:
-    total += column
-  return np.sqrt(total, out=total)
-
-
-def _difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-  """Subtracts, up to sign, in floats: integers never wrap round."""
-  dtype = np.result_type(a, b)
-  if dtype.kind == 'f':
-    return np.subtract(a, b, dtype=np.promote_types(dtype, np.float32))
-  if dtype.kind not in 'biu':
-    raise errors.InputError(
-      f'Goals of type {dtype} have no distance. Write a reward that compares '
-      'them.'
-    )
-  if dtype.itemsize == 8:  # Too wide for a float64 to tell neighbours apart.
-    return (np.maximum(a, b) - np.minimum(a, b)).view(np.uint64).astype(float)
-  return np.subtract(a, b, dtype=float)
-
-
-def _tensor_distance(a: Any, b: Any, columns: list[int] | None) -> Any:
-  import tensorflow as tf
-
-  a = tf.convert_to_tensor(a)
-  dtype = a.dtype if a.dtype.is_floating else tf.float32
-  gap = tf.cast(a, dtype) - tf.cast(b, dtype)
-  if columns is not None:
-    gap = tf.gather(gap, columns, axis=-1)
-  return tf.sqrt(tf.reduce_sum(gap * gap, axis=list(range(1, gap.shape.rank))))
+def _check_tolerance(tolerance: Any, high: float = _LARGEST) -> Any:
+  if isinstance(tolerance, Mapping):
+    return {k: _check_tolerance(x, np.inf) for k, x in tolerance.items()}
+  return errors.number('tolerance', tolerance, 0, high)

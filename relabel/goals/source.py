@@ -1,43 +1,92 @@
-"""Stored frames, as rewards and strategies read them."""
+"""Stored frames as rewards and strategies read them, and where goals lie."""
 
+import abc
+import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Any
 
 import numpy as np
 
 from relabel.episodes import errors, nest, ranges
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
-from relabel.goals import labels, layouts
+from relabel.goals import labels, layouts, values
 
 
-class Source(Protocol):
-  """Whole episodes in columns. `frame` is an array of positions in them."""
+@dataclasses.dataclass(slots=True)
+class Places:
+  """Where N goals are.
+
+  Attributes:
+    row: [N], the frames that achieved them, or rows of `table`.
+    table: Goals in the stored types, if these come from no frame.
+  """
+
+  row: np.ndarray
+  table: values.Goals = None
+
+  @classmethod
+  def of(cls, goals: values.Goals) -> 'Places':
+    return cls(np.arange(values.count(goals)), goals)
+
+  def __getitem__(self, key: Any) -> 'Places':
+    return Places(self.row[key], self.table)
+
+
+class Source(abc.ABC):
+  """Whole episodes in columns. `frame` is an array of positions in them.
+
+  Attributes:
+    unsafe: [N], whether each frame is unsafe; None if there is no such label.
+  """
 
   frames: Frames
+  extras: Mapping[str, nest.Nest]
   layout: layouts.Layout | None
-  # [N], whether each frame is unsafe; None if there is no such label.
   unsafe: np.ndarray | None
 
-  @property
-  def extras(self) -> Mapping[str, nest.Nest]:
-    """The extras [N, ...]."""
-
-  def achieved(self, frame: np.ndarray) -> np.ndarray:
+  @abc.abstractmethod
+  def achieved(self, frame: np.ndarray) -> values.Goals:
     """Returns the achieved goals."""
 
-  def desired(self, frame: np.ndarray) -> np.ndarray:
+  @abc.abstractmethod
+  def desired(self, frame: np.ndarray) -> values.Goals:
     """Returns the stored desired goals."""
 
+  @abc.abstractmethod
   def time(self, frame: np.ndarray) -> np.ndarray:
     """Returns how many steps of its episode lie before each frame."""
 
-  def left(self, frame: np.ndarray) -> np.ndarray:
+  @abc.abstractmethod
+  def usable_steps(self, frame: np.ndarray) -> np.ndarray:
     """Returns how many steps with a real next observation begin at or after."""
 
+  @property
+  def achieved_column(self) -> values.Goals | None:
+    """The achieved goals of all frames, if they take no work to find."""
+    return None
 
-class EpisodeSource:
+  @functools.cached_property
+  def no_goals(self) -> values.Goals:
+    """No goals, in the nest and the types of the desired ones."""
+    return self.desired(np.arange(0))
+
+  def goals(self, places: Places) -> values.Goals:
+    """Gathers goals, as new arrays in the types of the desired ones."""
+    if places.table is not None:
+      return nest.take(places.table, places.row)
+    goals = self.achieved(places.row)
+    return goals if self.same_types else values.cast(goals, self.no_goals)
+
+  @functools.cached_property
+  def same_types(self) -> bool:
+    """Whether an achieved goal is a desired one, byte for byte."""
+    achieved = self.achieved(np.arange(0))
+    return nest.row_types(achieved) == nest.row_types(self.no_goals)
+
+
+class EpisodeSource(Source):
   """A `Source` over `Episodes`.
 
   Attributes:
@@ -60,10 +109,10 @@ class EpisodeSource:
       )
     self.episodes = episodes
     self.frames = episodes.frames
-    self.extras: Mapping[str, nest.Nest] = episodes.extras
+    self.extras = episodes.extras
     self.layout = layout
     self.num_steps = episodes.lengths - 1 - episodes.facts['filler']
-    self.unsafe: np.ndarray | None = None
+    self.unsafe = None
     if unsafe_key is not None:
       raw = labels.raw(episodes.observation, episodes.extras, unsafe_key)
       labels.check_values(raw, unsafe_key)
@@ -73,17 +122,21 @@ class EpisodeSource:
     """Returns the frames at which the steps of `num_steps` begin."""
     return ranges.spans(self.episodes.starts, self.num_steps)
 
-  def achieved(self, frame: np.ndarray) -> np.ndarray:
-    return self._goals[0].take(frame, axis=0)
+  def achieved(self, frame: np.ndarray) -> values.Goals:
+    return nest.take(self._goals[0], frame)
 
-  def desired(self, frame: np.ndarray) -> np.ndarray:
-    return self._goals[1].take(frame, axis=0)
+  def desired(self, frame: np.ndarray) -> values.Goals:
+    return nest.take(self._goals[1], frame)
 
   def time(self, frame: np.ndarray) -> np.ndarray:
     return self._time[frame]
 
-  def left(self, frame: np.ndarray) -> np.ndarray:
-    return self._left[frame]
+  def usable_steps(self, frame: np.ndarray) -> np.ndarray:
+    return self._usable_steps[frame]
+
+  @property
+  def achieved_column(self) -> values.Goals:
+    return self._goals[0]
 
   def check_goals(self) -> None:
     """Raises unless the layout finds usable goals in every frame."""
@@ -94,29 +147,29 @@ class EpisodeSource:
     return ranges.spans(0, self.episodes.lengths)
 
   @functools.cached_property
-  def _left(self) -> np.ndarray:
+  def _usable_steps(self) -> np.ndarray:
     return self.num_steps.repeat(self.episodes.lengths) - self._time
 
   @functools.cached_property
-  def _goals(self) -> tuple[np.ndarray, np.ndarray]:
-    layout = required(self.layout)
-    achieved = np.asarray(layout.achieved(self.frames.observation))
-    desired = np.asarray(layout.desired(self.frames.observation))
-    count = self.episodes.num_frames
-    if achieved.shape != desired.shape or achieved.shape[:1] != (count,):
+  def _goals(self) -> tuple[values.Goals, values.Goals]:
+    layout, count = required(self.layout), self.episodes.num_frames
+    achieved = values.convert(layout.achieved(self.frames.observation))
+    desired = values.convert(layout.desired(self.frames.observation))
+    every = values.parts(achieved) + values.parts(desired)
+    if values.shapes(achieved) != values.shapes(desired) or any(
+      part.shape[:1] != (count,) for part in every
+    ):
+      shapes = [nest.map(np.shape, goals) for goals in (achieved, desired)]
       raise errors.InputError(
-        f'For {count} frames the layout gives achieved goals {achieved.shape} '
-        f'and desired goals {desired.shape}. Each must be one array with a '
-        'row for each frame, and both of the same shape.'
+        f'For {count} frames the layout gives achieved goals {shapes[0]} and '
+        f'desired goals {shapes[1]}. Each must have a row for each frame, and '
+        'both the same parts and shapes.'
       )
-    return (
-      self._finite('achieved', nest.contiguous(achieved)),
-      self._finite('desired', nest.contiguous(desired)),
-    )
+    return self._finite('achieved', achieved), self._finite('desired', desired)
 
-  def _finite(self, name: str, goals: np.ndarray) -> np.ndarray:
-    if goals.dtype.kind == 'f' and not np.isfinite(goals).all():
-      frame = np.argwhere(~np.isfinite(goals))[0, 0]
+  def _finite(self, name: str, goals: values.Goals) -> values.Goals:
+    goals = nest.map(nest.contiguous, goals)
+    if (frame := values.first_not_finite(goals)) is not None:
       episode = self.episodes.boundaries.searchsorted(frame)
       raise errors.InputError(
         f"The observation's {name} goal is NaN or infinite at frame "

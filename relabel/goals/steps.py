@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from relabel.episodes import errors, nest
-from relabel.goals import layouts
+from relabel.goals import distances, layouts
 from relabel.goals import source as source_lib
 
 
@@ -21,7 +21,7 @@ class Steps:
     self,
     source: source_lib.Source,
     frame: np.ndarray,
-    goal: np.ndarray | None = None,
+    goal: source_lib.Places | None = None,
     *,
     next_frame: np.ndarray | None = None,
   ) -> None:
@@ -30,7 +30,7 @@ class Steps:
     Args:
       source: The stored frames.
       frame: [N], where each step begins.
-      goal: [N, ...], or None for the goal that is stored in that frame.
+      goal: Where their goals are; None for those stored in those frames.
       next_frame: [N], where each step ends, if not at `frame + 1`.
     """
     self._source = source
@@ -48,16 +48,16 @@ class Steps:
     )
 
   @functools.cached_property
-  def achieved_goal(self) -> np.ndarray:
+  def achieved_goal(self) -> Any:
     """The goal that frame t + 1 has reached."""
     return self._source.achieved(self._next)
 
   @functools.cached_property
-  def desired_goal(self) -> np.ndarray:
+  def desired_goal(self) -> Any:
     """The goal under which the step is scored."""
     if self._goal is None:
       return self._source.desired(self._frame)
-    return self._goal
+    return self._source.goals(self._goal)
 
   @functools.cached_property
   def action(self) -> nest.Nest:
@@ -85,12 +85,26 @@ class Steps:
       return self._next if offset else self._frame
     if offset < 0:
       return self._frame - np.minimum(-offset, self.time)
-    return self._next + np.minimum(offset - 1, self._source.left(self._next))
+    ahead = self._source.usable_steps(self._next)
+    return self._next + np.minimum(offset - 1, ahead)
 
 
 def select(steps: Steps, rows: Any) -> Steps:
   """Returns some of the steps, by a slice, integers or a mask."""
-  goal = None if steps._goal is None else steps._goal[rows]
-  return Steps(
+  goal = steps._goal and steps._goal[rows]
+  result = Steps(
     steps._source, steps._frame[rows], goal, next_frame=steps._next[rows]
   )
+  for name in ('achieved_goal', 'desired_goal'):
+    if (found := steps.__dict__.get(name)) is not None:
+      result.__dict__[name] = nest.map(lambda x: x[rows], found)
+  return result
+
+
+def images(steps: Any) -> tuple[Any, ...] | None:
+  """Returns (column, rows) of the achieved and the new goals, if images."""
+  goal = getattr(steps, '_goal', None)
+  if goal is None or not distances.is_image(a := steps._source.achieved_column):
+    return None
+  b = a if goal.table is None and steps._source.same_types else goal.table
+  return (a, steps._next, b, goal.row) if distances.is_image(b) else None

@@ -2,18 +2,19 @@
 
 `Final`, `Future`, `SameEpisode` and `AnyEpisode` are the final, future, episode
 and random strategies of Andrychowicz et al. 2017, "Hindsight Experience
-Replay".
+Replay". Each says where its goals are, and gathers none.
 """
 
-import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 import numpy as np
 
 from relabel.episodes import errors, nest, ranges
 from relabel.goals import pool as pool_lib
-from relabel.goals import reservoir
+from relabel.goals import purity, reservoir, values
+from relabel.goals.pool import Copies, GoalPool, by_position
+from relabel.goals.source import Places
 
 
 class Strategy(Protocol):
@@ -24,51 +25,53 @@ class Strategy(Protocol):
   step. It returns at most one goal for each, with no `start` or `stop`.
   """
 
-  def propose(self, pool: pool_lib.GoalPool, /) -> pool_lib.Copies:
+  def propose(self, pool: GoalPool, /) -> Copies:
     """Returns copies of the pool's episodes, using only its randomness."""
 
 
 class Final:
   """One copy, for the goal that the episode reached in the end."""
 
-  def propose(self, pool: pool_lib.GoalPool) -> pool_lib.Copies:
+  @by_position()
+  def propose(self, pool: GoalPool) -> Copies:
     counts = pool.count(pool.episodes)
     episode = counts.nonzero()[0]
     frame = pool.frame(episode, counts[episode] - 1)
-    return pool_lib.Copies(episode, pool.achieved(episode, frame))
+    return Copies(episode, pool.at(episode, frame))
 
-  def draw(self, pool: pool_lib.GoalPool, step: np.ndarray) -> pool_lib.Copies:
-    return self.propose(pool)
+  @by_position(lambda self: purity.settings(self.propose))
+  def draw(self, pool: GoalPool, step: np.ndarray) -> Copies:
+    return pool_lib.ask(self.propose, pool)
 
 
 class Current:
   """For each step, a copy of it alone, whose goal is the state it starts in."""
 
-  def propose(self, pool: pool_lib.GoalPool) -> pool_lib.Copies:
-    episode, step = (
-      ranges.owners(pool.num_steps),
-      ranges.spans(0, pool.num_steps),
-    )
+  @by_position()
+  def propose(self, pool: GoalPool) -> Copies:
+    episode = ranges.owners(pool.num_steps)
+    step = ranges.spans(0, pool.num_steps)
     safe = pool.is_safe(episode, step)
     episode, step = episode[safe], step[safe]
-    return pool_lib.Copies(
-      episode, pool.achieved(episode, step), step, step + 1
-    )
+    return Copies(episode, pool.at(episode, step), step, step + 1)
 
-  def draw(self, pool: pool_lib.GoalPool, step: np.ndarray) -> pool_lib.Copies:
+  @by_position()
+  def draw(self, pool: GoalPool, step: np.ndarray) -> Copies:
     episode = pool.is_safe(pool.episodes, step).nonzero()[0]
-    return pool_lib.Copies(episode, pool.achieved(episode, step[episode]))
+    return Copies(episode, pool.at(episode, step[episode]))
 
 
 class EveryState:
   """One copy for each frame, which ends there: about T * T / 2 frames."""
 
-  def propose(self, pool: pool_lib.GoalPool) -> pool_lib.Copies:
+  @by_position()
+  def propose(self, pool: GoalPool) -> Copies:
     counts = pool.count(pool.episodes)
     return _up_to(pool, ranges.owners(counts), ranges.spans(0, counts))
 
-  def draw(self, pool: pool_lib.GoalPool, step: np.ndarray) -> pool_lib.Copies:
-    return _draw_later(pool, step)
+  @by_position()
+  def draw(self, pool: GoalPool, step: np.ndarray) -> Copies:
+    return Copies(*_later(pool, pool.episodes, step, 0)[:2])
 
 
 class _Random:
@@ -81,24 +84,25 @@ class _Random:
 class Visited(_Random):
   """Like `EveryState`, for `num_goals` distinct random frames."""
 
-  def propose(self, pool: pool_lib.GoalPool) -> pool_lib.Copies:
+  @by_position()
+  def propose(self, pool: GoalPool) -> Copies:
     episode, k = pool.distinct(pool.count(pool.episodes), self.num_goals)
     return _up_to(pool, episode, k[np.lexsort((k, episode))])
 
-  def draw(self, pool: pool_lib.GoalPool, step: np.ndarray) -> pool_lib.Copies:
-    return _draw_later(pool, step)
+  draw = EveryState.draw
 
 
 class SameEpisode(_Random):
   """Whole copies, for the goals of `num_goals` distinct random frames."""
 
-  def propose(self, pool: pool_lib.GoalPool) -> pool_lib.Copies:
+  @by_position()
+  def propose(self, pool: GoalPool) -> Copies:
     episode, k = pool.distinct(pool.count(pool.episodes), self.num_goals)
-    goal = pool.achieved(episode, pool.frame(episode, k))
-    return pool_lib.Copies(episode, goal)
+    return Copies(episode, pool.at(episode, pool.frame(episode, k)))
 
-  def draw(self, pool: pool_lib.GoalPool, step: np.ndarray) -> pool_lib.Copies:
-    return _draw_later(pool, np.zeros_like(step))
+  @by_position()
+  def draw(self, pool: GoalPool, step: np.ndarray) -> Copies:
+    return Copies(*_later(pool, pool.episodes, np.zeros_like(step), 0)[:2])
 
 
 class Future(_Random):
@@ -117,17 +121,18 @@ class Future(_Random):
       gamma = errors.number('gamma', gamma, 1e-9, 1 - 1e-9)
     self.gamma = gamma
 
-  def propose(self, pool: pool_lib.GoalPool) -> pool_lib.Copies:
-    episode = ranges.owners(pool.num_steps * self.num_goals)
-    draw = ranges.spans(0, pool.num_steps * self.num_goals)
-    step = draw // self.num_goals
-    some, goal = _later(
-      pool, episode, step, pool.uniform(episode, draw), self.gamma
+  @by_position()
+  def propose(self, pool: GoalPool) -> Copies:
+    draws = pool.num_steps * self.num_goals
+    draw = ranges.spans(0, draws)
+    episode, goal, step = _later(
+      pool, ranges.owners(draws), draw // self.num_goals, draw, self.gamma
     )
-    return pool_lib.Copies(episode[some], goal, step[some], step[some] + 1)
+    return Copies(episode, goal, step, step + 1)
 
-  def draw(self, pool: pool_lib.GoalPool, step: np.ndarray) -> pool_lib.Copies:
-    return _draw_later(pool, step, self.gamma)
+  @by_position(lambda self: (self.gamma,))
+  def draw(self, pool: GoalPool, step: np.ndarray) -> Copies:
+    return Copies(*_later(pool, pool.episodes, step, 0, self.gamma)[:2])
 
 
 class AnyEpisode(_Random):
@@ -142,69 +147,87 @@ class AnyEpisode(_Random):
     super().__init__(num_goals)
     self.capacity = errors.whole_number('capacity', capacity)
 
-  def propose(self, pool: pool_lib.GoalPool) -> pool_lib.Copies:
+  @by_position()
+  def propose(self, pool: GoalPool) -> Copies:
     return reservoir.add_and_draw(pool, self.capacity, self.num_goals)
 
-  def draw(self, pool: pool_lib.GoalPool, step: np.ndarray) -> pool_lib.Copies:
-    goal = pool.anywhere(len(step))
-    return pool_lib.Copies(pool.episodes[: len(goal)], goal)
+  @by_position()
+  def draw(self, pool: GoalPool, step: np.ndarray) -> Copies:
+    goal = pool_lib.anywhere(pool, len(step))
+    return Copies(pool.episodes[: len(goal.row)], goal)
 
 
 class Preset(_Random):
   """Whole copies, for given goals in random order; never for the episode's own.
 
   Args:
-    goals: [G, ...], one goal a row. Equal rows count as one.
+    goals: [G, ...], one goal a row; for goals of several arrays, a dictionary
+      of such arrays or a list of dictionaries. Equal rows count as one.
     num_goals: How many of them each episode gets, at most.
   """
 
   def __init__(self, goals: Any, num_goals: int = 5) -> None:
     super().__init__(num_goals)
     try:
-      self.goals = np.array(goals)
+      rows = list(goals) if isinstance(goals, tuple) else goals
+      self.goals = nest.map(np.copy, values.convert(rows))
     except ValueError as error:
       raise errors.InputError(
         'The preset goals differ in length. Give rows of the same size.'
       ) from error
+    parts = values.parts(self.goals)
     if (
-      not self.goals.ndim
-      or not self.goals.size
-      or self.goals.dtype.kind not in 'biuf'
-      or not np.isfinite(self.goals).all()
+      not all(x.ndim and x.size and x.dtype.kind in 'biuf' for x in parts)
+      or len({len(part) for part in parts}) != 1
+      or values.first_not_finite(self.goals) is not None
     ):
       raise errors.InputError(
         'The preset goals must be an array of finite numbers, with one goal '
         f'a row and at least one row; got {self.goals!r:.200}.'
       )
-    self._tables: dict[Any, tuple[np.ndarray, np.ndarray]] = {}
+    self._tables: dict[Any, tuple[values.Goals, np.ndarray]] = {}
 
-  def propose(self, pool: pool_lib.GoalPool) -> pool_lib.Copies:
-    goals, own = self._find_own(pool.own_goal)
-    sizes = len(goals) - (own < len(goals))
+  @by_position()
+  def propose(self, pool: GoalPool) -> Copies:
+    goals, own, sizes = self._others(pool.own_goal)
     episode, k = pool.distinct(sizes, self.num_goals)
-    return pool_lib.Copies(episode, goals[k + (k >= own[episode])])
+    return Copies(episode, Places(k + (k >= own[episode]), goals))
 
-  def draw(self, pool: pool_lib.GoalPool, step: np.ndarray) -> pool_lib.Copies:
-    goals, own = self._find_own(pool.own_goal)
-    sizes = len(goals) - (own < len(goals))
+  @by_position()
+  def draw(self, pool: GoalPool, step: np.ndarray) -> Copies:
+    goals, own, sizes = self._others(pool.own_goal)
     episode = sizes.nonzero()[0]
     k = pool.integers(episode, 0, sizes[episode])
-    return pool_lib.Copies(episode, goals[k + (k >= own[episode])])
+    return Copies(episode, Places(k + (k >= own[episode]), goals))
 
-  def _find_own(self, own_goal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the G distinct goals, and each own goal's row in them, or G."""
-    kind = (own_goal.dtype, own_goal.shape[1:])
+  def _others(self, own: values.Goals) -> tuple[Any, np.ndarray, np.ndarray]:
+    """Returns the G distinct goals, each own one's row or G, and the others."""
+    kind = tuple(nest.row_types(own).items())
     if kind not in self._tables:
-      goals = self.goals
-      if goals.ndim == 1 and own_goal.ndim == 2:  # One goal, or one column.
-        goals = goals[:, None] if own_goal.shape[1] == 1 else goals[None]
-      goals = pool_lib.cast_goals(goals, own_goal)
-      keys, first = np.unique(_keys(goals), return_index=True)
-      self._tables[kind] = (goals[first], keys)
+      goals = as_table(self.goals, own)
+      keys, first = np.unique(values.keys(goals), return_index=True)
+      self._tables[kind] = (nest.take(goals, first), keys)
     goals, keys = self._tables[kind]
-    own_keys = _keys(own_goal)
+    own_keys = values.keys(own)
     row = np.minimum(keys.searchsorted(own_keys), len(keys) - 1)
-    return goals, np.where(keys[row] == own_keys, row, len(keys))
+    found = keys[row] == own_keys
+    return goals, np.where(found, row, len(keys)), len(keys) - found
+
+
+def as_table(goals: values.Goals, like: values.Goals) -> values.Goals:
+  """Casts a user's goals. A single axis is one goal, or else one column."""
+  wanted = nest.named(like)
+  parts = []
+  for name, part in nest.named(goals).items():
+    if part.ndim == 1 and np.ndim(wanted.get(name)) == 2:
+      part = part[:, None] if wanted[name].shape[1] == 1 else part[None]
+    parts.append(part)
+  return values.cast(nest.pack(goals, parts), like)
+
+
+def _parts_settings(mixture: 'Mixture') -> tuple[Any, ...] | None:
+  each = tuple(purity.settings(part.draw) for part in mixture.weights)  # type: ignore[attr-defined]
+  return None if None in each else each
 
 
 class Mixture:
@@ -227,38 +250,49 @@ class Mixture:
     self._edges = np.cumsum(list(weights.values()), dtype=float)
     self._edges /= self._edges[-1]
 
-  def propose(self, pool: pool_lib.GoalPool) -> pool_lib.Copies:
-    def propose(index: int, strategy: Strategy) -> pool_lib.Copies:
-      part, prefix = copy.copy(pool), f'{index}:'
-      part.state = {
+  @property
+  def _depth(self) -> int:
+    inner = [x._depth for x in self.weights if isinstance(x, Mixture)]
+    return 1 + max(inner, default=0)
+
+  @by_position()
+  def propose(self, pool: GoalPool) -> Copies:
+    choice, columns, goals = self._choose(pool), [], []
+    # Each is asked about every episode, which it may want to remember.
+    for index, strategy in enumerate(self.weights):
+      prefix = f'{index}:'
+      state = {
         name.removeprefix(prefix): value
         for name, value in pool.state.items()
         if name.startswith(prefix)
       }
-      copies = strategy.propose(part)
+      part = pool_lib.subset(pool, pool.episodes, state)
+      copies = pool_lib.ask(strategy.propose, part)
       pool.state.update({prefix + name: x for name, x in part.state.items()})
-      return copies
+      rows = (choice[copies.episode] == index).nonzero()[0]
+      spans = copies.episode, *pool_lib.spans(copies, pool)
+      columns.append(nest.take(spans, rows))
+      goals.append(copies.goal[rows])
+    episode, start, stop = nest.concatenate(columns)
+    return Copies(episode, pool_lib.join(pool, goals), start, stop)
 
-    return self._mix(pool, propose)
-
-  def draw(self, pool: pool_lib.GoalPool, step: np.ndarray) -> pool_lib.Copies:
-    return self._mix(pool, lambda _, strategy: strategy.draw(pool, step))
-
-  def _mix(
-    self, pool: pool_lib.GoalPool, ask: Callable[[int, Any], pool_lib.Copies]
-  ) -> pool_lib.Copies:
-    # Strategies number their draws from 0, and nested mixtures differ in depth.
-    chance = pool.uniform(pool.episodes, -_depth(self))
-    choice = self._edges.searchsorted(chance, side='right')
-    parts = []
+  @by_position(_parts_settings)
+  def draw(self, pool: GoalPool, step: np.ndarray) -> Copies:
+    choice, none = self._choose(pool), np.arange(0)
+    episodes, goals = [none], [Places(none)]
+    strategy: Any
     for index, strategy in enumerate(self.weights):
-      copies = pool_lib.checked(
-        ask(index, strategy), pool, type(strategy).__name__
-      )
-      parts.append(
-        nest.take(copies, (choice[copies.episode] == index).nonzero()[0])
-      )
-    return nest.concatenate(parts)
+      if len(rows := (choice == index).nonzero()[0]):
+        part = pool_lib.subset(pool, rows, pool.state)
+        copies = pool_lib.ask(strategy.draw, part, step[rows])
+        episodes.append(rows[copies.episode])
+        goals.append(copies.goal)
+    return Copies(np.concatenate(episodes), pool_lib.join(pool, goals))
+
+  def _choose(self, pool: GoalPool) -> np.ndarray:
+    # Strategies number their draws from 0, and nested mixtures differ in depth.
+    uniform = pool.uniform(pool.episodes, -self._depth)
+    return self._edges.searchsorted(uniform, side='right')
 
 
 def check_draws(strategy: Strategy) -> None:
@@ -272,55 +306,27 @@ def check_draws(strategy: Strategy) -> None:
     check_draws(part)
 
 
-def is_built_in(strategy: Strategy) -> bool:
-  parts = strategy.weights if isinstance(strategy, Mixture) else ()
-  return type(strategy).__module__ == __name__ and all(map(is_built_in, parts))
-
-
-def _depth(strategy: Strategy) -> int:
-  if not isinstance(strategy, Mixture):
-    return 0
-  return 1 + max(map(_depth, strategy.weights))
-
-
 def _later(
-  pool: pool_lib.GoalPool,
+  pool: GoalPool,
   episode: np.ndarray,
   step: np.ndarray,
-  chance: np.ndarray,
-  gamma: float | None,
-) -> tuple[Any, np.ndarray]:
-  """Returns an index of the steps that have a later candidate, and its goal."""
-  counts = pool.count(episode, step)
-  some: Any = slice(None) if counts.all() else counts > 0
-  episode, step, counts = episode[some], step[some], counts[some]
+  draw: np.ndarray | int,
+  gamma: float | None = None,
+) -> tuple[np.ndarray, Places, np.ndarray]:
+  """Draws a later candidate for each step that has one, between those two."""
+  counts, uniform = pool.count(episode, step), pool.uniform(episode, draw)
+  if not counts.all():
+    each = episode, step, counts, uniform
+    episode, step, counts, uniform = nest.take(each, counts.nonzero()[0])
   if gamma is None:
-    k = chance[some] * counts
+    k = uniform * counts
   else:
-    k = np.minimum(np.log1p(-chance[some]) / np.log(gamma), counts - 1)
-  return some, pool.achieved(episode, pool.frame(episode, k.astype(int), step))
+    k = np.minimum(np.log1p(-uniform) / np.log(gamma), counts - 1)
+  frame = pool.frame(episode, k.astype(np.int64), step)
+  return episode, pool.at(episode, frame), step
 
 
-def _draw_later(
-  pool: pool_lib.GoalPool, step: np.ndarray, gamma: float | None = None
-) -> pool_lib.Copies:
-  episode = pool.episodes
-  some, goal = _later(pool, episode, step, pool.uniform(episode, 0), gamma)
-  return pool_lib.Copies(episode[some], goal)
-
-
-def _keys(goals: np.ndarray) -> np.ndarray:
-  """Returns one sortable item for each goal, equal where the goals are."""
-  if goals.dtype.kind == 'f':
-    goals = goals + goals.dtype.type(0)  # Minus zero becomes zero.
-  width = int(np.prod(goals.shape[1:]))
-  flat = np.ascontiguousarray(goals).reshape(len(goals), width)
-  return flat.view((np.void, width * flat.itemsize))[:, 0]
-
-
-def _up_to(
-  pool: pool_lib.GoalPool, episode: np.ndarray, k: np.ndarray
-) -> pool_lib.Copies:
+def _up_to(pool: GoalPool, episode: np.ndarray, k: np.ndarray) -> Copies:
   """Returns copies that end at their episode's k-th candidate, their goal."""
   frame = pool.frame(episode, k)
-  return pool_lib.Copies(episode, pool.achieved(episode, frame), stop=frame)
+  return Copies(episode, pool.at(episode, frame), stop=frame)

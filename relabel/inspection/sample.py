@@ -6,7 +6,7 @@ import numpy as np
 
 from relabel.episodes import hashing, nest
 from relabel.episodes.episodes import Episodes
-from relabel.goals import rewards
+from relabel.goals import distances
 from relabel.inspection import findings, outcomes
 
 _TRACKS = 8
@@ -109,7 +109,7 @@ class Sample:
     dims = getattr(self._task.reward, 'dims', None)
     if achieved.ndim == 1:
       achieved, desired = achieved[:, None], desired[:, None]
-    self.columns = columns = rewards.columns_of(dims, achieved.shape)
+    self.columns = columns = distances.columns_of(dims, achieved.shape)
     pairs = (
       [goal[t][..., columns].astype(float) for goal in (achieved, desired)]
       for t in time

@@ -173,7 +173,7 @@ def _updater(
     if not length:
       whole = nest.map(lambda column: column[None], episodes.frames)
       return itertools.repeat(whole, count)
-    buffer = buffer_lib.Buffer(
+    buffer = buffer_lib.BufferCore(
       episodes[:0].frames,
       episodes.num_frames,
       hindsight=None,

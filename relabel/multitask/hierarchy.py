@@ -7,12 +7,11 @@ import numpy as np
 from relabel.episodes import errors, nest, ranges
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
-from relabel.goals import layouts, rewards
-from relabel.goals import pool as pool_lib
+from relabel.goals import layouts, rewards, values
 from relabel.goals import source as source_lib
 from relabel.multitask import intake, stores
-from relabel.sampling import relabeling
 from relabel.sampling import store as store_lib
+from relabel.sampling import store_source
 from relabel.transforms import rules
 
 
@@ -150,21 +149,24 @@ class HierarchyBuffer(stores.Buffer):
   def _low(
     self, store: store_lib.Store, count: int, probability: float
   ) -> stores.Transitions:
-    source = relabeling.StoreSource(store, self._layout)
+    source = store_source.StoreSource(store, self._layout)
     frame = store.draw(self._rng, count)
     goal = store.columns.extras['subgoal'][frame]
     swap = self._rng.random(count) < probability
     left = self._period - source.time(frame).astype(np.int64) % self._period
-    end = frame + np.minimum(left, source.left(frame))
-    goal[swap] = pool_lib.cast_goals(source.achieved(end)[swap], goal)
+    end = frame + np.minimum(left, source.usable_steps(frame))
+    goal[swap] = values.cast(source.achieved(end)[swap], goal)
     # Rule 4 is left out: this reward can't tell whether the task was solved.
-    reward, success = self._rules.score(source, frame, goal.copy())
+    reward, success = self._rules.score(
+      source, frame, source_lib.Places.of(goal)
+    )
     step = stores.transitions(store, frame)
+    self._rules.end_at_success(step.discount, success)
     return stores.Transitions(
       layouts.set_goal(self._layout, step.observation, goal),
       step.action,
       reward,
-      step.discount * ~(success & self._rules.terminate),
+      step.discount,
       layouts.set_goal(self._layout, step.next_observation, goal),
     )
 
@@ -188,7 +190,7 @@ class HierarchyBuffer(stores.Buffer):
     given[episodes.boundaries] = given[
       episodes.boundaries - 1
     ]  # Never acted on.
-    given = pool_lib.cast_goals(given, source.desired(episodes.starts))
+    given = values.cast(given, source.desired(episodes.starts))
     if not np.isfinite(given).all():
       raise errors.InputError(
         'A subgoal is NaN or infinite. Mend or drop its episode.'
@@ -223,7 +225,7 @@ class HierarchyBuffer(stores.Buffer):
       reward[going] += discount[going] * episodes.reward[frame]
       discount[going] *= self._gamma * episodes.discount[frame].astype(float)
 
-    achieved = pool_lib.cast_goals(source.achieved(end), given)
+    achieved = values.cast(source.achieved(end), given)
     unknown = (end == last) & episodes.facts['filler'].repeat(lengths)
     achieved[unknown] = given[first[unknown]]
     states = intake.bare(episodes, self._visible, action=given)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from relabel.episodes import errors, ranges
+from relabel.episodes import errors, nest, ranges
 from relabel.episodes.episodes import Episodes
-from relabel.goals import labels, layouts, rewards, strategies
+from relabel.goals import labels, layouts, rewards, strategies, values
 from relabel.goals import pool as pool_lib
 from relabel.goals import source as source_lib
 from relabel.transforms import hindsight as hindsight_lib
@@ -65,14 +65,14 @@ class PresetTasks:
     goals, own = self._own_tasks(source)
     # For each episode, `Hindsight` puts out the original and then the copies.
     tasks = np.column_stack(
-      [own, np.tile(np.arange(len(goals)), (len(own), 1))]
+      [own, np.tile(np.arange(values.count(goals)), (len(own), 1))]
     )
     made = (tasks != own[:, None]) & (source.num_steps > 0)[:, None]
     episode, task = made[:, 1:].nonzero()
     made[:, 0] = True
     tasks = tasks[made]
 
-    strategy = _Given(pool_lib.Copies(episode, goals[task]))
+    strategy = _Given(pool_lib.Copies(episode, nest.take(goals, task)))
     hindsight = hindsight_lib.Hindsight(
       model.layout, model.reward, strategy, **self._options
     )
@@ -86,25 +86,23 @@ class PresetTasks:
 
   def _own_tasks(
     self, source: source_lib.EpisodeSource
-  ) -> tuple[np.ndarray, np.ndarray]:
+  ) -> tuple[values.Goals, np.ndarray]:
     """Returns the goals as stored, and each episode's row in them, or -1."""
     episodes = source.episodes
     first = source.desired(episodes.starts)
-    goals = self._goals
-    if goals.ndim == 1 and first.shape[1:] == (1,):
-      goals = goals[:, None]
-    goals = pool_lib.cast_goals(goals, first)
-    rows = {tuple(goal.flat): task for task, goal in enumerate(goals[:, None])}
-    if len(rows) < len(goals):
+    goals = strategies.as_table(self._goals, first)
+    keys = values.keys(goals).tolist()
+    rows = {key: task for task, key in enumerate(keys)}
+    if len(rows) < len(keys):
       raise errors.InputError(
-        f'Only {len(rows)} of the {len(goals)} goals are distinct as '
-        f'{goals.dtype}. Give each task a goal of its own.'
+        f'Only {len(rows)} of the {len(keys)} goals are distinct as '
+        f'{values.parts(goals)[0].dtype}. Give each task a goal of its own.'
       )
-    own = np.array([rows.get(tuple(goal.flat), -1) for goal in first[:, None]])
+    first = values.keys(first)
+    own = np.array([rows.get(key, -1) for key in first.tolist()])
     owner = ranges.owners(episodes.lengths - 1)
     frame = ranges.spans(episodes.starts, episodes.lengths - 1)
-    changed = source.desired(frame) != first[owner]
-    own[owner[changed.reshape(len(frame), -1).any(axis=1)]] = -1
+    own[owner[values.keys(source.desired(frame)) != first[owner]]] = -1
     return goals, own
 
 

@@ -136,7 +136,7 @@ class TaskBuffer(stores.Buffer):
       for store in self._stores['context'].filled(tasks):
         (at,) = store.draw(self._rng, 1)
         before = int(store.columns.time[at])
-        steps = before + int(store.columns.rest[at])
+        steps = before + int(store.columns.steps_to_end[at])
         first = at - before + self._rng.integers(max(steps - size, 0) + 1)
         parts.append(self._features(store, first + np.minimum(time, steps - 1)))
         parts[-1][steps:] = 0

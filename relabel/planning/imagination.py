@@ -16,7 +16,7 @@ from relabel.learned import imitation_loop
 from relabel.planning import dynamics, policies, rollouts, vectors
 from relabel.planning import simulator as simulator_lib
 from relabel.planning import windows as windows_lib
-from relabel.transforms import rules, runner
+from relabel.transforms import copies, rules, runner
 
 __all__ = ['imagine']
 
@@ -200,15 +200,13 @@ def _scored(
 ) -> Episodes:
   """Scores all steps under their own goals, and cuts as `by` says."""
   source = source_lib.EpisodeSource(episodes, layout)
-  steps = source.real_steps()
-  reward, success = episodes.reward.copy(), np.zeros(episodes.num_frames, bool)
-  reward[steps], success[steps] = by.score(source, steps, None)
-  if not by.terminate:
-    return episodes.replace(reward=reward)
-  lengths = ranges.until_first(success[steps], source.num_steps) + 1
-  index = ranges.spans(episodes.starts, lengths)
-  frames = episodes.frames._replace(
-    reward=reward, discount=episodes.discount * ~success
+  steps = source.num_steps.copy()
+  reward, discount, _ = copies.relabel(by, source, episodes.starts, steps, None)
+  index, ends = (
+    ranges.spans(episodes.starts, steps + 1),
+    (steps + 1).cumsum() - 1,
   )
-  cut = frames_lib.gather_episodes(frames, index, lengths.cumsum() - 1)
-  return Episodes(cut, lengths, facts=episodes.facts)
+  frames = frames_lib.gather_episodes(episodes.frames, index, ends)
+  frames.reward[ranges.spans(ends - steps, steps)] = reward
+  frames.discount[ends - 1] = discount
+  return Episodes(frames, steps + 1, facts=episodes.facts)

@@ -155,7 +155,7 @@ class Windows:
     self.history = errors.whole_number('history', history, 0)
     self._table = Table(episodes, None)
     steps = self._table.real_steps()
-    self._frame = steps[self._table.left(steps) >= self.horizon]
+    self._frame = steps[self._table.usable_steps(steps) >= self.horizon]
     if not len(self._frame):
       most = self._table.num_steps.max(initial=0)
       raise errors.InputError(

@@ -70,7 +70,7 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     capacity = rows * errors.whole_number('max_length', max_length)
     super().__init__(data_spec, capacity, stateful_dataset=True)
     spec = specs.Spec(data_spec)
-    core = buffer_lib.Buffer(
+    core = buffer_lib.BufferCore(
       spec.empty,
       capacity,
       hindsight,
@@ -175,7 +175,7 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     errors.whole_number('sample_batch_size', count)
     windows.boundary_discount(windows.size_of(num_steps), state.core.gamma)
     op = tf_data.SampleOp(
-      lambda: state.sample(count, num_steps, True),
+      lambda: state.sample(count, num_steps),
       state.spec.empty,
       count,
       num_steps,
@@ -226,7 +226,7 @@ class State(tf.train.experimental.PythonState):
   def __init__(
     self,
     spec: specs.Spec,
-    core: buffer_lib.Buffer,
+    core: buffer_lib.BufferCore,
     rows: int,
     max_episode_steps: int | None,
     infos: infos_lib.Reader | None,
@@ -269,10 +269,10 @@ class State(tf.train.experimental.PythonState):
       raise failure
 
   def sample(
-    self, count: int, num_steps: int | None, contiguous: bool = False
-  ) -> buffer_lib.Batch:
+    self, count: int, num_steps: int | None
+  ) -> tuple[frames_lib.Frames, windows.SampleInfo]:
     frames, info = self.core.sample(
-      count, windows.size_of(num_steps), self.importance_exponent, contiguous
+      count, windows.size_of(num_steps), self.importance_exponent
     )
     return windows.shorten(frames, num_steps), info
 

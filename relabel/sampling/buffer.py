@@ -10,31 +10,21 @@ import numpy as np
 from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
-from relabel.goals import labels, layouts, rewards, strategies
+from relabel.goals import labels, rewards
 from relabel.goals import source as source_lib
 from relabel.sampling import priorities as priorities_lib
-from relabel.sampling import relabeling, windows
+from relabel.sampling import sampler, store_source, windows
 from relabel.sampling import store as store_lib
 from relabel.transforms import audit, runner
 from relabel.transforms import hindsight as hindsight_lib
 from relabel.transforms import rescore as rescore_lib
 from relabel.transforms import run as run_lib
 
-# The most that is drawn ahead at once. More would fall out of the caches.
-_AHEAD_WINDOWS = 8192
-_AHEAD_BYTES = 4 << 20
 
-Batch = tuple[Frames, windows.SampleInfo]
-
-
-class Buffer:
+class BufferCore:
   """Stores episodes once, and relabels windows as they are sampled.
 
   Any thread may call any method. For the arguments see `HindsightReplayBuffer`.
-
-  Small batches are drawn several at a time, which spreads NumPy's overhead.
-  Those not yet handed out are thrown away at any change to the buffer, so each
-  batch is a fair draw from what is stored when it is asked for.
   """
 
   def __init__(
@@ -83,42 +73,30 @@ class Buffer:
     self._rng = np.random.default_rng(self._run.seed)
     source = self._source(Episodes(like, []))
     self._store = store_lib.Store(
-      like, capacity, relabeling.index_columns(source)
+      like, capacity, store_source.index_columns(source)
     )
-    self._cutter = relabeling.Cutter(self._store, hindsight, rescore, self._rng)
     self._priorities = None
     if priority_exponent is not None:
       exponent = errors.number('priority_exponent', priority_exponent, 0, 1)
       self._priorities = priorities_lib.Priorities(capacity, exponent)
     self._lock = threading.RLock()
-    self._pack = nest.packer((like, windows.SampleInfo(0, 0, 0, 0)))
-    self._ahead: list[Batch] = []
-    self._shape = (0, 0)  # Of the batches in `_ahead`.
-    # How many batches were served since the last change, and before it.
-    self._served = self._served_before = 0
+    self._sampler = sampler.WindowSampler(
+      self._store,
+      self._priorities,
+      hindsight,
+      rescore,
+      self.gamma,
+      self._rng,
+      like,
+    )
     self.set_probability(relabel_probability)
-    # A user's parts may change between two batches, as a learned reward does.
-    self._reward_settings: dict[str, Any] = {}
-    if (
-      hindsight
-      and not rescore
-      and type(hindsight.reward)
-      in (rewards.SparseReward, rewards.DistanceReward)
-      and type(hindsight.layout) in (layouts.ConcatLayout, layouts.DictLayout)
-      and strategies.is_built_in(hindsight.strategy)
-    ):
-      self._reward_settings = vars(hindsight.reward)
-    self._draws_ahead = bool(self._reward_settings)
-    self._drawn_with: dict[str, Any] = {}  # Those settings, at the last draw.
 
   @property
   def num_frames(self) -> int:
     return self._store.num_frames
 
   def set_probability(self, value: float) -> None:
-    with self._lock:
-      self.probability = errors.number('relabel_probability', value, 0, 1)
-      self._changed()
+    self.probability = errors.number('relabel_probability', value, 0, 1)
 
   def add(self, chunks: Iterable[Episodes], *, only_copy: bool = False) -> None:
     """Stores episodes in the nests of `like`; if any is refused, none.
@@ -137,11 +115,11 @@ class Buffer:
       if not only_copy:
         self._audit(sources)
       for source in sources:
-        self._changed()
+        self._sampler.changed()
         oldest = self._store.oldest
         written = self._store.add(
           source.episodes,
-          relabeling.index_columns(source),
+          store_source.index_columns(source),
           self._infos_of(source.episodes),
         )
         if self._priorities:
@@ -154,20 +132,10 @@ class Buffer:
     count: int,
     num_steps: int,
     importance_exponent: float = 0.0,
-    contiguous: bool = False,
-  ) -> Batch:
-    """Returns windows [count, num_steps, ...], `contiguous` or as views."""
+  ) -> sampler.Batch:
+    """Returns windows [count, num_steps, ...], which may be strided views."""
     with self._lock:
-      if (
-        not self._ahead
-        or self._shape != (count, num_steps)
-        or self._drawn_with != self._reward_settings
-      ):
-        self._drawn_with = dict(self._reward_settings)
-        self._ahead = self._draw(count, num_steps, contiguous)
-        self._shape = count, num_steps
-      self._served += 1
-      batch = self._ahead.pop()
+      batch = self._sampler.sample(count, num_steps, self.probability)
     if self._priorities:
       weights = batch[1].weights
       np.power(weights, np.float32(-importance_exponent), out=weights)
@@ -183,8 +151,9 @@ class Buffer:
     """
     with self._lock:
       start = self._store.draw(rng, count)
-      later = start + np.minimum(self._store.columns.rest[start], gap)
-      return self._store.take(np.stack([start, later], axis=1)).frames
+      later = start + np.minimum(self._store.columns.steps_to_end[start], gap)
+      pairs = np.stack([start, later], axis=1)
+      return nest.map(lambda x: x[pairs], self._store.columns.frames)
 
   def update_priorities(self, ids: Any, priorities: Any) -> None:
     if not self._priorities:
@@ -207,11 +176,11 @@ class Buffer:
       store = self._store
       stored = (ids >= store.oldest) & (ids < store.end)
       self._priorities.update(ids[stored] % store.capacity, values[stored])
-      self._changed()
+      self._sampler.changed()
 
   def clear(self) -> None:
     with self._lock:
-      self._changed()
+      self._sampler.changed()
       self._store.clear()
       if self._priorities:
         self._priorities.fill(0, np.zeros(self._store.capacity))
@@ -237,7 +206,7 @@ class Buffer:
   def snapshot(self) -> dict[str, Any]:
     """Returns a nest for `restore`."""
     # From here on, a restored buffer and this one draw the same batches.
-    self._ahead, self._served, self._served_before = [], 0, 0
+    self._sampler.restart()
     state: dict[str, Any] = {
       'store': self._store.snapshot(),
       'rng': json.dumps(self._rng.bit_generator.state),
@@ -264,7 +233,7 @@ class Buffer:
       )
     with self._lock:
       self._store.restore(state['store'])
-      self._ahead, self._served, self._served_before = [], 0, 0
+      self._sampler.restart()
       self._rng.bit_generator.state = json.loads(state['rng'].item())
       if self._priorities:
         self._priorities.highest = float(state.get('highest', 1))
@@ -304,11 +273,6 @@ class Buffer:
       if self._rules:
         audit.check(self._rules, source, self._run)
 
-  def _changed(self) -> None:
-    self._ahead = []
-    if self._served:
-      self._served_before, self._served = self._served, 0
-
   def _reset_priorities(self, evicted: int, new: int) -> None:
     """Zeroes the ids from `evicted` to the oldest; starts those from `new`."""
     store, priorities = self._store, self._priorities
@@ -317,47 +281,8 @@ class Buffer:
       priorities.fill(start, np.zeros(stop - start))
     new = max(new, store.oldest)
     for start, stop in _ranges(new, store.end, store.capacity):
-      is_step = store.columns.rest[start:stop] > 0
+      is_step = store.columns.steps_to_end[start:stop] > 0
       priorities.fill(start, is_step * priorities.highest)
-
-  def _draw(self, count: int, num_steps: int, contiguous: bool) -> list[Batch]:
-    """Returns one or more batches. Their weights await their exponent."""
-    errors.whole_number('The batch size', count)
-    discount = windows.boundary_discount(num_steps, self.gamma)
-    store = self._store
-    store.require_steps()
-    batches = 1
-    if self._draws_ahead:
-      # As many as were used between the last two changes, or ever more.
-      expected = self._served_before - self._served
-      most = min(_AHEAD_WINDOWS, _AHEAD_BYTES // (num_steps * store.row_bytes))
-      wanted = expected if expected > 0 else -expected
-      batches = max(min(wanted, most // count), 1)
-    total = batches * count
-    if self._priorities:
-      start, chances, weights = self._priorities.draw(self._rng, total)
-    else:
-      start = store.draw(self._rng, total)
-      chances = np.full(total, 1 / store.num_steps)
-      weights = np.ones(total, np.float32)
-    frames, steps = self._cutter.windows(
-      start, num_steps, discount, self.probability
-    )
-    if contiguous:
-      frames = nest.map(nest.contiguous, frames)
-    info = windows.SampleInfo(
-      store.ids(start),
-      chances.astype(np.float32),
-      weights,
-      windows.mask(steps, num_steps),
-    )
-    if batches == 1:
-      return [(frames, info)]
-    parts = [
-      list(leaf.reshape(batches, count, *leaf.shape[1:]))
-      for leaf in nest.flatten((frames, info))
-    ]
-    return list(map(self._pack, zip(*parts, strict=True)))
 
 
 def _ranges(first: int, end: int, capacity: int) -> list[tuple[int, int]]:

@@ -39,7 +39,7 @@ def make(
   **options,
 ):
   hindsight = relabel.Hindsight(layout, reward, strategy, **options)
-  buffer = buffer_lib.Buffer(
+  buffer = buffer_lib.BufferCore(
     episodes[:0].frames, capacity, hindsight, probability, 0.5, exponent, 0
   )
   with data.caught():
@@ -257,7 +257,7 @@ class BufferTest(parameterized.TestCase):
     ended = data.cut(data.line([10, 11, 12], discount=0).frames, slice(2))
     filler = relabel.Episodes.from_trajectory(ended)
     hindsight = relabel.Hindsight(data.LINE, data.MATCH, relabel.Preset([7]))
-    buffer = buffer_lib.Buffer(
+    buffer = buffer_lib.BufferCore(
       filler[:0].frames,
       20,
       hindsight if relabels else None,
@@ -291,7 +291,7 @@ class BufferTest(parameterized.TestCase):
     hindsight = relabel.Hindsight(data.LINE, data.MATCH, relabel.Final())
     like, rescore = data.line([0, 1])[:0].frames, relabel.Rescore(model)
     with data.caught() as warned:
-      buffer_lib.Buffer(like, 9, hindsight, 0.5, None, None, 0, rescore)
+      buffer_lib.BufferCore(like, 9, hindsight, 0.5, None, None, 0, rescore)
     self.assertRegex(warned[0], 'two scales')
 
   def test_changed_settings_apply_at_once(self):

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from relabel.sampling import optional
+from relabel.sampling import moves
 
 # Keeps a step whose error was 0 from never being drawn again.
 _FLOOR = 1e-6
@@ -30,7 +30,7 @@ class Priorities:
     self._least = np.full(len(self._blocks), np.inf, np.float32)
     self.mass = self._blocks.reshape(-1)
     self.highest = 1.0
-    kernels = optional.kernels()
+    kernels = moves.kernels()
     self._pick = kernels.pick if kernels else pick
     self._summarize = kernels.summarize if kernels else summarize
 
@@ -53,23 +53,24 @@ class Priorities:
   def draw(
     self, rng: np.random.Generator, count: int
   ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Returns positions, their chances, and those over the least chance."""
+    """Returns positions, probabilities, and those over the least one."""
     position = self._pick(self._blocks, self._totals, rng.random((2, count)))
     mass = self.mass[position]
-    return position, mass / self._totals.sum(), mass / self._least.min()
+    probabilities = (mass / self._totals.sum()).astype(np.float32)
+    return position, probabilities, mass / self._least.min()
 
   def _refresh(self, block: np.ndarray) -> None:
     self._summarize(self._blocks, block, self._totals, self._least)
 
 
 def pick(
-  blocks: np.ndarray, totals: np.ndarray, chances: np.ndarray
+  blocks: np.ndarray, totals: np.ndarray, uniform: np.ndarray
 ) -> np.ndarray:
   """Returns positions [B] for uniform numbers [2, B]: a block's, and within."""
   running = totals.cumsum()
-  block = running.searchsorted(chances[0] * running[-1], side='right')
+  block = running.searchsorted(uniform[0] * running[-1], side='right')
   running = blocks.take(block, axis=0).cumsum(axis=1, dtype=np.float64)
-  offset = (running > (chances[1] * running[:, -1])[:, None]).argmax(axis=1)
+  offset = (running > (uniform[1] * running[:, -1])[:, None]).argmax(axis=1)
   return block * blocks.shape[1] + offset
 
 

@@ -1,7 +1,9 @@
 """A ring of whole episodes, in which each frame is stored once."""
 
+import collections
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +12,14 @@ from relabel.episodes import episodes as episodes_lib
 from relabel.episodes import errors, nest, ranges
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
+from relabel.sampling import moves
+
+# Pairs of runs (start, stop) of a row's bytes: a target, and its new contents.
+Splice = list[tuple[tuple[int, int], tuple[int, int]]]
+# Splices of more bytes than this are worth not copying twice.
+WIDE = 1024
+# The names under which checkpoints hold `Rows`.
+_Stored = collections.namedtuple('Rows', 'frames extras time rest filler')  # type: ignore[name-match]
 
 
 class Rows(NamedTuple):
@@ -19,14 +29,14 @@ class Rows(NamedTuple):
     frames: The frame itself.
     extras: Further columns, as the store's owner declared them.
     time: How many steps of its episode lie before it.
-    rest: How many steps begin at or after it; 0 in a boundary frame.
+    steps_to_end: How many steps begin at or after it; 0 in a boundary frame.
     filler: Whether its episode's boundary is filler.
   """
 
   frames: Frames
   extras: dict[str, nest.Nest]
   time: np.ndarray
-  rest: np.ndarray
+  steps_to_end: np.ndarray
   filler: np.ndarray
 
 
@@ -37,8 +47,9 @@ class Store:
   id % capacity. An episode that would wrap round starts over at position 0, so
   that its frames stay side by side; the ids in between go unused.
 
-  All columns of a frame share one packed row of memory, because fetching a row
-  costs about as much as fetching any one column. The store takes no lock.
+  All fields of a frame share one packed row of memory, because fetching a row
+  costs about as much as fetching any one of them. The other columns are small
+  arrays of their own, which stay in a cache. The store takes no lock.
 
   Attributes:
     capacity: The most frames that it holds.
@@ -60,12 +71,10 @@ class Store:
   ) -> None:
     """Makes room for frames and extras with the types of these [N, ...]."""
     self.capacity = errors.whole_number('capacity', capacity, 2)
-    counter = np.zeros(0, np.int32)
-    model = Rows(like, dict(extras or {}), counter, counter, np.zeros(0, bool))
-    leaves = nest.flatten(model)
+    leaves = nest.flatten(like)
     # Text can't be packed, and gets arrays of its own.
     self._text = {
-      i: np.full((capacity, *leaf.shape[1:]), b'', object)
+      i: _blank(leaf, capacity)
       for i, leaf in enumerate(leaves)
       if leaf.dtype.kind in 'OSU'
     }
@@ -79,10 +88,13 @@ class Store:
     )
     self.row_bytes = self._row.itemsize
     self._names = [str(i) for i in range(len(leaves))]
-    self._pack = nest.packer(model)
+    self._pack = nest.packer(like)
     self.packed = np.zeros((capacity, self._row.itemsize), np.uint8)
-    self.columns = self.unpack(self.packed, self._text)
-    self._is_step = np.zeros(capacity, bool)  # Small enough to stay in a cache.
+    self.columns = Rows(
+      self._unpack(self.packed, self._text),
+      nest.map(lambda leaf: _blank(leaf, capacity), dict(extras or {})),
+      *[np.zeros(capacity, dtype) for dtype in (np.int32, np.int32, bool)],
+    )
     self._leaves = nest.flatten(self.columns)
     self.infos: dict[str, np.ndarray] = {}
     self.oldest = self.end = self.num_steps = self.num_frames = 0
@@ -107,10 +119,10 @@ class Store:
     self._allocate(infos or {})
     lengths = episodes.lengths
     time = ranges.spans(0, lengths)
-    rest = (lengths - 1).repeat(lengths) - time
+    to_end = (lengths - 1).repeat(lengths) - time
     filler = episodes.facts['filler'].repeat(lengths)
     leaves = nest.flatten(
-      Rows(episodes.frames, dict(extras or {}), time, rest, filler)
+      Rows(episodes.frames, dict(extras or {}), time, to_end, filler)
     )
     written, done = [], 0
     while done < len(time):
@@ -122,17 +134,15 @@ class Store:
       self._evict(self.end + (count or room) - self.capacity)
       at = self.capacity - room
       if not count:
-        self.columns.rest[at:] = self.columns.time[at:] = 0
-        self._is_step[at:] = False
+        self.columns.steps_to_end[at:] = self.columns.time[at:] = 0
         self.end += room
         continue
       for column, leaf in zip(self._leaves, leaves, strict=True):
-        nest.assign(column[at : at + count], leaf[done : done + count])
+        column[at : at + count] = leaf[done : done + count]
       for name, leaf in (infos or {}).items():
         self.infos[name][at : at + count] = leaf[done : done + count]
       written.append((self.end, self.end + count))
-      self._is_step[at : at + count] = is_step = rest[done : done + count] > 0
-      self.num_steps += int(np.count_nonzero(is_step))
+      self.num_steps += int(np.count_nonzero(to_end[done : done + count]))
       self.num_frames += count
       self.end += count
       done += count
@@ -141,8 +151,7 @@ class Store:
   def _allocate(self, infos: Mapping[str, np.ndarray]) -> None:
     for name, leaf in infos.items():
       if name not in self.infos:
-        shape = (self.capacity, *leaf.shape[1:])
-        self.infos[name] = np.zeros(shape, leaf.dtype)
+        self.infos[name] = _blank(leaf, self.capacity)
 
   def check(
     self, episodes: Episodes, infos: Mapping[str, np.ndarray] | None = None
@@ -168,17 +177,62 @@ class Store:
   def clear(self) -> None:
     self.oldest, self.num_steps, self.num_frames = self.end, 0, 0
 
-  def take(self, position: np.ndarray) -> Rows:
-    """Returns a copy of the rows at positions of any shape."""
-    text = {i: column[position] for i, column in self._text.items()}
-    return self.unpack(self.packed.take(position, axis=0), text)
+  def take(
+    self,
+    position: np.ndarray,
+    splice: Splice | None = None,
+    donors: Any = None,
+  ) -> Frames:
+    """Returns a copy of the frames at `position` [N].
 
-  def unpack(
-    self, block: np.ndarray, text: Mapping[int, np.ndarray] | None = None
-  ) -> Rows:
-    """Returns views of packed rows [..., row_bytes], beside any text."""
-    records = block.view(self._row)[..., 0]
-    text = text or {}
+    Args:
+      position: Where they are.
+      splice: Bytes to take from other frames, in the order of their targets.
+      donors: [N], the positions of those frames; -1 to change nothing.
+    """
+    block = np.empty((len(position), self.row_bytes), np.uint8)
+    packed, done = self.packed, 0
+    for (start, stop), _ in splice or ():
+      if stop - start > WIDE:
+        own = np.where(donors < 0, position, -1)
+        moves.move(block, done, packed, position, done, start - done)
+        moves.move(block, start, packed, own, start, stop - start)
+        done = stop
+    moves.move(block, done, packed, position, done, self.row_bytes - done)
+    for (start, stop), (given, _) in splice or ():
+      moves.move(block, start, packed, donors, given, stop - start)
+    text = {i: column[position] for i, column in self._text.items()}
+    return self._unpack(block, text)
+
+  def bytes_of(self, view: np.ndarray) -> tuple[int, int] | None:
+    """Returns the run of each row that a view of the frames is, if any."""
+    start = view.ctypes.data - self.packed.ctypes.data
+    if (
+      0 <= start < self.row_bytes
+      and view.strides[0] == self.row_bytes
+      and view[0, ...].flags.c_contiguous
+    ):
+      return start, start + view[:1].nbytes
+    return None
+
+  def reader(self, view: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """Returns the quickest function that does `view[position]`."""
+    if not (run := self.bytes_of(view)):
+      return functools.partial(nest.take_rows, view)
+    start, size, shape = run[0], run[1] - run[0], view.shape[1:]
+
+    def read(position: np.ndarray) -> np.ndarray:
+      block = np.empty((position.size, size), np.uint8)
+      moves.move(block, 0, self.packed, position.ravel(), start, size)
+      return np.ndarray(position.shape + shape, view.dtype, block)
+
+    return read
+
+  def _unpack(self, block: np.ndarray, text: Mapping[int, Any]) -> Frames:
+    """Returns views of packed rows, beside any text."""
+    records = np.ndarray(len(block), self._row, block)
+    if not text:
+      return self._pack([records[name] for name in self._names])
     return self._pack(
       [text[i] if i in text else records[n] for i, n in enumerate(self._names)]
     )
@@ -201,15 +255,17 @@ class Store:
     found: list[np.ndarray] = []
     while count > 0:
       trials = self.draw_frames(rng, math.ceil(1.02 * count / share) + 16)
-      found.append(trials[self._is_step.take(trials)][:count])
+      found.append(trials[self.columns.steps_to_end.take(trials) > 0][:count])
       count -= len(found[-1])
     return found[0] if len(found) == 1 else np.concatenate(found)
 
   def draw_frames(self, rng: np.random.Generator, count: int) -> np.ndarray:
-    """Returns uniform positions; unused ones have `time` and `rest` 0."""
-    position = (rng.random(count) * (self.end - self.oldest)).astype(np.int64)
-    position += self.oldest % self.capacity
-    position -= self.capacity * (position >= self.capacity)
+    """Returns uniform positions; unused ones have no steps either way."""
+    offset, size = self.oldest % self.capacity, self.end - self.oldest
+    position = rng.integers(
+      offset - self.capacity, offset + size - self.capacity, count
+    )
+    position += (position >> 63) & self.capacity  # Wraps round, with no branch.
     return position
 
   def require_steps(self) -> None:
@@ -221,13 +277,13 @@ class Store:
 
   def episodes(self) -> Episodes:
     """Returns a copy of all that is stored, oldest first."""
-    rows = nest.map(nest.contiguous, self.take(self.positions()))
+    rows = nest.take(self.columns, self.positions())
     first = rows.time == 0
     if self.infos:
       rows.extras['infos'] = nest.take(self.infos, self.positions())
     return episodes_lib.Episodes(
       rows.frames,
-      rows.rest[first] + 1,
+      rows.steps_to_end[first] + 1,
       extras=rows.extras,
       facts={'filler': rows.filler[first]},
     )
@@ -235,7 +291,7 @@ class Store:
   def snapshot(self) -> dict[str, Any]:
     """Returns a nest for `restore`, which shares memory with the store."""
     used = min(self.end, self.capacity)
-    rows = nest.map(lambda column: column[:used], self.columns)
+    rows = nest.map(lambda column: column[:used], _Stored(*self.columns))
     counts = (self.oldest, self.end, self.num_steps, self.num_frames)
     return {
       'capacity': self.capacity,
@@ -245,7 +301,7 @@ class Store:
     }
 
   def restore(self, snapshot: dict[str, Any]) -> None:
-    rows = snapshot['rows']
+    rows = Rows(*snapshot['rows'])
     problem = nest.differences(
       {**nest.row_types(rows), 'capacity': str(snapshot['capacity'])},
       {**nest.row_types(self.columns), 'capacity': str(self.capacity)},
@@ -262,7 +318,6 @@ class Store:
     self._allocate(snapshot.get('infos', {}))
     for name, column in snapshot.get('infos', {}).items():
       self.infos[name][: len(column)] = column
-    self._is_step = self.columns.rest > 0
     counts = snapshot['counts'].tolist()
     self.oldest, self.end, self.num_steps, self.num_frames = counts
 
@@ -270,11 +325,19 @@ class Store:
     """Drops each episode that has a frame with an id below `before`."""
     if before <= self.oldest:
       return
-    stop = before + int(self.columns.rest[(before - 1) % self.capacity])
+    stop = before + int(self.columns.steps_to_end[(before - 1) % self.capacity])
     position = np.arange(self.oldest, stop) % self.capacity
-    self.num_steps -= int(np.count_nonzero(self.columns.rest[position]))
+    self.num_steps -= int(np.count_nonzero(self.columns.steps_to_end[position]))
     self.num_frames -= int(np.count_nonzero(self._in_use(position)))
     self.oldest = stop
 
   def _in_use(self, position: np.ndarray) -> np.ndarray:
-    return (self.columns.time[position] | self.columns.rest[position]) > 0
+    return (
+      self.columns.time[position] | self.columns.steps_to_end[position]
+    ) > 0
+
+
+def _blank(like: np.ndarray, count: int) -> np.ndarray:
+  if like.dtype.kind in 'OSU':
+    return np.full((count, *like.shape[1:]), b'', object)
+  return np.zeros((count, *like.shape[1:]), like.dtype)

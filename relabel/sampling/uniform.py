@@ -80,7 +80,8 @@ class Sampler:
     ended = filler.nonzero()[0]
     for column in nest.flatten(windows.observation) if len(ended) else ():
       column[ended, steps[ended]] = column[ended, steps[ended] - 1]
-    windows_lib.pad(windows, steps, self._discount)
+    flat = nest.map(lambda x: x.reshape(ids.size, *x.shape[2:]), windows)
+    windows_lib.pad(flat, steps, self._num_steps, self._discount)
     return windows, windows_lib.SampleInfo(
       ids=first * ring.rows + row,
       probabilities=np.full(count, 1 / total, np.float32),

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from relabel.episodes import errors, nest
+from relabel.episodes import errors, nest, ranges
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.frames import LAST, Frames
 
@@ -67,7 +67,14 @@ def boundary_discount(num_steps: int, gamma: float | None) -> float:
   return 1.0 if gamma is None else 1 / gamma
 
 
-def pad(windows: Frames, steps: np.ndarray, discount: float) -> None:
+def pad(
+  windows: Frames,
+  steps: np.ndarray,
+  size: int,
+  discount: float,
+  first: int = 0,
+  leaves: Any = None,
+) -> None:
   """Ends windows in place, after their real steps.
 
       steps = 2      F  M  L  L      The frame after the last step holds the
@@ -75,30 +82,45 @@ def pad(windows: Frames, steps: np.ndarray, discount: float) -> None:
                      r0 r1 0  0      become boundary frames.
 
   Args:
-    windows: [B, n, ...].
-    steps: [B], from 1 to n; n if the last frame begins a real step, too.
+    windows: Windows of `size` frames, end to end.
+    steps: [B], from 1 to `size`, which means that the last frame is a step too.
+    size: The frames in a window.
     discount: From `boundary_discount`.
+    first: The window that `steps` begins with.
+    leaves: Those of the observation, and of action and policy info, if at hand.
   """
-  size = windows.step_type.shape[1]
-  actions = nest.flatten((windows.action, windows.policy_info))
-  observations = nest.flatten(windows.observation)
-  windows.next_step_type[:, :-1][np.arange(1, size) == steps[:, None]] = LAST
-  for time in range(max(steps.min(), 1), size):
-    over = (steps <= time).nonzero()[0]
-    for column in actions:
-      column[over, time] = column[over, time - 1]
-    beyond = (steps < time).nonzero()[0]
-    for column in observations if len(beyond) else ():
-      column[beyond, time] = column[beyond, time - 1]
-    frames_lib.mark_boundaries(windows, (over, time))
-    windows.discount[over, time] = discount
+  short = (steps < size).nonzero()[0]
+  if not len(short):
+    return
+  observations, actions = leaves or map(
+    nest.flatten, (windows[1], windows[2:4])
+  )
+  steps = steps[short]
+  padding = (short + first) * size + steps
+  last = padding - 1
+  windows.next_step_type[last] = LAST
+  if size > 2:
+    padding, last = (
+      ranges.spans(padding, size - steps),
+      last.repeat(size - steps),
+    )
+    for column in observations:
+      column[padding] = column[last + 1]
+  for column in actions:
+    nest.copy_rows(column, padding, last)
+  frames_lib.mark_boundaries(windows, padding, discount)
+
+
+def real_frames(steps: np.ndarray, size: int) -> np.ndarray:
+  """Returns where the first `steps` [B] frames of windows lie, end to end."""
+  return _masks(size + 1, bool).take(steps, axis=0).ravel().nonzero()[0]
 
 
 def mask(steps: np.ndarray, num_steps: int) -> np.ndarray:
   """Returns `SampleInfo.mask`."""
-  return _masks(num_steps).take(steps, axis=0)
+  return _masks(num_steps, np.float32).take(steps, axis=0)
 
 
 @functools.lru_cache(8)
-def _masks(num_steps: int) -> np.ndarray:
-  return np.tri(num_steps + 1, num_steps - 1, -1, np.float32)
+def _masks(num_steps: int, dtype: type) -> np.ndarray:
+  return np.tri(num_steps + 1, num_steps - 1, -1, dtype)

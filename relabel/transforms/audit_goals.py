@@ -6,8 +6,8 @@ Each finder takes a `Sample`, and returns a message or ''.
 import numpy as np
 
 from relabel.episodes import nest
-from relabel.goals import layouts
-from relabel.transforms import audit_sample, goal_changes
+from relabel.goals import layouts, values
+from relabel.transforms import audit_sample
 from relabel.transforms.audit_sample import Sample
 
 # So many changes show that a goal keeps moving.
@@ -30,12 +30,12 @@ def stacked(sample: Sample) -> str:
     return ''
   observation = source.frames.observation
   now, then = nest.take(observation, frame), nest.take(observation, frame + 1)
-  pairs = list(zip(*map(audit_sample.leaves, (now, then)), strict=True))
+  pairs = list(zip(*map(values.parts, (now, then)), strict=True))
   goals = [
     pair
     for find in (source.achieved, source.desired)
     for pair in zip(
-      *(audit_sample.leaves(find(f)) for f in (frame, frame + 1)), strict=True
+      *(values.parts(find(f)) for f in (frame, frame + 1)), strict=True
     )
   ]
   if all(_shifted(*pair) for pair in goals) and any(
@@ -76,7 +76,7 @@ def _shifted(now: np.ndarray, then: np.ndarray) -> bool:
 
 def _changing(now: np.ndarray, then: np.ndarray) -> bool:
   """Says whether at least two steps shift something: one may be chance."""
-  return goal_changes.differ(now[:, :-1], then[:, :-1]).sum() > 1
+  return values.differ(now[:, :-1], then[:, :-1]).sum() > 1
 
 
 def keeps_moving(sample: Sample) -> bool:
@@ -233,7 +233,7 @@ def changes_late(sample: Sample) -> str:
 def changes(sample: Sample) -> str:
   # No step is judged by the goal of a boundary frame.
   at = sample.frame[sample.goal_changes]
-  at = at[sample.source.left(at) > 1]
+  at = at[sample.source.usable_steps(at) > 1]
   if not len(at):
     return ''
   return (
@@ -248,28 +248,34 @@ def stale(sample: Sample) -> str:
   """Tries a new goal, and looks for places where the old one stays."""
   source, frame = sample.source, sample.frame
   assert source.layout is not None
-  old = source.desired(frame)
-  new = source.achieved(frame + 1).astype(old.dtype)
-  if np.array_equal(old, new):
+  new = source.achieved(frame + 1)
+  old = values.parts(source.desired(frame))
+  parts = [
+    x.astype(y.dtype) for x, y in zip(values.parts(new), old, strict=True)
+  ]
+  if all(map(np.array_equal, old, parts)):
     return ''
   observation = nest.take(source.frames.observation, frame)
+  new = nest.pack(source.no_goals, parts)
   observation = layouts.set_goal(source.layout, observation, new)
-  found = np.asarray(source.layout.desired(observation))
-  if not np.array_equal(found, new) and (
-    new.dtype.kind != 'f'
-    or not np.allclose(found, new, atol=1e-3 * np.abs(new).max())
-  ):
-    return (
-      "After the layout's set_goal, its `desired` doesn't give the new goal "
-      'back. Make set_goal write into the observation that it returns.'
-    )
-  if (old == old.flat[0]).all():  # Any field may be all zeros, by chance.
-    return ''
-  for name, column in nest.named({'observation': observation}).items():
-    if column.dtype == old.dtype and np.array_equal(column, old):
+  found = values.parts(values.convert(source.layout.desired(observation)))
+  for got, part, before in zip(found, parts, old, strict=True):
+    if not np.array_equal(got, part) and (
+      part.dtype.kind != 'f'
+      or not np.allclose(got, part, atol=1e-3 * np.abs(part).max())
+    ):
       return (
-        f'{name} equals the desired goal in every audited frame, but the '
-        'layout leaves it unchanged. If it is a copy of the goal, add it to '
-        'desired_key, or write it in set_goal.'
+        "After the layout's set_goal, its `desired` doesn't give the new goal "
+        'back. Make set_goal write into the observation that it returns.'
       )
+    # Any field may be all zeros, by chance.
+    if (before == before.flat[0]).all() or np.array_equal(before, part):
+      continue
+    for name, column in nest.named({'observation': observation}).items():
+      if column.dtype == before.dtype and np.array_equal(column, before):
+        return (
+          f'{name} equals the desired goal in every audited frame, but the '
+          'layout leaves it unchanged. If it is a copy of the goal, add it to '
+          'desired_key, or write it in set_goal.'
+        )
   return ''

@@ -7,9 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from relabel.episodes import nest, ranges
-from relabel.goals import rewards
+from relabel.goals import rewards, values
 from relabel.goals import source as source_lib
-from relabel.transforms import goal_changes
 from relabel.transforms import rules as rules_lib
 
 
@@ -64,13 +63,17 @@ class Sample:
     return self._changes(self.source.achieved)
 
   def _changes(self, find: Callable[[np.ndarray], nest.Nest]) -> np.ndarray:
-    return goal_changes.differ(find(self.frame), find(self.frame + 1))
+    return values.differ(find(self.frame), find(self.frame + 1))
 
   def fits(self, goal: nest.Nest, rows: np.ndarray | slice) -> np.ndarray:
     """Says which of the steps `rows` get their stored reward under `goal`."""
     frame, rules = self.frame[rows], rules_lib.Rules(self.rules.reward)
+    places = None if goal is None else source_lib.Places.of(goal)
     paid = self.episodes.extras.get('true_reward', self.episodes.reward)
-    return ~differ(rules.score(self.source, frame, goal)[0], paid[frame])
+    return ~differ(
+      rules.score(self.source, frame, places)[0],
+      paid[frame],
+    )
 
   def example(self, frame: int) -> str:
     """Names the step that begins at `frame`, with its goals."""
@@ -88,13 +91,9 @@ def differ(reward: np.ndarray, stored: np.ndarray) -> np.ndarray:
   return ~np.isclose(reward, stored, rtol=1e-4, atol=1e-4)
 
 
-def leaves(values: nest.Nest) -> list[np.ndarray]:
-  return list(nest.named(values).values())
-
-
-def rows(values: nest.Nest) -> list[np.ndarray]:
+def rows(goals: nest.Nest) -> list[np.ndarray]:
   """Returns each array [N, ...] of goals or observations as [N, size]."""
-  return [leaf.reshape(len(leaf), -1) for leaf in leaves(values)]
+  return list(map(values.flat, values.parts(goals)))
 
 
 def show(goal: nest.Nest) -> str:

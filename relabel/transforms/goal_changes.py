@@ -8,7 +8,7 @@ from relabel.episodes import episodes as episodes_lib
 from relabel.episodes import frames as frames_lib
 from relabel.episodes import hashing, nest, ranges
 from relabel.episodes.episodes import Episodes
-from relabel.goals import layouts
+from relabel.goals import layouts, values
 from relabel.goals import source as source_lib
 from relabel.transforms import run as run_lib
 
@@ -40,7 +40,7 @@ class SplitOnGoalChange:
   ) -> Iterator[Episodes]:
     source = source_lib.EpisodeSource(episodes, self.layout)
     frame = np.arange(1, episodes.num_frames)
-    changed = differ(source.desired(frame - 1), source.desired(frame))
+    changed = values.differ(source.desired(frame - 1), source.desired(frame))
     frame = frame[changed & (source.time(frame) > 0)]
     if not len(frame):
       yield episodes
@@ -59,7 +59,7 @@ class SplitOnGoalChange:
     frames.step_type[begin] = frames_lib.FIRST
     # Only one frame of a piece can show another goal.
     odd = begin if self.late else begin + lengths - 1
-    wrong = differ(source.desired(first), source.desired(last))
+    wrong = values.differ(source.desired(first), source.desired(last))
     goal = source.desired((first + self.late)[wrong])
     layouts.put_goals(self.layout, frames.observation, odd[wrong], goal)
 
@@ -74,11 +74,5 @@ class SplitOnGoalChange:
 
   def ends_between(self, before: nest.Nest, after: nest.Nest) -> np.ndarray:
     """Says which pairs of consecutive observations show different goals."""
-    return differ(self.layout.desired(before), self.layout.desired(after))
-
-
-def differ(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-  """Says which goals [N, ...] differ by more than a layout's rounding."""
-  a, b = np.asarray(a), np.asarray(b)
-  same = np.isclose(a, b, 1e-6, 1e-6) if a.dtype.kind == 'f' else a == b
-  return ~same.all(axis=tuple(range(1, a.ndim)))
+    goals = [values.convert(self.layout.desired(x)) for x in (before, after)]
+    return values.differ(*goals)

@@ -1,4 +1,4 @@
-"""`Hindsight`: plans the copies of each episode, and makes them in chunks."""
+"""`Hindsight`: chooses the copies of each episode, and makes them in chunks."""
 
 from collections.abc import Iterator
 
@@ -6,10 +6,10 @@ import numpy as np
 
 from relabel.episodes import errors, hashing, ranges
 from relabel.episodes.episodes import Episodes
-from relabel.goals import labels, layouts, rewards, strategies
+from relabel.goals import labels, layouts, rewards, strategies, values
 from relabel.goals import pool as pool_lib
 from relabel.goals import source as source_lib
-from relabel.transforms import audit, plans
+from relabel.transforms import audit, copies
 from relabel.transforms import rules as rules_lib
 from relabel.transforms import run as run_lib
 
@@ -72,51 +72,52 @@ class Hindsight:
     audit.check(rules, source, run, self.keep_original, self)
     succeeded = ended_in_success(rules, source)
 
-    plan = self._propose(source, run)
-    if self.only_failed:
-      plan = plan.select(~succeeded[plan.episode])
-    if self.skip_trivial:
-      plan = plan.select(~rules.already_met(source, plan.first, plan.goal))
+    spans, table = self._propose(source, run)
+    goal = source_lib.Places(spans.goal, table)
+    spans = spans.select(rules.keeps(source, spans.first, goal))
     run.counts['in'] += len(episodes)
     run.counts['success_in'] += int(succeeded.sum())
-    run.counts['copies'] += len(plan.episode)
+    run.counts['copies'] += len(spans.episode)
     if self.keep_original:
-      plan = plans.with_originals(plan, source)
+      spans = copies.with_originals(spans, episodes)
       run.counts['success_out'] += int(succeeded.sum())
-    run.counts['out'] += len(plan.episode)
+    run.counts['out'] += len(spans.episode)
 
-    if not len(plan.episode):
+    if not len(spans.episode):
       yield episodes[:0]
-    for group in ranges.groups(plan.num_steps + 1, run.chunk_frames(episodes)):
-      chunk, successes = plans.carry_out(plan.select(group), rules, source)
+    for group in ranges.groups(spans.num_steps + 1, run.chunk_frames(episodes)):
+      chunk, successes = copies.gather(
+        spans.select(group), table, rules, source
+      )
       run.counts['success_out'] += successes
       yield chunk
 
   def _propose(
     self, source: source_lib.EpisodeSource, run: run_lib.Run
-  ) -> plans.Plan:
-    episodes = source.episodes
-    keys = hashing.mix(run.seed, episodes.facts['id'])
+  ) -> tuple[copies.Spans, values.Goals]:
+    """Returns the copies, and the table of their goals if they have one."""
+    keys = hashing.mix(run.seed, source.episodes.facts['id'])
     pool = pool_lib.GoalPool(
       source,
-      episodes.starts,
+      source.episodes.starts,
       source.num_steps,
-      None
-      if source.unsafe is None
-      else pool_lib.safe_frames(source.unsafe, episodes.lengths),
+      pool_lib.safe_frames(source),
       lambda episode, draw: hashing.uniform(keys[episode], draw),
       run.state,
     )
-    name = type(self.strategy).__name__
-    copies = pool_lib.checked(self.strategy.propose(pool), pool, name)
+    proposed = pool_lib.ask(self.strategy.propose, pool)
     # Two stages of a chain must not give their copies the same ids.
     keys = hashing.mix(keys, len(run.path), *run.path)
-    return plans.from_copies(copies, source, keys)
+    return copies.from_copies(proposed, pool, source, keys), proposed.goal.table
 
 
 def rules_of(hindsight: Hindsight) -> rules_lib.Rules:
   return rules_lib.Rules(
-    hindsight.reward, hindsight.terminate, hindsight.keep_other_rewards
+    hindsight.reward,
+    hindsight.terminate,
+    hindsight.keep_other_rewards,
+    hindsight.only_failed,
+    hindsight.skip_trivial,
   )
 
 

@@ -1,118 +1,127 @@
-"""The rules for one relabeled copy, numbered as in docs/relabeling.md.
+"""The rule for one relabeled copy, numbered as in docs/relabeling.md.
 
-Stored copies and windows relabeled at sample time both come from here. In every
-method `frame` [N] holds the positions in `source` at which N steps begin, and
-`goal` [N, ...] their new goals.
+Stored copies and windows relabeled at sample time both come from here:
+
+    keeps        which copies are made             rule 6, and `only_failed`
+    judge        each step's reward and discount   rules 2 to 5
+    cut          where each copy ends              rule 3
+    write_goals  what its frames show              rule 1
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from relabel.episodes import ranges
+from relabel.episodes import nest
 from relabel.episodes.frames import LAST
-from relabel.goals import rewards
-from relabel.goals import source as source_lib
-from relabel.goals import steps as steps_lib
-
-
-class Outcome(NamedTuple):
-  """What becomes of C copies.
-
-  Attributes:
-    num_steps: [C], the steps that each keeps.
-    reward: The rewards of those steps, end to end.
-    success: [C], whether the last of them succeeded.
-    discount: [C], the discount of that last step.
-  """
-
-  num_steps: np.ndarray
-  reward: np.ndarray
-  success: np.ndarray
-  discount: np.ndarray
+from relabel.goals import layouts, rewards
+from relabel.goals.source import Places, Source, required
+from relabel.goals.steps import Steps
 
 
 @dataclasses.dataclass(frozen=True)
 class Rules:
-  """Decides rewards and endings. Rule 1, the new goal, is the layout's."""
+  """Decides rewards and endings. For the fields, see `Hindsight`."""
 
   reward: rewards.Reward
   terminate: bool = True
   keep_other_rewards: bool = False
+  only_failed: bool = False
+  skip_trivial: bool = False
 
-  def relabel(
-    self,
-    source: source_lib.Source,
-    first: np.ndarray,
-    num_steps: np.ndarray,
-    goal: np.ndarray,
-  ) -> Outcome:
-    """Relabels C spans of `num_steps` [C] from the frames `first` [C]."""
-    frame = ranges.spans(first, num_steps)
-    reward, success = self.score(source, frame, goal.repeat(num_steps, axis=0))
-    begin = ranges.starts(num_steps)
-    if self.terminate:  # Rule 3: a copy stops at its first success.
-      num_steps = ranges.until_first(success, num_steps)
-      if num_steps.sum() < len(reward):
-        reward = reward[ranges.spans(begin, num_steps)]
-    last = begin + num_steps - 1
-    discount = self.last_discount(source, frame[last], success[last])
-    return Outcome(num_steps, reward, success[last], discount)
+  def keeps(self, source: Source, first: np.ndarray, goal: Places) -> Any:
+    """Returns an index of the copies to make, of those from frames `first`."""
+    if not (self.only_failed or self.skip_trivial):
+      return slice(None)
+    keep = np.ones(len(first), bool)
+    if self.only_failed:
+      last = first + source.usable_steps(first) - 1
+      last, copy = np.unique(last, return_inverse=True)
+      keep = ~self.succeeded(source, last)[copy]
+    if self.skip_trivial:  # Rule 6: standing still would be a success.
+      still = Steps(source, first[keep], goal[keep], next_frame=first[keep])
+      dtype = source.frames.reward.dtype
+      keep[keep] = ~rewards.score(self.reward, still, dtype)[1]
+    return keep
 
-  def score(
-    self,
-    source: source_lib.Source,
-    frame: np.ndarray,
-    goal: np.ndarray | None,
+  def judge(
+    self, steps: Steps, discount: np.ndarray
   ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns rewards [N] and successes [N]; None is the stored goal."""
+    """Scores N steps of copies, and mends their stored `discount` in place.
+
+    Returns:
+      The rewards [N], and which of the steps are successes.
+    """
+    source, frame = steps._source, steps._frame
+    reward, success = self.score_steps(steps)
+    # Rule 4: the source's discount stands, unless the source terminated there
+    # for reaching its own goal. That reason is gone.
+    if np.count_nonzero(discount) < len(discount):
+      ended = (discount == 0).nonzero()[0]
+      ended = ended[source.frames.next_step_type[frame[ended]] == LAST]
+      ended = ended[self.succeeded(source, frame[ended])]
+      discount[ended] = truncated_discount(source, frame[ended])
+    self.end_at_success(discount, success)
+    return reward, success
+
+  def end_at_success(self, discount: np.ndarray, success: np.ndarray) -> None:
+    """Rule 3: with `terminate`, a success has discount 0."""
+    if self.terminate:
+      discount[success.nonzero()] = 0
+
+  def cut(
+    self,
+    num_steps: np.ndarray,
+    success: np.ndarray,
+    copy: np.ndarray,
+    length: np.ndarray,
+  ) -> None:
+    """Rule 3: with `terminate`, a copy stops at its first success.
+
+    Args:
+      num_steps: [C], the steps of each copy. It is changed in place.
+      success: [N], from `judge`, with each copy's steps in order.
+      copy: [N], the copy that each step belongs to.
+      length: [N], the steps of that copy up to and with this one.
+    """
+    if self.terminate:
+      hit = success.nonzero()[0][::-1]  # The earliest is assigned last.
+      num_steps[copy[hit]] = length[hit]
+
+  def score_steps(self, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
+    """Returns rewards [N] and successes [N]."""
+    source, frame = steps._source, steps._frame
     stored = source.frames.reward
     # Rule 2: the reward function judges the next frame under the new goal.
-    steps = steps_lib.Steps(source, frame, goal)
     reward, success = rewards.score(self.reward, steps, stored.dtype)
-    if self.keep_other_rewards and goal is not None:
-      steps = steps_lib.Steps(source, frame)
-      explained, _ = rewards.score(self.reward, steps, stored.dtype)
-      reward += stored[frame] - explained
+    if self.keep_other_rewards and steps._goal is not None:
+      own = Steps(source, frame)
+      reward += stored[frame] - rewards.score(self.reward, own, stored.dtype)[0]
     if source.unsafe is not None:  # Rule 5: a crash is never rewarded.
       crash = source.unsafe[frame + 1]
       success &= ~crash
       reward[crash] = np.minimum(reward[crash], stored[frame[crash]])
     return reward, success
 
-  def last_discount(
-    self, source: source_lib.Source, frame: np.ndarray, success: np.ndarray
-  ) -> np.ndarray:
-    """Returns the discounts [N] of steps with which copies end."""
-    discount = source.frames.discount[frame]
-    won = success & self.terminate
-    # Rule 4: the source's discount stands, unless the source terminated there
-    # for reaching its own goal. That reason is gone.
-    ended = ((discount == 0) & ~won).nonzero()[0]
-    if len(ended):
-      ended = ended[source.frames.next_step_type[frame[ended]] == LAST]
-      ended = ended[self.succeeded(source, frame[ended])]
-      discount[ended] = truncated_discount(source, frame[ended])
-    discount[won] = 0  # Rule 3.
-    return discount
+  def score(
+    self, source: Source, frame: np.ndarray, goal: Places | None = None
+  ) -> tuple[np.ndarray, np.ndarray]:
+    """Scores the steps at `frame`; by default under their own goals."""
+    return self.score_steps(Steps(source, frame, goal))
 
-  def succeeded(
-    self, source: source_lib.Source, frame: np.ndarray
-  ) -> np.ndarray:
-    """Says which steps were a success under their stored goal."""
-    return self.score(source, frame, None)[1]
-
-  def already_met(
-    self, source: source_lib.Source, frame: np.ndarray, goal: np.ndarray
-  ) -> np.ndarray:
-    """Rule 6: says where standing still at `frame` would be a success."""
-    steps = steps_lib.Steps(source, frame, goal.copy(), next_frame=frame)
-    return rewards.score(self.reward, steps, source.frames.reward.dtype)[1]
+  def succeeded(self, source: Source, frame: np.ndarray) -> np.ndarray:
+    return self.score(source, frame)[1]
 
 
-def truncated_discount(
-  source: source_lib.Source, frame: np.ndarray
-) -> np.ndarray:
+def write_goals(
+  observation: nest.Nest, rows: np.ndarray, source: Source, goal: Places
+) -> None:
+  """Rule 1: every frame of a copy, at `rows`, shows the new goal."""
+  layout = required(source.layout)
+  layouts.put_goals(layout, observation, rows, source.goals(goal))
+
+
+def truncated_discount(source: Source, frame: np.ndarray) -> np.ndarray:
   """Returns the discount of the step before each step, or else 1."""
   return np.where(source.time(frame) > 0, source.frames.discount[frame - 1], 1)
