@@ -19,6 +19,7 @@ import relabel
 from relabel import envs
 from relabel.episodes import nest
 from relabel.testing import data
+from relabel.training import tasks
 
 gymnasium.register_envs(gymnasium_robotics)
 
@@ -220,6 +221,39 @@ class WrappedTest(absltest.TestCase):
       self.assertEmpty(warned)
       self.assertEqual(got[::step].reward.sum(), paid)
       self.assertEqual(got.reward.min(), 0)
+
+  def test_infos_whose_type_changes(self):
+    class Effort(gymnasium.Wrapper):
+      def step(self, action):
+        return *self.env.step(action)[:4], {'effort': next(efforts)}
+
+    def stored():
+      env = envs.GymnasiumEnv(Effort(gymnasium.make('CartPole-v1')), seed=0)
+      policy = random_py_policy.RandomPyPolicy(
+        env.time_step_spec(), env.action_spec()
+      )
+      buffer = relabel.HindsightReplayBuffer(
+        tensor_spec.from_spec(policy.trajectory_spec),
+        1,
+        999,
+        hindsight=None,
+        infos=['effort'],
+        env=env,
+      )
+      py_driver.PyDriver(env, policy, [buffer.add_batch], max_episodes=1).run(
+        env.reset()
+      )
+      return relabel.read_episodes(buffer).extras['infos']['effort']
+
+    efforts = iter([np.int64(0), 0.5, np.float32(2), True] * 200)
+    self.assertEqual(stored()[:4].tolist(), [0, 0.5, 2, 1])
+    efforts = iter([False, 0.5])
+    with self.assertRaisesRegex(relabel.InputError, "'effort' began as bool"):
+      stored()
+
+  def test_the_task_of_a_kitchen(self):
+    with data.caught():
+      self.assertTrue(tasks.gymnasium('FrankaKitchen-v1').transform.terminate)
 
 
 if __name__ == '__main__':

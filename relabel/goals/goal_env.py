@@ -55,12 +55,7 @@ class GoalEnvReward:
         'success must be a function (achieved_goal, desired_goal); got '
         f'{success!r}.'
       )
-    listed = isinstance(infos, Iterable) and not isinstance(infos, str)
-    self._infos = names = tuple(infos) if listed else ()
-    if not listed or not all(isinstance(name, str) for name in names):
-      raise errors.InputError(
-        f"infos must list keys of the info, as in ['effort']; got {infos!r}."
-      )
+    self._infos = names = goal_functions.info_names(infos)
     function = goal_functions.GoalFunction
     tasks = _kitchen_tasks(compute_reward)
     settings: Any = {'tasks_to_complete': tasks} if tasks else None

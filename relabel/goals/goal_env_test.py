@@ -47,6 +47,9 @@ class _Tally:
   def __init__(self):
     self.calls = 0
 
+  def __call__(self):
+    self.calls += 1
+
 
 class _Restless:
   """Its functions change it in many ways, but only on a success."""
@@ -56,6 +59,7 @@ class _Restless:
   def __init__(self):
     self.goal, self.log = np.zeros(2), {'hits': [], 'tally': _Tally()}
     self.rng, self.hits = np.random.default_rng(0), 0
+    self.draw, self.note = self.rng.uniform, self.log['hits'].append
 
   def compute_reward(self, a, d, info):
     return -_gap(a, d)
@@ -67,6 +71,8 @@ class _Restless:
       self.hits += 1
       self.log['hits'].append(a)
       self.log['tally'].calls += 1
+      self.log['tally']()
+      self.note(self.draw())
     return hit
 
 

@@ -1,7 +1,7 @@
 """Calls an environment's function of two goals on batches, and safely."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -62,7 +62,7 @@ class GoalFunction:
     infos: tuple[str, ...] | None,
     settings: Mapping[str, Any] | None = None,
   ) -> None:
-    self._lender = stand_ins.Lender(fn, settings or {})
+    self._fn, self._settings = fn, dict(settings or {})
     self._name = name
     self._infos = infos
     # The ways to pass a batch that haven't failed, the quickest first.
@@ -76,8 +76,10 @@ class GoalFunction:
 
   def __call__(self, batch: Batch, count: int) -> np.ndarray:
     """Returns values [count]."""
-    loan = self._lender.lend()
-    fn = loan[0]
+    made: stand_ins.Made = {}
+    fn = stand_ins.of(self._fn, made)
+    for name, value in self._settings.items():
+      setattr(fn.__self__, name, stand_ins.of(value, made))
     self._calls += 1
     values = None
     if self._calls >= self._next_check and self._forms and count > 1:
@@ -89,7 +91,7 @@ class GoalFunction:
         values = None
     if values is None:
       values = self._each(fn, batch, count)
-    self._lender.take_back(*loan)
+    made.clear()  # This ends its cycles, so large copies are freed at once.
     if len(self._asked) > self._reported:
       self._reported = len(self._asked)
       errors.warn(self._unnamed(', and may be wrong without'))
@@ -237,6 +239,16 @@ class GoalFunction:
       f'reads. Pass infos={given + keys} to GoalEnvReward. '
       + how_to_store(given + keys)
     )
+
+
+def info_names(infos: Iterable[str]) -> tuple[str, ...]:
+  listed = isinstance(infos, Iterable) and not isinstance(infos, str)
+  names = tuple(infos) if listed else ()
+  if not listed or not all(isinstance(name, str) for name in names):
+    raise errors.InputError(
+      f"infos must list keys of the info, as in ['effort']; got {infos!r:.80}."
+    )
+  return names
 
 
 def how_to_store(infos: list[str]) -> str:

@@ -9,7 +9,7 @@ stand-in is made in microseconds, and copies only the attributes that are read.
 import copy
 import functools
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,52 +22,9 @@ _FIXED |= {types.ModuleType, types.FunctionType, *np.sctypeDict.values()}
 _CONTAINERS = (dict, list, tuple, set)
 # A larger array is lent read-only.
 _COPIED_BYTES = 1 << 16
+# Networks and compiled functions have one of these, and are shared.
+_NETWORK = {'trainable_variables', 'state_dict', 'get_concrete_function'}
 _get = object.__getattribute__
-
-
-class Lender:
-  """Lends a method of a stand-in, and reuses it while it equals its original.
-
-  Args:
-    fn: Any function; only a method or a partial one has a stand-in.
-    settings: Attributes that the stand-in has in place of the original's.
-  """
-
-  def __init__(self, fn: Any, settings: Mapping[str, Any]) -> None:
-    self._fn, self._settings = fn, dict(settings)
-    self._idle: list[tuple[Any, Made, Any]] = []  # One for each thread.
-
-  def __reduce__(self) -> Any:
-    return Lender, (self._fn, self._settings)
-
-  def lend(self) -> tuple[Any, Made, Any]:
-    """Returns the function, and two more arguments for `take_back`."""
-    try:
-      fn, made, own = loan = self._idle.pop()
-      live = self._fn.__self__.__dict__
-      if self._settings:
-        live = live | self._settings
-      if own.items() <= live.items():
-        return loan
-    except (IndexError, ValueError):  # There is none, or it holds an array.
-      pass
-    made = {}
-    fn, own = of(self._fn, made), None
-    owner = getattr(fn, '__self__', None)
-    if type(owner).__getattribute__ is _read:
-      own = _get(owner, '__dict__')
-    for name, value in self._settings.items():
-      setattr(owner, name, of(value, made))
-    return fn, made, own
-
-  def take_back(self, fn: Any, made: Made, own: Any) -> None:
-    plain = not made or all(
-      type(x) in _CONTAINERS or x is getattr(fn, '__self__', None)
-      for x in made.values()
-    )
-    made.clear()  # This ends its cycles, so large copies are freed at once.
-    if plain and own is not None:
-      self._idle.append((fn, made, own))
 
 
 def of(value: Any, made: Made) -> Any:
@@ -100,8 +57,10 @@ def _maker(kind: Any) -> Callable[[Any, Made], Any]:
     return lambda value, made: kind(
       of(value.func, made), *of(value.args, made), **of(value.keywords, made)
     )
-  if '__call__' in dir(kind) and 'step' not in dir(kind):
-    return lambda value, made: value  # A class, or a network.
+  if kind in (types.BuiltinMethodType, types.MethodWrapperType):
+    return _builtin
+  if issubclass(kind, type) or _NETWORK.intersection(dir(kind)):
+    return lambda value, made: value
   slots = any(vars(base).get('__slots__') for base in kind.__mro__)
   if slots or not kind.__dictoffset__ or hasattr(kind, '__array__'):
     return _copy
@@ -135,6 +94,11 @@ _MEMBERS = {
   '__getattribute__': _read,
   '__del__': lambda self: None,  # It must not close what the two share.
 }
+
+
+def _builtin(value: Any, made: Made) -> Any:
+  owner = of(value.__self__, made)
+  return value if owner is value.__self__ else getattr(owner, value.__name__)
 
 
 def _array(value: np.ndarray, made: Made) -> np.ndarray:

@@ -125,17 +125,16 @@ class View:
 def saved_layout(layout: layouts.Layout | None) -> Any:
   """Returns a layout as JSON can hold it, or 'own' for the user's."""
   # A subclass may hold code of its own, which no file can.
-  name = {
-    layouts.ConcatLayout: 'concat',
-    layouts.DictLayout: 'dict',
-    layouts.StackedLayout: 'stacked',
-  }.get(type(layout))
-  if name == 'stacked':
-    inner = saved_layout(vars(layout)['layout'])
-    return inner if inner == 'own' else [name, inner]
-  if name:
-    values = [x for key, x in vars(layout).items() if key[0] != '_']
-    return [name, *(x for x in values if x is not None)]
+  if type(layout) is layouts.StackedLayout:
+    inner = saved_layout(layout.layout)
+    return inner if inner == 'own' else ['stacked', inner]
+  if type(layout) is layouts.ConcatLayout:
+    start = [] if layout.desired_start is None else [layout.desired_start]
+    return ['concat', layout.goal_size, layout.achieved_start, *start]
+  if type(layout) is layouts.DictLayout:
+    # A reader that knows only one achieved key must not take several.
+    kind = 'dict' if isinstance(layout.achieved_key, str) else 'parts'
+    return [kind, layout.achieved_key, layout.desired_key]
   return None if layout is None else 'own'
 
 
@@ -152,6 +151,8 @@ def restore_layout(saved: Any) -> layouts.Layout | None:
       return layouts.StackedLayout(source.required(restore_layout(inner)))
     case ['concat', size, achieved, desired]:
       return layouts.ConcatLayout(size, achieved, desired_start=desired)
+    case ['parts', achieved, desired]:
+      return layouts.DictLayout(achieved, desired)
   kinds = {'concat': layouts.ConcatLayout, 'dict': layouts.DictLayout}
   return kinds[saved[0]](*saved[1:])
 

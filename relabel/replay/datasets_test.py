@@ -157,7 +157,7 @@ class DatasetTest(parameterized.TestCase):
   def test_bad_arguments(self):
     for pattern, arguments in {
       'gamma': (buffers.uniform(LIKE), 4, 3),
-      'num_steps': (buffers.uniform(LIKE), 4, 1),
+      'num_steps': (buffers.uniform(LIKE), 4, 0),
       "Can't sample a list": ([], 4),
     }.items():
       with self.assertRaisesRegex(relabel.InputError, pattern):

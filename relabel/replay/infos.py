@@ -1,21 +1,15 @@
 """Reads the infos of the latest step from the environment under a driver."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from relabel.episodes import errors
 from relabel.episodes.frames import LAST, Frames
+from relabel.goals import goal_functions
 
-
-def check_names(names: Iterable[str]) -> tuple[str, ...]:
-  result = tuple(names) if isinstance(names, list | tuple | set) else (names,)
-  if not all(isinstance(name, str) for name in result):
-    raise errors.InputError(
-      f"infos must list keys of the info, as in ['effort']; got {names!r:.80}."
-    )
-  return result
+check_names = goal_functions.info_names
 
 
 class Reader:
@@ -63,9 +57,9 @@ class Reader:
       self._blank = {name: np.zeros_like(x) for name, x in found.items()}
     outer = np.shape(frame.step_type)
     return {
-      name: np.stack([(row or self._blank)[name] for row in rows]).reshape(
-        outer + blank.shape
-      )
+      name: _stack(
+        name, [(row or self._blank)[name] for row in rows], blank
+      ).reshape(outer + blank.shape)
       for name, blank in self._blank.items()
     }
 
@@ -79,12 +73,27 @@ class Reader:
           'that every step returns, or add a wrapper that fills in a default.'
         )
       value = info[name]  # A 0 may well be followed by a 0.5.
-      result[name] = np.array(value, float if type(value) is int else None)
+      result[name] = np.array(value)
+      if result[name].dtype.kind in 'iu' and not result[name].ndim:
+        result[name] = result[name].astype(float)
       if result[name].dtype.kind not in 'biuf':
         raise errors.InputError(
           f'The info {name!r} is {value!r:.80}. Name numbers or arrays of them.'
         )
     return result
+
+
+def _stack(name: str, rows: list[np.ndarray], first: np.ndarray) -> np.ndarray:
+  """Joins the rows of an info, in the type of its first value."""
+  for row in rows:
+    if row.shape != first.shape or (
+      first.dtype.kind != 'f' and (row.astype(first.dtype) != row).any()
+    ):
+      raise errors.InputError(
+        f'The info {name!r} began as {first.dtype}{list(first.shape)}, but is '
+        f'now {row}. Return floats of one shape at every step.'
+      )
+  return np.array(rows, first.dtype)
 
 
 def _reader(env: Any) -> Callable[[], Any]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from relabel import envs
 from relabel.episodes import errors
-from relabel.goals import goal_env, layouts, rewards, strategies
+from relabel.goals import goal_env, layouts, rewards, stand_ins, strategies
 from relabel.training import settings as settings_lib
 from relabel.transforms import hindsight
 
@@ -78,11 +78,9 @@ def gymnasium(
   make_env = functools.partial(envs.GymnasiumEnv, name, **options)
   env = make_env(seed=0)
   reward, layout = goal_env.GoalEnvReward(env), layouts.DictLayout()
-  goal = layout.desired(env.reset().observation)
   given = {**options, **({} if terminate is None else {'terminate': terminate})}
   if terminate is None:
-    ends = goal_env.find_method(env, 'compute_terminated')
-    terminate = ends is None or bool(ends(goal, goal, {}))
+    terminate = _ends_at_goal(env, layout.desired(env.reset().observation))
   transform = hindsight.Hindsight(
     layout,
     reward,
@@ -92,3 +90,11 @@ def gymnasium(
   )
   title = ', '.join([name, *(f'{key}={value}' for key, value in given.items())])
   return Task(title, make_env, transform, layout, settings_lib.GYMNASIUM)
+
+
+def _ends_at_goal(env: Any, goal: Any) -> bool:
+  ends = stand_ins.of(goal_env.find_method(env, 'compute_terminated'), {})
+  try:
+    return ends is None or bool(ends(goal, goal, {}))
+  except NotImplementedError:  # The base class's placeholder.
+    return True

@@ -93,13 +93,15 @@ def _findings(
 ) -> list[str]:
   """Words the causes of what is wrong, and none of their consequences."""
   moving = audit_goals.keeps_moving(sample)
-  cause = audit_goals.stacked(sample) or audit_goals.misplaced(sample, moving)
+  cause = audit_goals.stacked(sample) or audit_goals.misplaced(sample)
+  cause = cause or audit_goals.stale(sample)
   if not cause and not moving:
     cause = audit_goals.changes_late(sample)
     if cause and not late:
       return []
     if not cause and guesses:
       cause = audit_goals.changes(sample)
+  cause = cause or audit_outcomes.miscut(sample)
   if cause:
     return [cause]
   # A wrong scale leaves the successes right; other differences may not.
@@ -111,11 +113,7 @@ def _findings(
     # A success at the very limit looks like a reason to stop.
     if not sample.learned and (sample.rules.terminate or not found[-1]):
       found.append(audit_outcomes.endings(sample, originals))
-  return [
-    *found,
-    audit_goals.stale(sample),
-    audit_outcomes.unused_labels(sample),
-  ]
+  return [*found, audit_outcomes.unused_labels(sample)]
 
 
 def _evidence(
@@ -138,10 +136,13 @@ def _audit(
   run: run_lib.Run,
   earlier: collections.Counter[str],
 ) -> None:
-  seen = run.counts
+  seen, recheck = run.counts, False
   if earlier['audited'] > seen['audited']:
+    if not seen['audited']:  # A new run, which may bring other data.
+      runs = earlier['audit_runs'] = earlier['audit_runs'] + 1
+      recheck = len(source.episodes) > 1 or runs.bit_count() == 1
     seen |= earlier
-  first = max(_EPISODES - seen['audited'], 0)
+  first = _EPISODES if recheck else max(_EPISODES - seen['audited'], 0)
   more = max(_VARIED - seen['audit_varied'], 0)
   if seen['audit_warned'] or not (first or more):
     return
@@ -152,6 +153,9 @@ def _audit(
     return
   # A reward that raises leaves no evidence, since the batch may come again.
   sample = Sample(rules, source, chosen, seen.copy())
+  complete = seen['audited'] >= _EPISODES and not more
+  if complete and not (len(sample.frame) and sample.differs.any()):
+    return
   found = ' '.join(filter(None, find(sample))) if len(sample.frame) else ''
   sample.seen['audited'] += len(chosen)
   sample.add('varied', varied[chosen].sum())

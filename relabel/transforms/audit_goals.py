@@ -80,18 +80,20 @@ def _changing(now: np.ndarray, then: np.ndarray) -> bool:
 
 
 def keeps_moving(sample: Sample) -> bool:
-  """Says whether a change of the goal tends to come right after another."""
+  """Says whether the goal changes at most steps, and in runs."""
   changes, joined = sample.goal_changes, np.diff(sample.frame) == 1
   again = sample.add('again', (changes[1:] & changes[:-1] & joined).sum())
-  return 3 * again >= sample.add('changes', changes.sum()) > 0
+  count = sample.add('changes', changes.sum())
+  return 2 * count > sample.add('steps', len(changes)) and 3 * again >= count
 
 
-def misplaced(sample: Sample, moving: bool) -> str:
+def misplaced(sample: Sample) -> str:
   """Looks for a better place for the desired goal than the layout's."""
   agrees = not sample.learned and not sample.differs.any()
   confirmed = sample.add('confirmed', agrees and np.ptp(sample.scores[0]) > 0)
   moved = sample.add('moves', sample.moves.sum())
-  moving = moving and sample.add('changes', 0) >= _CHANGES
+  # An object that is taken for the goal may move only now and then.
+  moving = 3 * sample.add('again', 0) >= sample.add('changes', 0) >= _CHANGES
   if agrees and not moving:
     return ''
   places, start = _places(sample), None
@@ -189,19 +191,16 @@ def _steady_place(
   return best
 
 
-def late_change(sample: Sample) -> int | None:
-  """Returns a frame whose goal is out of date, if the environment shows those.
+def changes_late(sample: Sample) -> str:
+  """Looks for an environment that shows goals which are out of date.
 
   Such an environment pays for the old goal at step t - 1 and judges step t by
   the new one, which only frame t + 1 shows.
   """
-  source, frame = sample.source, sample.frame
+  source, frame, paid = sample.source, sample.frame, sample.paid
   rows = np.flatnonzero(sample.goal_changes & (source.time(frame) > 0))
   if not len(rows):
-    return None
-  paid = sample.episodes.extras.get('true_reward', sample.episodes.reward)[
-    frame
-  ]
+    return ''
   late = sample.scores[1][rows - 1]
   if paid.min() < paid.max():
     late = (late | (paid[rows - 1] == paid.max())) & (
@@ -215,13 +214,9 @@ def late_change(sample: Sample) -> int | None:
       # Only a reward that is the environment's can tell the two goals apart.
       tells = (own != new) & sample.fits(None, rows - 1)
       late = np.where(tells, new, late)
-  return frame[rows[late.argmax()]] if 2 * late.sum() > len(rows) else None
-
-
-def changes_late(sample: Sample) -> str:
-  at = late_change(sample)
-  if at is None:
+  if 2 * late.sum() <= len(rows):
     return ''
+  at = frame[rows[late.argmax()]]
   return (
     'The goal changes within an episode, and the observation shows the new one '
     f'a frame late: {sample.example(at)} is judged by a goal that the step '
@@ -277,5 +272,24 @@ def stale(sample: Sample) -> str:
           f'{name} equals the desired goal in every audited frame, but the '
           'layout leaves it unchanged. If it is a copy of the goal, add it to '
           'desired_key, or write it in set_goal.'
+        )
+    if (
+      isinstance(observation, np.ndarray) and observation.ndim == part.ndim == 2
+    ):
+      # Where the goal is reached, the state may equal it as well.
+      away = values.differ(part, before)
+      away &= values.differ(source.achieved(frame), before)
+      runs = np.lib.stride_tricks.sliding_window_view(
+        observation[away][:256], part.shape[1], axis=1
+      )
+      same = (runs == before[away][:256, None]).all(axis=2).sum(axis=0)
+      # A stack may begin with frames of zeros.
+      if same.max() > max(len(runs) / 2, _CHANGES):
+        return (
+          f'The columns from {same.argmax()} hold the desired goal too, but '
+          'the layout leaves them unchanged. If frames were stacked and then '
+          'flattened, flatten each first, then stack them, and name the '
+          'columns of one frame. Wrap the layout in StackedLayout. Otherwise '
+          'write every copy of the goal in set_goal.'
         )
   return ''

@@ -13,6 +13,8 @@ from relabel.transforms.audit_sample import Sample
 
 # Where other terms are expected, so many steps must show the same scale.
 _SCALED_STEPS = 4
+# By so many standard errors successes must stand out from the other terms.
+_ODD = 3.5
 
 
 def unscored(sample: Sample) -> bool:
@@ -27,7 +29,7 @@ def scaled(sample: Sample) -> str:
   line = _line(reward, sample.stored.astype(float))
   irregular = sample.add('irregular', line is None)
   if line is None:
-    return ''
+    return _odd_successes(sample) if sample.rules.keep_other_rewards else ''
   scale, shift, exact = line
   if sample.rules.keep_other_rewards:
     steps = sample.add(f'line_{scale:.2g}_{shift:.2g}', len(reward))
@@ -36,23 +38,85 @@ def scaled(sample: Sample) -> str:
       return ''
   times = f'{scale:g} times yours' if scale != 1 else 'yours'
   plus = f' {"plus" if shift > 0 else "minus"} {abs(shift):g}' if shift else ''
-  advice = f'Make your reward {times.replace("yours", "what it is")}{plus}'
-  names = ('success_reward', 'failure_reward')
-  if all(hasattr(sample.rules.reward, name) for name in names):
-    advice = 'Set ' + ' and '.join(
-      f'{name}={scale * getattr(sample.rules.reward, name) + shift + 0.0:g}'
-      for name in names
-    )
+  advice = _rescale(sample, scale, shift)
   if not np.ptp(reward):
     advice += ', and check what the environment pays for other outcomes'
+  example = _mismatch(sample, sample.differs.argmax())
   return (
-    f'The stored rewards are {times}{plus}'
-    f'{"" if exact else ", with other terms"}: '
-    f'{_mismatch(sample, sample.differs.argmax())}. {advice}'
-  ) + (
-    '; keep_other_rewards does not mend this.'
+    f'The stored rewards are {times}{plus}: {example}. {advice}; '
+    'keep_other_rewards does not mend this.'
     if exact
-    else ', and set keep_other_rewards.'
+    else f'The stored rewards are about {times}, with other terms: {example}. '
+    f'{advice}, and set keep_other_rewards.'
+  )
+
+
+def _rescale(sample: Sample, scale: float, shift: float = 0.0) -> str:
+  reward, names = sample.rules.reward, ('success_reward', 'failure_reward')
+  if all(hasattr(reward, name) for name in names):
+    return 'Set ' + ' and '.join(
+      f'{name}={scale * getattr(reward, name) + shift + 0.0:g}'
+      for name in names
+    )
+  return (
+    f'In place of your reward r, pass `lambda steps: ({scale:g} * r(steps)[0]'
+    f'{f" {shift:+g}" if shift else ""}, r(steps)[1])`'
+  )
+
+
+def _odd_successes(sample: Sample) -> str:
+  """Looks for other terms that depend on success, which copies can't keep."""
+  reward, success = sample.scores
+  # Only arrivals count: at its goal, an agent may well spend less effort.
+  won = np.flatnonzero(success[1:] & ~success[:-1]) + 1
+  if not len(won):
+    return ''
+  other = sample.stored.astype(float) - reward
+  low, usual, high = np.percentile(other[~success], [25, 50, 75])
+  jump = np.median(reward[won]) - np.median(reward[~success])
+  if not jump > 0:
+    return ''
+  gaps = np.nan_to_num((other[won] - usual) / jump).clip(-1e9, 1e9)
+  # In deviations of the other terms, capped so that no single step decides.
+  deviations = (gaps / max((high - low) / 1.35 / jump, 0.5)).clip(-2, 2)
+  odd = abs(sample.add('odd', 100 * deviations.sum())) / 100
+  count = sample.add('won', len(won))
+  percent = sample.add('gaps', 100 * gaps.sum())
+  if not odd > max(_ODD * count**0.5, 0.8 * count):
+    return ''
+  scale = float(f'{1 + percent / 100 / count:.2g}')
+  return (
+    f'A success adds about {scale:g} times as much to the stored reward as to '
+    f'yours: {_mismatch(sample, won[np.abs(gaps).argmax()])}. So copies are '
+    'paid less or more for one than originals. '
+    + f'{_rescale(sample, scale)}, or better the exact scale, if you '
+    'know it. '
+    * (scale > 0)
+    + 'If nothing is scaled, check the tolerance, and add any bonus.'
+  )
+
+
+def miscut(sample: Sample) -> str:
+  """Looks for rewards that differ only where episodes were split."""
+  if sample.learned or not sample.differs.any() or unscored(sample):
+    return ''
+  frame, (reward, success) = sample.frame, sample.scores
+  headless = sample.episodes.facts['headless'][sample.chosen]
+  first, last = sample.source.time(frame) == 0, np.diff(frame, append=0) != 1
+  first &= headless.repeat(sample.num_steps)
+  # A piece begins with the success of the one before, or outlasts its own.
+  lost = first & (sample.stored > reward)
+  over = last & ~lost & (first | np.roll(success, 1))
+  over &= sample.episodes.discount[frame] > 0
+  if (sample.differs & ~lost & ~over).any() or sample.differs.all():
+    return ''
+  late = bool(sample.differs[over].sum() > sample.differs[lost].sum())
+  return (
+    f'Rewards differ only at the {"last" if late else "first"} step of '
+    f'episodes: {_mismatch(sample, sample.differs.argmax())}. If they were '
+    f'split where the goal changes, the cut is a step off. Chain '
+    f'SplitOnGoalChange(layout{", late=True" * late}) first, in place of '
+    'that split.'
   )
 
 
@@ -86,7 +150,7 @@ def _line(
     and not 2 / 3 < scale < 3 / 2
     and rest < share * abs(scale - 1) * np.ptp(reward)
   ):
-    return scale, 0.0, False
+    return float(f'{scale:.2g}'), 0.0, False
   return None
 
 
@@ -120,7 +184,8 @@ def other_rewards(sample: Sample, originals: bool) -> str:
   ) + (
     ': by them, no audited step is a success.'
     if missed
-    else '; if the stored reward has other terms, set keep_other_rewards.'
+    else ', which may scale its rewards; if the stored reward has other terms, '
+    'set keep_other_rewards.'
   )
 
 

@@ -19,6 +19,7 @@ class Sample:
     chosen: [E], the positions of those episodes in `source`.
     frame: [N], where their steps begin.
     stored: [N], the stored rewards of those steps.
+    paid: [N], what the environment paid for them, before any `Rescore`.
     seen: Evidence that adds up over the samples of one audit.
   """
 
@@ -35,9 +36,12 @@ class Sample:
     self.num_steps = source.num_steps[self.chosen]
     self.frame = ranges.spans(self.episodes.starts[self.chosen], self.num_steps)
     self.stored = source.frames.reward[self.frame]
+    self.paid = source.extras.get('true_reward', source.frames.reward)[
+      self.frame
+    ]
     self.learned = rewards.is_learned(rules.reward)
 
-  def add(self, name: str, count: int | np.integer | np.bool_) -> int:
+  def add(self, name: str, count: float | np.number | np.bool_) -> int:
     """Adds to a count in `seen`, and returns the total."""
     self.seen[f'audit_{name}'] += int(count)
     return self.seen[f'audit_{name}']
@@ -69,11 +73,7 @@ class Sample:
     """Says which of the steps `rows` get their stored reward under `goal`."""
     frame, rules = self.frame[rows], rules_lib.Rules(self.rules.reward)
     places = None if goal is None else source_lib.Places.of(goal)
-    paid = self.episodes.extras.get('true_reward', self.episodes.reward)
-    return ~differ(
-      rules.score(self.source, frame, places)[0],
-      paid[frame],
-    )
+    return ~differ(rules.score(self.source, frame, places)[0], self.paid[rows])
 
   def example(self, frame: int) -> str:
     """Names the step that begins at `frame`, with its goals."""

@@ -205,7 +205,82 @@ class AuditTest(parameterized.TestCase):
     episodes = relabel.apply(relabel.Rescore(dense, layout=_FLAT), _walks())
     episodes = episodes.replace(reward=episodes.reward * 5)
     text = self.warning(episodes, reward=dense, keep_other_rewards=True)
-    self.assertIn('Make your reward 5 times what it is;', text)
+    reward = eval(text.split('`')[1], {'r': dense})
+    got = self.silent(episodes, reward=reward)
+    want = self.silent(
+      episodes.replace(reward=episodes.reward / 5), reward=dense
+    )
+    np.testing.assert_allclose(got.reward, 5 * want.reward, atol=1e-5)
+
+  @_ARRIVALS
+  def test_a_scale_under_large_other_terms(self, arrive):
+    rng = np.random.default_rng(0)
+    walks = lambda scale: _walks(  # noqa: E731
+      won=range(20),
+      lengths=[7] * 20,
+      pay=lambda r: scale * (r + 1 - rng.random(7)),
+    )
+    options = {'keep_other_rewards': True, 'terminate': False}
+    self.silent(arrive(walks(1)), reward=_PAYS, **options)
+    episodes = walks(10)
+    text = self.warning(arrive(episodes), reward=_PAYS, **options)
+    reward = relabel.SparseReward(0, **_named(text))
+    self.silent(arrive(episodes), reward=reward, **options)
+    failed = _walks(lengths=[7] * 20, pay=lambda r: -10 * rng.random(7))
+    copies = self.silent(failed, reward=reward, **options)[1::2]
+    self.assertAlmostEqual(
+      copies.reward[6::8].mean(), episodes.reward[6::8].mean(), delta=2.5
+    )
+
+  @parameterized.parameters('edge', 'constant')
+  def test_fields_that_were_stacked_and_then_flattened(self, mode):
+    episodes = _walks(
+      lambda *parts: np.hstack([_stack(x, mode).reshape(-1, 6) for x in parts])
+    )
+    for layout in (
+      relabel.ConcatLayout(2, desired_start=8),
+      relabel.ConcatLayout(2, 4, desired_start=10),
+    ):
+      self.assertIn('flatten each first', self.warning(episodes, layout))
+    episodes = _walks(lambda *parts: _stack(np.hstack(parts), mode))
+    layout = relabel.StackedLayout(relabel.ConcatLayout(2, desired_start=2))
+    self.assert_like(
+      self.silent(episodes, layout), layout, self.silent(_walks())
+    )
+
+  def test_a_goal_that_changes_often(self):
+    goals = np.array([3, 3, 3, 4, 5, 9, 9, 9, 9, 10, 11, 14, 14, 14, 14])
+    episodes = _line(range(15), goals, goals[:-1] == np.arange(1, 15))
+    text = self.warning(episodes, data.LINE, _PAYS)
+    self.assertIn('SplitOnGoalChange(layout) first', text)
+    split = relabel.SplitOnGoalChange(data.LINE)
+    got = self.silent(episodes, data.LINE, _PAYS, [split])[::2]
+    self.assertEqual(got.reward[got.boundaries - 1].tolist(), [1] * 7)
+
+  @parameterized.product(late=[False, True], keep_other_rewards=[False, True])
+  def test_a_split_with_the_wrong_late(self, late, **options):
+    goals = [2, 2, 2 if late else 4, 4, 4, 4]
+    episodes = _line([0, 1, 2, 2, 3, 4], goals, [0, 1, 0, 0, 1])
+    split = [relabel.SplitOnGoalChange(data.LINE, late=not late)]
+    text = self.warning(episodes, data.LINE, _PAYS, split, **options)
+    self.assertIn('a step off', text)
+    self.assertEqual('late=True' in text, late)
+    split = [relabel.SplitOnGoalChange(data.LINE, late=late)]
+    got = self.silent(episodes, data.LINE, _PAYS, split, **options)[::2]
+    self.assertEqual(got.reward.tolist(), [0, 1, 0, 0, 0, 1, 0])
+
+  @_ARRIVALS
+  def test_a_reused_transform_sees_new_data_and_warns_once(self, arrive):
+    hindsight = relabel.Hindsight(
+      _FLAT, _REWARD, relabel.Final(), terminate=False
+    )
+    for scale, count in ((1, 0), (5, 1), (5, 0)):
+      episodes = _walks(won=[0, 1], pay=lambda r, scale=scale: scale * r)
+      calls = arrive(episodes) if arrive is list else [episodes]
+      with data.caught() as warned:
+        for part in calls * 7:
+          relabel.apply(hindsight, part)
+      self.assertLen(warned, count)
 
   @_ARRIVALS
   def test_a_scale_that_shows_with_a_late_first_success(self, arrive):

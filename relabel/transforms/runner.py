@@ -15,10 +15,18 @@ from relabel.transforms import summary as summary_lib
 
 
 class Chain:
-  """Applies transforms one after the other, chunk by chunk."""
+  """Applies transforms one after the other, chunk by chunk.
 
-  def __init__(self, *transforms: run_lib.Transform) -> None:
-    self.transforms = tuple(_checked(transform) for transform in transforms)
+  They may also be given as a list, `transforms`, which gin can bind.
+  """
+
+  def __init__(
+    self,
+    *stages: run_lib.Transform,
+    transforms: Iterable[run_lib.Transform] = (),
+  ) -> None:
+    errors.instance('transforms', transforms, '__iter__')
+    self.transforms = tuple(map(_checked, (*stages, *transforms)))
 
   def __call__(
     self, episodes: Episodes, run: run_lib.Run

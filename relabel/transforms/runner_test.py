@@ -22,6 +22,12 @@ class ChainTest(absltest.TestCase):
     stepwise = relabel.apply(second, relabel.apply(first, episodes), seed=3)
     reference.assert_same(reference.unpack(chained), reference.unpack(stepwise))
 
+  def test_takes_a_list(self):
+    stages = [relabel.TimeLimits(8), relabel.TimeLimits(4)]
+    episodes = data.lines(range(9), range(10, 15), discount=0)
+    got = relabel.apply(relabel.Chain(transforms=stages), episodes)
+    self.assertEqual(got.discount[got.boundaries - 1].tolist(), [1, 1])
+
   def test_copies_of_copies_have_own_ids_and_name_their_original(self):
     hindsight = relabel.Hindsight(data.LINE, data.MATCH, relabel.Visited(2))
     episodes = data.lines(range(9), range(10, 15))
