@@ -86,7 +86,7 @@ def main(argv: Sequence[str]) -> None:
     pathlib.Path(_JSON.value).write_text(json.dumps(results, indent=1) + '\n')
   if _CHART.value:
     report.chart(rows, shapes, _CHART.value)
-  if any({'relabel', 'small'} & set(row.problems) for row in rows):
+  if any({*jobs.OURS, 'small'} & set(row.problems) for row in rows):
     sys.exit("relabel's output is wrong.")
 
 

@@ -163,7 +163,7 @@ def rows(
         for size in sizes if '{' in jobs.JOBS[job].title else [0]:
           entered = {name: workers[name] for name in names}
           if job == 'episode' and size in fastest:
-            both = ('relabel', fastest[size])
+            both = (*jobs.OURS, fastest[size])
             entered = {name: workers[name] for name in names if name in both}
           if entered:
             row = _compete(entered, workload, job, size, rounds)

@@ -5,6 +5,8 @@ from typing import NamedTuple
 # Each contender's name in print, and its class in this package.
 CONTENDERS = {
   'relabel': ('relabel', 'ours.Relabel'),
+  'goal_env': ('relabel, GoalEnvReward', 'ours.GoalEnv'),
+  'sparse': ('relabel, SparseReward', 'ours.Sparse'),
   'cpprb': ('cpprb', 'others.Cpprb'),
   'sb3': ('Stable-Baselines3', 'others.StableBaselines'),
   'torchrl': ('TorchRL', 'others.TorchRL'),
@@ -13,6 +15,7 @@ CONTENDERS = {
   'limit': ('np.take', 'ours.Limit'),
 }
 PEERS = ('cpprb', 'sb3', 'torchrl', 'tianshou')
+OURS = ('relabel', 'goal_env', 'sparse')
 SIZES = (256, 4096)
 # How many times as much the buffer of the job `growth` holds.
 GROWTH = 10
@@ -39,8 +42,8 @@ _RANKED = ('relabel', 'cpprb')
 JOBS = {
   'bytes': Job('bytes a transition', 'bytes', _HINDSIGHT),
   'add': Job('add a step', 'add', _HINDSIGHT),
-  'sample': Job('sample {:,}', 'sample', (*_HINDSIGHT, 'limit')),
-  'episode': Job('sample {:,} after each episode', 'episode', _HINDSIGHT),
+  'sample': Job('sample {:,}', 'sample', (*OURS, *PEERS, 'limit')),
+  'episode': Job('sample {:,} after each episode', 'episode', (*OURS, *PEERS)),
   # This comes first, so that the next finds unequal priorities.
   'update': Job('prioritized {:,} and update', 'update', _RANKED, True),
   'prioritized': Job('prioritized {:,}', 'sample', _RANKED, True),

@@ -53,22 +53,26 @@ class _TFBuffer(contender.Contender):
 
 
 class Relabel(_TFBuffer):
-  """`HindsightReplayBuffer`, through its public methods."""
+  """`HindsightReplayBuffer`, with the NumPy reward that the peers call."""
+
+  def reward(self) -> relabel.Reward:
+    def reward(steps: relabel.Steps) -> tuple[np.ndarray, np.ndarray]:
+      values = workloads.reward(steps.achieved_goal, steps.desired_goal)
+      return values, values == 0
+
+    return reward
 
   def __init__(
     self, data: workloads.Data, prioritized: bool = False, repeats: int = 1
   ) -> None:
     super().__init__(data)
     episodes = _episodes(data)
-    reward = relabel.SparseReward(
-      workloads.TOLERANCE, success_reward=0, failure_reward=-1
-    )
     self.buffer = relabel.HindsightReplayBuffer(
       _spec(episodes),
       1,
       repeats * episodes.num_frames,
       hindsight=relabel.Hindsight(
-        relabel.DictLayout(), reward, relabel.Future()
+        relabel.DictLayout(), self.reward(), relabel.Future()
       ),
       relabel_probability=workloads.RELABELED,
       seed=0,
@@ -102,6 +106,28 @@ class Relabel(_TFBuffer):
 
   def update(self, batch: Any, priorities: np.ndarray) -> None:
     self.buffer.update_priorities(batch[1].ids, priorities)
+
+
+class GoalEnv(Relabel):
+  """The same function as an environment's, beside a test of success."""
+
+  def reward(self) -> relabel.Reward:
+    return relabel.GoalEnvReward(_Environment())
+
+
+class _Environment:
+  def compute_reward(self, achieved: Any, desired: Any, info: Any) -> Any:
+    return workloads.reward(achieved, desired)
+
+  def _is_success(self, achieved: Any, desired: Any) -> Any:
+    return workloads.distance(achieved, desired) <= workloads.TOLERANCE
+
+
+class Sparse(Relabel):
+  """The built-in reward, with which whole batches can be made ahead."""
+
+  def reward(self) -> relabel.Reward:
+    return relabel.SparseReward(workloads.TOLERANCE, None, 0, -1)
 
 
 class TFAgents(_TFBuffer):

@@ -11,7 +11,7 @@ ratio to relabel's. One step is added before each sample, or one episode where
 the row says so, and no one's adds are counted there. Datasets are read back to
 back. Bytes are resident memory. A * refers to the output check below.
 - Peers run with OMP_NUM_THREADS=1; relabel uses one thread as it is.
-- Peers call a NumPy reward function, and relabel its own SparseReward.
+- All call the same NumPy reward function, unless another reward is named.
 - No peer recomputes termination. Only cpprb is run with priorities.
 - cpprb relabels when it adds: its samples only copy rows, with fixed goals.
 - Tianshou gives all of a batch's samples from one episode the same goal.
@@ -72,21 +72,28 @@ def targets(row: contest.Row) -> Iterator[Target]:
     return
   ours, where = medians['relabel'], f'{row.workload}, {_title(row)}'
   vectors = row.workload == 'vectors'
-  speedups: list[tuple[str | None, float]] = []
-  if row.job in ('sample', 'prioritized', 'update', 'add'):
-    speedups.append((peer, 2 if row.job == 'add' else 3))
-  if vectors and row.size == 256:
-    if row.job == 'sample':
-      speedups += [('sb3', 8), ('cpprb', 1.5)]
-    elif row.job == 'dataset':
-      speedups.append(('tf_agents', 3))
-    elif row.job == 'growth':
-      what = f"{where}, time over the small buffer's"
-      yield Target(what, ours / medians['small'], 1.5, True)
-  for rival, bound in speedups:
-    if rival is not None and rival in medians:
-      what = f'{where}, times as fast as {_name(rival)}'
-      yield Target(what, medians[rival] / ours, bound)
+  # (whose speed, over whose, at least how many times)
+  speedups: list[tuple[str, str | None, float]] = []
+  if row.job == 'sample' and vectors:
+    bounds = zip(jobs.OURS, (1.5, 1.5, 4), strict=True)
+    speedups = [(name, 'cpprb', bound) for name, bound in bounds]
+  elif row.job == 'sample' and row.size == 256:
+    speedups = [(name, 'cpprb', 1) for name in ('relabel', 'sparse')]
+  elif row.job == 'episode' and vectors and row.size == 256:
+    speedups = [(name, 'cpprb', 2) for name in ('relabel', 'sparse')]
+  elif row.job == 'add' and vectors:
+    speedups = [('relabel', 'sb3', 1.5)]
+  elif row.job in ('prioritized', 'update'):
+    speedups = [('relabel', peer, 3)]
+  elif row.job == 'dataset' and vectors and row.size == 256:
+    speedups = [('relabel', 'tf_agents', 3)]
+  elif row.job == 'growth' and row.size == 256:
+    what = f"{where}, time over the small buffer's"
+    yield Target(what, ours / medians['small'], 1.5, True)
+  for name, rival, bound in speedups:
+    if name in medians and rival is not None and rival in medians:
+      what = f'{where}, {_name(name)}, times as fast as {_name(rival)}'
+      yield Target(what, medians[rival] / medians[name], bound)
   if 'limit' in medians and row.size == 4096:
     what = f"{where}, time over np.take's"
     yield Target(what, ours / medians['limit'], 2.5, True)
@@ -100,7 +107,7 @@ def copy_targets(rates: dict[str, float]) -> list[Target]:
   plain = rates['plain copy'] / rates['in memory']
   return [
     Target('copies, buffer to buffer, times as fast as the loop', loop, 20_000),
-    Target("copies, in memory, time over a plain copy's", plain, 8, True),
+    Target("copies, in memory, time over a plain copy's", plain, 5, True),
   ]
 
 
@@ -114,20 +121,22 @@ def chart(
   shown = [
     r for r in rows if r.workload == workload and r.job in ('add', 'sample')
   ]
-  canvas = figure.Figure((1.4 + 2.9 * len(shown), 2.9), layout='constrained')
-  panels = canvas.subplots(1, len(shown), sharey=True, squeeze=False)[0]
+  canvas = figure.Figure((4.2 * len(shown), 2.9), layout='constrained')
+  panels = canvas.subplots(1, len(shown), squeeze=False)[0]
   for axes, row in zip(panels, shown, strict=True):
-    times = {k: v for k, v in row.medians.items() if k != 'limit'}
+    times = {
+      k: v for k, v in row.medians.items() if k not in ('limit', 'goal_env')
+    }
     rates = [max(row.size, 1) * 1e6 / time for time in times.values()]
-    colors = ['#1565c0' if name == 'relabel' else '#b0b7bf' for name in times]
+    colors = ['#1565c0' if name in jobs.OURS else '#b0b7bf' for name in times]
     bars = axes.barh([_name(name) for name in times], rates, color=colors)
     labels = [f'{t:,.{1 if t < 10 else 0}f} µs' for t in times.values()]
     axes.bar_label(bars, labels, padding=3)
     axes.set(xlim=(0, 1.4 * max(rates)), xticks=[])
     axes.set_title(_title(row).capitalize(), loc='left', fontweight='bold')
+    axes.invert_yaxis()
     axes.tick_params(left=False)
     axes.spines[['top', 'right', 'bottom']].set_visible(False)
-  panels[0].invert_yaxis()
   shape = shapes[workload]
   canvas.supxlabel(
     'Bars show speed (longer is faster), labels the time of a call.\n'

@@ -176,13 +176,6 @@ def put_rows(target: np.ndarray, index: np.ndarray, values: np.ndarray) -> None:
   target[index] = values
 
 
-def copy_rows(column: np.ndarray, to: np.ndarray, rows: np.ndarray) -> None:
-  """Does `column[to] = column[rows]`, by the quickest way."""
-  if len(to) > 128:
-    column, _ = _as_items(column, column)
-  column[to] = column[rows]
-
-
 def _as_items(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
   """Views the last axis as one opaque item, to spare NumPy an inner loop."""
   if (

@@ -44,7 +44,7 @@ def measure(
   achieved: Any, desired: Any, dims: Dims, tolerance: Any
 ) -> tuple[Any, Any]:
   """Returns distances [N], and whether each part is within its tolerance."""
-  if hasattr(achieved, 'shape') and not isinstance(tolerance, Mapping):
+  if hasattr(achieved, 'shape') and not isinstance(tolerance, dict):
     distance = _distance(achieved, desired, dims)
     return distance, distance <= tolerance
   a, b = nest.named(achieved), nest.named(desired)
@@ -111,6 +111,8 @@ def _distance(achieved: Any, desired: Any, dims: Dims) -> Any:
 
 def _difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:
   """Subtracts, up to sign, in floats: integers never wrap round."""
+  if a.dtype == b.dtype == np.float32:
+    return a - b
   dtype = np.result_type(a, b)
   if dtype.kind == 'f':
     return np.subtract(a, b, dtype=np.promote_types(dtype, np.float32))

@@ -103,7 +103,7 @@ class GoalPool:
   ) -> np.ndarray:
     """Returns the number of candidates that come later than frame `after`."""
     self._check_frame('count', 'after', after, episode)
-    steps = self.num_steps[episode]
+    steps = self._of(self.num_steps, episode)
     if self._safe is None:
       return steps - after
     first, rank = self._first[episode], self._safe.rank
@@ -123,7 +123,7 @@ class GoalPool:
   def at(self, episode: np.ndarray, frame: np.ndarray) -> Any:
     """Names the goals of `achieved` for `Copies`, without gathering them."""
     self._check_frame('achieved', 'frame', frame, episode)
-    return Places(self._first[episode] + frame)
+    return Places(self._of(self._first, episode) + frame)
 
   def achieved(self, episode: np.ndarray, frame: np.ndarray) -> Any:
     """Returns the goals that those frames have reached."""
@@ -178,6 +178,9 @@ class GoalPool:
         drawn[out] = deck[other]
         deck[other] = deck[top[active] + i]
     return episode, drawn
+
+  def _of(self, column: np.ndarray, episode: np.ndarray) -> np.ndarray:
+    return column if episode is self.episodes else column[episode]
 
   def _check_frame(
     self, method: str, name: str, frame: np.ndarray | int, episode: np.ndarray

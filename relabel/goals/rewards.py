@@ -51,7 +51,7 @@ class SparseReward:
     lambda x: (x.tolerance, x.dims, x.success_reward, x.failure_reward)
   )
   def __call__(self, steps: steps_lib.Steps) -> tuple[Any, Any]:
-    plain = self.dims is None and not isinstance(self.tolerance, Mapping)
+    plain = self.dims is None and not isinstance(self.tolerance, dict)
     if plain and (images := steps_lib.images(steps)):
       success = distances.near_images(*images, self.tolerance)  # type: ignore[call-arg]
     else:
@@ -161,7 +161,7 @@ def score(
   Returns:
     New arrays: rewards [N] of `dtype`, and booleans [N].
   """
-  if not len(steps):
+  if not (count := len(steps)):
     return np.zeros(0, dtype), np.zeros(0, bool)
   result = reward(steps)
   if not isinstance(result, tuple) or len(result) != 2:
@@ -170,16 +170,16 @@ def score(
       f'{type(result).__name__}. For a function of the observation alone, use '
       'ObservationReward.'
     )
-  values = one_for_each(result[0], len(steps), 'reward')
-  success = one_for_each(result[1], len(steps), 'success')
-  if np.count_nonzero(np.isfinite(values)) < len(values):
+  values = one_for_each(result[0], count, 'reward')
+  success = one_for_each(result[1], count, 'success')
+  if 0 in np.isfinite(values).tobytes():  # Quicker than `all`.
     step = np.isfinite(values).argmin()
     raise errors.InputError(
       f'The reward function returned {values[step]} for step '
       f'{steps.time[step]} of an episode. It must be finite for every goal: '
       'check it, and the observations, for NaN and division by zero.'
     )
-  if success.dtype != bool and not ((success == 0) | (success == 1)).all():
+  if success.dtype.kind != 'b' and not ((success == 0) | (success == 1)).all():
     raise errors.InputError(
       'Success must be true or false for each step, but it has values such as '
       f'{success[(success != 0) & (success != 1)][0]}. Compare it with a '
@@ -197,6 +197,8 @@ def score(
 def one_for_each(values: Any, count: int, what: str) -> np.ndarray:
   """Returns `values` as numbers [count], and never by broadcasting."""
   array = np.asarray(values)
+  if array.shape == (count,) and array.dtype.kind in 'biuf':
+    return array
   if array.dtype.kind not in 'biuf':
     raise errors.InputError(
       f'The {what} function returned {array.ravel()[:1].tolist()}, which are '
@@ -208,7 +210,7 @@ def one_for_each(values: Any, count: int, what: str) -> np.ndarray:
       f'expected ({count},). Reduce over the last axis only (axis=-1), or use '
       'ObservationReward with vectorized=False.'
     )
-  return array if array.ndim == 1 else array.reshape(count)
+  return array.reshape(count)
 
 
 def _check_tolerance(tolerance: Any, high: float = _LARGEST) -> Any:

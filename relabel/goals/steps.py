@@ -1,6 +1,7 @@
 """`Steps`, the batch that a reward scores."""
 
 import functools
+import operator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -91,13 +92,21 @@ class Steps:
 
 def select(steps: Steps, rows: Any) -> Steps:
   """Returns some of the steps, by a slice, integers or a mask."""
-  goal = steps._goal and steps._goal[rows]
-  result = Steps(
-    steps._source, steps._frame[rows], goal, next_frame=steps._next[rows]
-  )
-  for name in ('achieved_goal', 'desired_goal'):
-    if (found := steps.__dict__.get(name)) is not None:
-      result.__dict__[name] = nest.map(lambda x: x[rows], found)
+  return select_each(steps, [rows])[0]
+
+
+def select_each(steps: Steps, keys: list[Any]) -> list[Steps]:
+  """Does `select` for each key. They keep what is gathered already."""
+  result = [Steps.__new__(Steps) for _ in keys]
+  for name, value in vars(steps).items():
+    if isinstance(value, np.ndarray | source_lib.Places):
+      parts = [value[key] for key in keys]
+    elif name[0] != '_':
+      parts = [nest.map(operator.itemgetter(key), value) for key in keys]
+    else:
+      parts = [value] * len(keys)
+    for selected, part in zip(result, parts, strict=True):
+      setattr(selected, name, part)
   return result
 
 

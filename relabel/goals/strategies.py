@@ -315,7 +315,7 @@ def _later(
 ) -> tuple[np.ndarray, Places, np.ndarray]:
   """Draws a later candidate for each step that has one, between those two."""
   counts, uniform = pool.count(episode, step), pool.uniform(episode, draw)
-  if not counts.all():
+  if np.count_nonzero(counts) < len(counts):
     each = episode, step, counts, uniform
     episode, step, counts, uniform = nest.take(each, counts.nonzero()[0])
   if gamma is None:

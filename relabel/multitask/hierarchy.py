@@ -161,7 +161,7 @@ class HierarchyBuffer(stores.Buffer):
       source, frame, source_lib.Places.of(goal)
     )
     step = stores.transitions(store, frame)
-    self._rules.end_at_success(step.discount, success)
+    self._rules.end(step.discount, success)
     return stores.Transitions(
       layouts.set_goal(self._layout, step.observation, goal),
       step.action,

@@ -71,7 +71,7 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     super().__init__(data_spec, capacity, stateful_dataset=True)
     spec = specs.Spec(data_spec)
     core = buffer_lib.BufferCore(
-      spec.empty,
+      trajectory.Trajectory(*spec.empty),
       capacity,
       hindsight,
       relabel_probability,
@@ -112,8 +112,7 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
   ) -> tuple[Any, windows.SampleInfo]:
     """Returns a NumPy `Trajectory` [batch_size, num_steps, ...], and info."""
     tf_data.require_eager('sample')
-    frames, info = self._state.sample(batch_size, num_steps)
-    return trajectory.Trajectory._make(frames), info
+    return self._state.sample(batch_size, num_steps)
 
   def update_priorities(self, ids: Any, priorities: Any) -> None:
     """Sets the priorities [B] of the steps `info.ids`, unless evicted since."""

@@ -73,7 +73,7 @@ class BufferCore:
     self._rng = np.random.default_rng(self._run.seed)
     source = self._source(Episodes(like, []))
     self._store = store_lib.Store(
-      like, capacity, store_source.index_columns(source)
+      Frames(*like), capacity, store_source.index_columns(source)
     )
     self._priorities = None
     if priority_exponent is not None:

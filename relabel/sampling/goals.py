@@ -31,16 +31,26 @@ class GoalDraws:
     self._state: dict[str, Any] = {}
 
   def __call__(
-    self, strategy: Any, frame: np.ndarray, usable_steps: np.ndarray
+    self,
+    strategy: Any,
+    first: np.ndarray,
+    num_steps: np.ndarray,
+    time: np.ndarray,
   ) -> tuple[np.ndarray, Places]:
-    """Returns which of the steps at `frame` get a goal, and where it is."""
-    if not len(frame):
-      return frame, Places(frame)
-    time = self._source.time(frame).astype(np.int64)
+    """Returns which steps get a goal, and where it is.
+
+    Args:
+      strategy: Any that can `draw`.
+      first: [E], the first frame of each step's episode.
+      num_steps: [E], the usable steps of that episode.
+      time: [E], the step's number in it.
+    """
+    if not len(first):
+      return first, Places(first)
     pool = pool_lib.GoalPool(
       self._source,
-      frame - time,
-      time + usable_steps,
+      first,
+      num_steps,
       self._safe,
       self._uniform,
       self._state,
@@ -49,7 +59,8 @@ class GoalDraws:
     return pool_lib.ask(strategy.draw, pool, time)[:2]
 
   def _uniform(self, episode: np.ndarray, draw: np.ndarray | int) -> np.ndarray:
-    return self._rng.random(np.broadcast(episode, draw).shape)
+    both = episode if isinstance(draw, int) else np.broadcast(episode, draw)
+    return self._rng.random(np.shape(both))
 
   def _anywhere(self, count: int) -> np.ndarray:
     """Returns uniform candidates of all episodes; none if there is none."""

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 import relabel
 from relabel.sampling import buffer as buffer_lib
-from relabel.sampling import moves
+from relabel.sampling import optional
 from relabel.testing import data
 
 
-@absltest.skipUnless(moves.kernels(), 'Needs the fast extra.')
+@absltest.skipUnless(optional.kernels(), 'Needs the fast extra.')
 class KernelTest(absltest.TestCase):
   @data.examples(60)
   @hypothesis.given(
@@ -42,7 +42,7 @@ class KernelTest(absltest.TestCase):
           buffer.update_priorities(batch[1].ids, np.sqrt(np.arange(count)))
 
     compiled = list(batches())
-    with mock.patch.object(moves, 'kernels', lambda: None):
+    with mock.patch.object(optional, 'kernels', lambda: None):
       self.assertEqual(list(batches()), compiled)
 
 

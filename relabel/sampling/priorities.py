@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from relabel.sampling import moves
+from relabel.sampling import optional
 
 # Keeps a step whose error was 0 from never being drawn again.
 _FLOOR = 1e-6
@@ -30,7 +30,7 @@ class Priorities:
     self._least = np.full(len(self._blocks), np.inf, np.float32)
     self.mass = self._blocks.reshape(-1)
     self.highest = 1.0
-    kernels = moves.kernels()
+    kernels = optional.kernels()
     self._pick = kernels.pick if kernels else pick
     self._summarize = kernels.summarize if kernels else summarize
 

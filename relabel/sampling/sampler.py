@@ -1,13 +1,15 @@
 """Samples windows of a `Store`: first where, ahead of time, and then what."""
 
 import copy
+import functools
 from typing import Any
 
 import numpy as np
 
-from relabel.episodes import errors, nest
+from relabel.episodes import errors, nest, ranges
 from relabel.episodes.frames import Frames
 from relabel.goals import purity, strategies
+from relabel.goals import steps as steps_lib
 from relabel.goals.source import Places
 from relabel.sampling import block as block_lib
 from relabel.sampling import goals, store_source, windows
@@ -18,7 +20,7 @@ from relabel.transforms import rescore as rescore_lib
 from relabel.transforms import rules as rules_lib
 
 # The most that is drawn ahead at once. More would fall out of the caches.
-_AHEAD_WINDOWS = 8192
+_AHEAD_WINDOWS = 16384
 _AHEAD_BYTES = 4 << 20
 
 Batch = tuple[Frames, windows.SampleInfo]
@@ -53,7 +55,10 @@ class WindowSampler:
     )
     self._stored = store_source.StoreSource(store, rescore and rescore.layout)
     self._goals = goals.GoalDraws(
-      self._source, self._source.safe, rng, self._any_frames
+      self._source,
+      self._source.safe,
+      rng,
+      functools.partial(store.draw_frames, rng),
     )
     self._pack = nest.packer((like, windows.SampleInfo(0, 0, 0, 0)))
     self._settings: Any = None  # Those under which the work ahead was done.
@@ -92,83 +97,98 @@ class WindowSampler:
     self._served += 1
     batch = self._batches.pop()
     if pure is None:
-      first = len(self._batches) * count
-      self._finish(slice(first, first + count))
+      self._finish(*self._parts.pop())
     return batch
 
   def _purity(self) -> tuple[Any, Any]:
-    """Returns the settings of the strategy and of all else; None if impure."""
+    """Returns the settings of the strategy and of the rest; None if impure."""
     hindsight: Any = self._hindsight
     if hindsight is None:
       return (), None if self._rescore else ()
     strategy = purity.settings(hindsight.strategy.draw)
     reward = purity.settings(hindsight.reward.__call__)
-    if self._rescore or not self._source.has_pure_layout:
+    if self._rescore or not self._has_pure_layout:
       reward = None
-    if hindsight.only_failed or hindsight.skip_trivial:
-      # The reward then has a say in which windows get a goal.
-      reward = reward and (
-        reward,
-        hindsight.only_failed,
-        hindsight.skip_trivial,
-      )
-      self._settings = reward and self._settings
-      strategy = reward and strategy
-    return strategy if strategy is None else (
-      id(hindsight.strategy),
-      strategy,
-    ), reward
+    filters = hindsight.only_failed, hindsight.skip_trivial
+    # With a filter, the reward has a say in which windows get a goal.
+    if strategy is None or (reward is None and any(filters)):
+      return None, reward and (reward, filters)
+    return (id(hindsight.strategy), strategy, filters), reward
+
+  @functools.cached_property
+  def _has_pure_layout(self) -> bool:
+    source = self._source
+    return source.slots() is not None and source.achieved_column is not None
+
+  @functools.cached_property
+  def _make_block(self) -> Any:
+    return block_lib.maker(self._source)
 
   def _draw(
     self, batches: int, count: int, size: int, probability: float, pure: Any
   ) -> None:
     store, rng, total = self._store, self._rng, batches * count
-    store.require_steps()
+    self._block: Any = None  # Frees its memory for the next one.
     if self._priorities:
+      store.require_steps()
       start, probabilities, weights = self._priorities.draw(rng, total)
     else:
       start = store.draw(rng, total)
-      probabilities = np.full(total, 1 / store.num_steps, np.float32)
-      weights = np.ones(total, np.float32)
+      probabilities, weights = np.empty((2, total), np.float32)
+      probabilities[:], weights[:] = 1 / store.num_steps, 1
     goal = self._draw_goals(start, probability)
-    self._block = block = block_lib.Block(self._source, start, size, goal)
+    self._block = block = self._make_block(start, size, goal, self._discount)
+    self._parts = block.parts(count if pure is None else total)
     if pure is not None:
-      self._finish(slice(0, total))
-    elif batches > 1:
-      block.gather_goals()
-    parts = [
-      leaf.reshape((batches, count, size, *leaf.shape[1:]))
-      for leaf in nest.flatten(block.frames)
-    ]
+      self._finish(*self._parts.pop())
+    outer = (batches, count) if batches > 1 else (count,)
+    leaves = block.leaves((*outer, size))
     info = store.ids(start), probabilities, weights, block.mask
-    parts += [x.reshape((batches, count, *x.shape[1:])) for x in info]
-    self._batches = list(map(self._pack, zip(*parts, strict=True)))
+    if batches == 1:
+      self._batches = [self._pack([*leaves, *info])]
+      return
+    leaves += [x.reshape(outer + x.shape[1:]) for x in info]
+    self._batches = list(map(self._pack, zip(*leaves, strict=True)))
 
   def _draw_goals(self, start: np.ndarray, probability: float) -> Places:
     """Returns where the new goals are, with a row of -1 for none."""
-    row = np.full(len(start), -1)
+    row = np.empty(len(start), np.int64)
+    row[:] = -1
     if not self._hindsight:
       return Places(row)
-    usable = self._source.usable_steps(start)
     wanted = self._rng.random(len(start), np.float32) < probability
-    wanted = (wanted & (usable > 0)).nonzero()[0]
-    found, goal = self._goals(
-      self._hindsight.strategy, start.take(wanted), usable.take(wanted)
-    )
-    chosen = wanted.take(found)
-    keep = self._rules.keeps(self._source, start.take(chosen), goal)
-    row[chosen[keep]] = goal.row[keep]
+    wanted, *episodes = self._store.episodes_of(start, wanted)
+    found, goal = self._goals(self._hindsight.strategy, *episodes)
+    chosen = wanted[found]
+    if self._rules.filters:
+      keep = self._rules.keeps(self._source, start[chosen], goal)
+      chosen, goal = chosen[keep], goal[keep]
+    row[chosen] = goal.row
     return Places(row, goal.table)
 
-  def _finish(self, part: slice) -> None:
-    if self._hindsight:
-      self._block.relabel(self._rules, part)
-    if self._rescore:
-      rules = rules_lib.Rules(self._rescore.reward)
-      self._block.rescore(rules, self._stored, part)
-    self._block.pad(part, self._discount)
-
-  def _any_frames(self, count: int | None) -> np.ndarray:
-    if count is None:
-      return self._store.positions()
-    return self._store.draw_frames(self._rng, count)
+  def _finish(
+    self, part: slice, steps: steps_lib.Steps, discount: np.ndarray
+  ) -> None:
+    """Applies the rules to a range of the block's windows."""
+    block, reward = self._block, discount
+    if len(discount):
+      if not block.shows_goals:
+        chosen = (block.goal.row[part] >= 0).nonzero()[0] + part.start
+        rows = ranges.runs(chosen * block.size, block.size)
+        goal = block.goal[ranges.runs(chosen, block.size, 0)]
+        rules_lib.write_goals(
+          block.frames.observation, rows, self._source, goal
+        )
+      reward, _, ends = self._rules.judge(steps, discount)
+    else:
+      ends = np.zeros(0, bool)
+    block.finish(part, reward, discount, ends)
+    if self._rescore:  # The windows that keep their goal.
+      start = block.start[part]
+      real = np.minimum(self._stored.usable_steps(start), block.size)
+      at = windows.real_frames(real * (block.goal.row[part] < 0), block.size)
+      frame = ranges.runs(start, block.size)[at]
+      rewards, _ = rules_lib.Rules(self._rescore.reward).score(
+        self._stored, frame
+      )
+      block.frames.reward[at + part.start * block.size] = rewards

@@ -1,9 +1,8 @@
 """A ring of whole episodes, in which each frame is stored once."""
 
 import collections
-import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +11,8 @@ from relabel.episodes import episodes as episodes_lib
 from relabel.episodes import errors, nest, ranges
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
-from relabel.sampling import moves
+from relabel.sampling import optional
 
-# Pairs of runs (start, stop) of a row's bytes: a target, and its new contents.
-Splice = list[tuple[tuple[int, int], tuple[int, int]]]
-# Splices of more bytes than this are worth not copying twice.
-WIDE = 1024
 # The names under which checkpoints hold `Rows`.
 _Stored = collections.namedtuple('Rows', 'frames extras time rest filler')  # type: ignore[name-match]
 
@@ -86,12 +81,13 @@ class Store:
       [(str(i), leaves[i].dtype, leaves[i].shape[1:]) for i in packed],
       align=True,
     )
+    self.has_text = bool(self._text)
     self.row_bytes = self._row.itemsize
-    self._names = [str(i) for i in range(len(leaves))]
+    self._names = [str(i) for i in sorted(packed)]
     self._pack = nest.packer(like)
     self.packed = np.zeros((capacity, self._row.itemsize), np.uint8)
     self.columns = Rows(
-      self._unpack(self.packed, self._text),
+      self.unpack(self.packed, self._text),
       nest.map(lambda leaf: _blank(leaf, capacity), dict(extras or {})),
       *[np.zeros(capacity, dtype) for dtype in (np.int32, np.int32, bool)],
     )
@@ -177,64 +173,34 @@ class Store:
   def clear(self) -> None:
     self.oldest, self.num_steps, self.num_frames = self.end, 0, 0
 
-  def take(
-    self,
-    position: np.ndarray,
-    splice: Splice | None = None,
-    donors: Any = None,
-  ) -> Frames:
-    """Returns a copy of the frames at `position` [N].
-
-    Args:
-      position: Where they are.
-      splice: Bytes to take from other frames, in the order of their targets.
-      donors: [N], the positions of those frames; -1 to change nothing.
-    """
-    block = np.empty((len(position), self.row_bytes), np.uint8)
-    packed, done = self.packed, 0
-    for (start, stop), _ in splice or ():
-      if stop - start > WIDE:
-        own = np.where(donors < 0, position, -1)
-        moves.move(block, done, packed, position, done, start - done)
-        moves.move(block, start, packed, own, start, stop - start)
-        done = stop
-    moves.move(block, done, packed, position, done, self.row_bytes - done)
-    for (start, stop), (given, _) in splice or ():
-      moves.move(block, start, packed, donors, given, stop - start)
+  def take(self, position: np.ndarray) -> Frames:
+    """Returns a copy of the frames at `position` [N]."""
     text = {i: column[position] for i, column in self._text.items()}
-    return self._unpack(block, text)
+    return self.unpack(self.packed.take(position, axis=0), text)
 
   def bytes_of(self, view: np.ndarray) -> tuple[int, int] | None:
-    """Returns the run of each row that a view of the frames is, if any."""
+    """Returns the start and size of a view in each row, if it is one run."""
     start = view.ctypes.data - self.packed.ctypes.data
-    if (
-      0 <= start < self.row_bytes
-      and view.strides[0] == self.row_bytes
-      and view[0, ...].flags.c_contiguous
-    ):
-      return start, start + view[:1].nbytes
+    if not view.size:
+      return 0, 0
+    inside = 0 <= start < self.row_bytes and view.strides[0] == self.row_bytes
+    if inside and view[0, ...].flags.c_contiguous:
+      return start, view[:1].nbytes
     return None
 
-  def reader(self, view: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """Returns the quickest function that does `view[position]`."""
-    if not (run := self.bytes_of(view)):
-      return functools.partial(nest.take_rows, view)
-    start, size, shape = run[0], run[1] - run[0], view.shape[1:]
-
-    def read(position: np.ndarray) -> np.ndarray:
-      block = np.empty((position.size, size), np.uint8)
-      moves.move(block, 0, self.packed, position.ravel(), start, size)
-      return np.ndarray(position.shape + shape, view.dtype, block)
-
-    return read
-
-  def _unpack(self, block: np.ndarray, text: Mapping[int, Any]) -> Frames:
+  def unpack(self, block: np.ndarray, text: Any = None) -> Frames:
     """Returns views of packed rows, beside any text."""
-    records = np.ndarray(len(block), self._row, block)
-    if not text:
-      return self._pack([records[name] for name in self._names])
-    return self._pack(
-      [text[i] if i in text else records[n] for i, n in enumerate(self._names)]
+    leaves = self.leaves(block, block.shape[:1])
+    for i, column in (text or {}).items():
+      leaves.insert(i, column)
+    return self._pack(leaves)
+
+  def leaves(
+    self, block: np.ndarray, outer: tuple[int, ...]
+  ) -> list[np.ndarray]:
+    """Returns views [*outer, ...] of the fields in packed rows."""
+    return list(
+      map(np.ndarray(outer, self._row, block).__getitem__, self._names)
     )
 
   def ids(self, position: np.ndarray) -> np.ndarray:
@@ -251,22 +217,35 @@ class Store:
   def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
     """Returns the positions [count] of uniformly drawn steps."""
     self.require_steps()
-    share = self.num_steps / (self.end - self.oldest)
+    offset, size = self.oldest % self.capacity, self.end - self.oldest
+    among = getattr(optional.kernels(), 'steps', steps_among)
     found: list[np.ndarray] = []
     while count > 0:
-      trials = self.draw_frames(rng, math.ceil(1.02 * count / share) + 16)
-      found.append(trials[self.columns.steps_to_end.take(trials) > 0][:count])
+      uniform = rng.random(math.ceil(1.02 * count * size / self.num_steps) + 16)
+      found.append(
+        among(uniform, self.columns.steps_to_end, offset, size)[:count]
+      )
       count -= len(found[-1])
     return found[0] if len(found) == 1 else np.concatenate(found)
 
-  def draw_frames(self, rng: np.random.Generator, count: int) -> np.ndarray:
-    """Returns uniform positions; unused ones have no steps either way."""
-    offset, size = self.oldest % self.capacity, self.end - self.oldest
-    position = rng.integers(
-      offset - self.capacity, offset + size - self.capacity, count
-    )
-    position += (position >> 63) & self.capacity  # Wraps round, with no branch.
-    return position
+  def draw_frames(
+    self, rng: np.random.Generator, count: int | None
+  ) -> np.ndarray:
+    """Returns uniform positions, unused ones too; for None, all used ones."""
+    if count is None:
+      return self.positions()
+    offsets = (rng.random(count) * (self.end - self.oldest)).astype(np.int64)
+    return (offsets + self.oldest) % self.capacity
+
+  def episodes_of(self, start: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Describes the `wanted` steps that have a real next observation.
+
+    Returns:
+      [4, E]: which of `start` they are; the first frame of their episode; its
+      usable steps; and their time in it.
+    """
+    find = getattr(optional.kernels(), 'episodes', episodes_of)
+    return find(start, wanted, *self.columns[2:])
 
   def require_steps(self) -> None:
     if not self.num_steps:
@@ -335,6 +314,22 @@ class Store:
     return (
       self.columns.time[position] | self.columns.steps_to_end[position]
     ) > 0
+
+
+def steps_among(
+  uniform: np.ndarray, to_end: np.ndarray, offset: int, size: int
+) -> np.ndarray:
+  """Draws from `size` positions after `offset`, and keeps those of steps."""
+  position = ((uniform * size).astype(np.int64) + offset) % len(to_end)
+  return position[to_end.take(position) > 0]
+
+
+def episodes_of(
+  start: np.ndarray, wanted: np.ndarray, *columns: np.ndarray
+) -> Any:
+  time, to_end, filler = nest.take(columns, start)
+  found = [np.arange(len(start)), start - time, time + to_end - filler, time]
+  return np.array(found).compress(wanted & (to_end > filler), axis=1)
 
 
 def _blank(like: np.ndarray, count: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A `Store` as a `Source`, which moves goals as bytes where it can."""
+"""A `Store` as a `Source`."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from relabel.episodes import errors, nest
-from relabel.goals import layouts, purity, values
+from relabel.goals import layouts, values
 from relabel.goals import pool as pool_lib
 from relabel.goals import source as source_lib
 from relabel.sampling import store as store_lib
@@ -54,35 +54,10 @@ class StoreSource(source_lib.Source):
   def achieved_column(self) -> values.Goals | None:
     return self._views(source_lib.required(self.layout).achieved)
 
-  @functools.cached_property
-  def has_small_goals(self) -> bool:
-    """Whether goals are views of the rows, and far smaller than images."""
-    goals = self.achieved_column
-    return (
-      goals is not None
-      and sum(x[:1].nbytes for x in values.parts(goals)) < store_lib.WIDE
+  def slots(self) -> layouts.Slots | None:
+    return layouts.slots(
+      source_lib.required(self.layout), self.frames.observation
     )
-
-  @functools.cached_property
-  def has_pure_layout(self) -> bool:
-    layout = source_lib.required(self.layout)
-    return (
-      purity.settings(layout.set_goal) is not None
-      and self.achieved_column is not None
-    )
-
-  @functools.cached_property
-  def goal_bytes(self) -> store_lib.Splice | None:
-    """How a frame's achieved goal becomes a desired one, if bytes will do."""
-    layout, achieved = source_lib.required(self.layout), self.achieved_column
-    slots = layouts.slots(layout, self.frames.observation)
-    if achieved is None or slots is None:
-      return None
-    parts, find = values.parts(achieved), self.store.bytes_of
-    pairs = [(slot, parts[part]) for slot, part in slots]
-    if not all(a.dtype == b.dtype and find(a) and find(b) for a, b in pairs):
-      return None
-    return sorted((find(a), find(b)) for a, b in pairs)  # type: ignore[misc]
 
   @functools.cached_property
   def _read_achieved(self) -> Callable[[np.ndarray], values.Goals]:
@@ -107,11 +82,7 @@ class StoreSource(source_lib.Source):
     observation, views = self.frames.observation, self._views(find)
     if views is None:
       return lambda frame: values.convert(find(nest.take(observation, frame)))
-    readers = list(map(self.store.reader, values.parts(views)))
-    if isinstance(views, np.ndarray):
-      return readers[0]
-    pack = nest.packer(views)
-    return lambda frame: pack([read(frame) for read in readers])
+    return functools.partial(nest.take, views)
 
 
 def index_columns(source: source_lib.EpisodeSource) -> dict[str, Any]:

@@ -81,7 +81,7 @@ class Sampler:
     for column in nest.flatten(windows.observation) if len(ended) else ():
       column[ended, steps[ended]] = column[ended, steps[ended] - 1]
     flat = nest.map(lambda x: x.reshape(ids.size, *x.shape[2:]), windows)
-    windows_lib.pad(flat, steps, self._num_steps, self._discount)
+    windows_lib.pad(flat, steps, self._discount)
     return windows, windows_lib.SampleInfo(
       ids=first * ring.rows + row,
       probabilities=np.full(count, 1 / total, np.float32),

@@ -34,9 +34,7 @@ def check_gamma(gamma: float | None) -> float | None:
 
 def size_of(num_steps: int | None) -> int:
   """Returns the frames to draw. A single step needs its next frame, too."""
-  if num_steps is None:
-    return 2
-  return max(errors.whole_number('num_steps', num_steps), 2)
+  return 2 if num_steps is None or num_steps == 1 else num_steps
 
 
 def shorten(windows: Frames, num_steps: int | None) -> Frames:
@@ -58,7 +56,7 @@ def boundary_discount(num_steps: int, gamma: float | None) -> float:
     num_steps: The frames in a window.
     gamma: The agent's discount factor.
   """
-  errors.whole_number('num_steps', num_steps, 2)
+  errors.whole_number('num_steps', num_steps)
   if gamma is None and num_steps > 2:
     raise errors.InputError(
       f'Windows of {num_steps} frames need gamma: without it, no padding past '
@@ -67,14 +65,7 @@ def boundary_discount(num_steps: int, gamma: float | None) -> float:
   return 1.0 if gamma is None else 1 / gamma
 
 
-def pad(
-  windows: Frames,
-  steps: np.ndarray,
-  size: int,
-  discount: float,
-  first: int = 0,
-  leaves: Any = None,
-) -> None:
+def pad(windows: Frames, steps: np.ndarray, discount: float) -> None:
   """Ends windows in place, after their real steps.
 
       steps = 2      F  M  L  L      The frame after the last step holds the
@@ -82,21 +73,14 @@ def pad(
                      r0 r1 0  0      become boundary frames.
 
   Args:
-    windows: Windows of `size` frames, end to end.
-    steps: [B], from 1 to `size`, which means that the last frame is a step too.
-    size: The frames in a window.
+    windows: [B * n, ...], end to end.
+    steps: [B], from 1 to n; n if the last frame begins a real step, too.
     discount: From `boundary_discount`.
-    first: The window that `steps` begins with.
-    leaves: Those of the observation, and of action and policy info, if at hand.
   """
+  size = len(windows.step_type) // len(steps)
   short = (steps < size).nonzero()[0]
-  if not len(short):
-    return
-  observations, actions = leaves or map(
-    nest.flatten, (windows[1], windows[2:4])
-  )
   steps = steps[short]
-  padding = (short + first) * size + steps
+  padding = short * size + steps
   last = padding - 1
   windows.next_step_type[last] = LAST
   if size > 2:
@@ -104,10 +88,10 @@ def pad(
       ranges.spans(padding, size - steps),
       last.repeat(size - steps),
     )
-    for column in observations:
+    for column in nest.flatten(windows.observation):
       column[padding] = column[last + 1]
-  for column in actions:
-    nest.copy_rows(column, padding, last)
+  for column in nest.flatten((windows.action, windows.policy_info)):
+    nest.put_rows(column, padding, nest.take_rows(column, last))
   frames_lib.mark_boundaries(windows, padding, discount)
 
 

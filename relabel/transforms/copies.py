@@ -81,12 +81,11 @@ def relabel(
     The rewards of the steps that are kept, end to end; and the discount [C] and
     the success [C] of each one's last step.
   """
-  begin, copy = ranges.starts(num_steps), ranges.owners(num_steps)
-  frame = ranges.spans(first, num_steps)
-  steps = Steps(source, frame, goal and goal[copy])
+  begin, frame = ranges.starts(num_steps), ranges.spans(first, num_steps)
+  goal = goal and Places(goal.row.repeat(num_steps), goal.table)
   discount = source.frames.discount.take(frame)
-  reward, success = rules.judge(steps, discount)
-  rules.cut(num_steps, success, copy, ranges.spans(1, num_steps))
+  reward, success, ends = rules.judge(Steps(source, frame, goal), discount)
+  num_steps[:] = ranges.until_first(ends, num_steps)
   if num_steps.sum() < len(reward):
     reward = reward.take(ranges.spans(begin, num_steps))
   last = begin + num_steps - 1

@@ -73,8 +73,9 @@ class Hindsight:
     succeeded = ended_in_success(rules, source)
 
     spans, table = self._propose(source, run)
-    goal = source_lib.Places(spans.goal, table)
-    spans = spans.select(rules.keeps(source, spans.first, goal))
+    if rules.filters:
+      goal = source_lib.Places(spans.goal, table)
+      spans = spans.select(rules.keeps(source, spans.first, goal))
     run.counts['in'] += len(episodes)
     run.counts['success_in'] += int(succeeded.sum())
     run.counts['copies'] += len(spans.episode)

@@ -3,13 +3,11 @@
 Stored copies and windows relabeled at sample time both come from here:
 
     keeps        which copies are made             rule 6, and `only_failed`
-    judge        each step's reward and discount   rules 2 to 5
-    cut          where each copy ends              rule 3
+    judge        rewards, discounts and endings    rules 2 to 5
     write_goals  what its frames show              rule 1
 """
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
@@ -30,10 +28,15 @@ class Rules:
   only_failed: bool = False
   skip_trivial: bool = False
 
-  def keeps(self, source: Source, first: np.ndarray, goal: Places) -> Any:
-    """Returns an index of the copies to make, of those from frames `first`."""
-    if not (self.only_failed or self.skip_trivial):
-      return slice(None)
+  @property
+  def filters(self) -> bool:
+    """Whether `keeps` may drop any copy."""
+    return self.only_failed or self.skip_trivial
+
+  def keeps(
+    self, source: Source, first: np.ndarray, goal: Places
+  ) -> np.ndarray:
+    """Says which of the copies from the frames `first` are made."""
     keep = np.ones(len(first), bool)
     if self.only_failed:
       last = first + source.usable_steps(first) - 1
@@ -47,47 +50,28 @@ class Rules:
 
   def judge(
     self, steps: Steps, discount: np.ndarray
-  ) -> tuple[np.ndarray, np.ndarray]:
+  ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Scores N steps of copies, and mends their stored `discount` in place.
 
     Returns:
-      The rewards [N], and which of the steps are successes.
+      The rewards [N], the successes [N], and which steps end their copy [N].
     """
     source, frame = steps._source, steps._frame
     reward, success = self.score_steps(steps)
     # Rule 4: the source's discount stands, unless the source terminated there
     # for reaching its own goal. That reason is gone.
-    if np.count_nonzero(discount) < len(discount):
-      ended = (discount == 0).nonzero()[0]
+    if len(ended := (discount == 0).nonzero()[0]):
       ended = ended[source.frames.next_step_type[frame[ended]] == LAST]
       ended = ended[self.succeeded(source, frame[ended])]
       discount[ended] = truncated_discount(source, frame[ended])
-    self.end_at_success(discount, success)
-    return reward, success
+    return reward, success, self.end(discount, success)
 
-  def end_at_success(self, discount: np.ndarray, success: np.ndarray) -> None:
-    """Rule 3: with `terminate`, a success has discount 0."""
-    if self.terminate:
-      discount[success.nonzero()] = 0
-
-  def cut(
-    self,
-    num_steps: np.ndarray,
-    success: np.ndarray,
-    copy: np.ndarray,
-    length: np.ndarray,
-  ) -> None:
-    """Rule 3: with `terminate`, a copy stops at its first success.
-
-    Args:
-      num_steps: [C], the steps of each copy. It is changed in place.
-      success: [N], from `judge`, with each copy's steps in order.
-      copy: [N], the copy that each step belongs to.
-      length: [N], the steps of that copy up to and with this one.
-    """
-    if self.terminate:
-      hit = success.nonzero()[0][::-1]  # The earliest is assigned last.
-      num_steps[copy[hit]] = length[hit]
+  def end(self, discount: np.ndarray, success: np.ndarray) -> np.ndarray:
+    """Rule 3: with `terminate`, a success ends the copy, with discount 0."""
+    if not self.terminate:
+      return np.zeros(len(success), bool)
+    np.putmask(discount, success, 0)
+    return success
 
   def score_steps(self, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
     """Returns rewards [N] and successes [N]."""
