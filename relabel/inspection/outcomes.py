@@ -105,7 +105,7 @@ class Successes:
     # Zeros that stand in for missing rewards are compared with nothing.
     missing = unscored(episodes).repeat(source.num_steps)
     stored = np.where(missing, reward, episodes.reward[frame])
-    differs = audit_sample.differ(reward, stored)
+    differs = audit_sample.unequal(reward, stored)
     self.first.update(first.tolist())
     self._counts.update(
       episodes=len(episodes),

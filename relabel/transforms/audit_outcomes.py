@@ -126,7 +126,7 @@ def _line(
   """Returns a and b if stored = a * reward + b, and whether that is exact."""
   order = reward.argsort(kind='stable')
   low, high = order[: len(order) // 2], order[::-1][: len(order) // 2]
-  apart = audit_sample.differ(reward[low], reward[high])
+  apart = audit_sample.unequal(reward[low], reward[high])
   low, high = low[apart], high[apart]
   if len(low):  # Medians, which a few penalties don't move.
     slopes = (stored[high] - stored[low]) / (reward[high] - reward[low])
@@ -139,7 +139,7 @@ def _line(
     shift = 0.0
   if not scale > 0:
     return None
-  if not audit_sample.differ(scale * reward + shift, stored).any():
+  if not audit_sample.unequal(scale * reward + shift, stored).any():
     return scale, shift, True
   # Other terms must be small beside what the scale explains. They hide a shift,
   # and may well grow with a dense reward.

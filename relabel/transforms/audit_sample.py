@@ -54,7 +54,7 @@ class Sample:
   @functools.cached_property
   def differs(self) -> np.ndarray:
     """[N], whether the reward is another than the stored one."""
-    return differ(self.scores[0], self.stored)
+    return unequal(self.scores[0], self.stored)
 
   @functools.cached_property
   def goal_changes(self) -> np.ndarray:
@@ -73,7 +73,7 @@ class Sample:
     """Says which of the steps `rows` get their stored reward under `goal`."""
     frame, rules = self.frame[rows], rules_lib.Rules(self.rules.reward)
     places = None if goal is None else source_lib.Places.of(goal)
-    return ~differ(rules.score(self.source, frame, places)[0], self.paid[rows])
+    return ~unequal(rules.score(self.source, frame, places)[0], self.paid[rows])
 
   def example(self, frame: int) -> str:
     """Names the step that begins at `frame`, with its goals."""
@@ -86,7 +86,7 @@ class Sample:
     )
 
 
-def differ(reward: np.ndarray, stored: np.ndarray) -> np.ndarray:
+def unequal(reward: np.ndarray, stored: np.ndarray) -> np.ndarray:
   """Says which rewards differ by more than rounding."""
   return ~np.isclose(reward, stored, rtol=1e-4, atol=1e-4)
 
