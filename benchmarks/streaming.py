@@ -20,7 +20,8 @@ import numpy as np
 
 import relabel
 from benchmarks import measure
-from relabel.formats import base, files, npz
+from relabel.formats import base, files
+from relabel.formats.containers import npz
 
 _STEPS = 499
 _WIDTH = 128
@@ -125,7 +126,7 @@ def _tenfold(name: str, count: int, folder: pathlib.Path) -> bool:
     source, target = folder / 'in-v0', folder / 'out-v0'
     _write_input(name, blocks, source)
     with contextlib.ExitStack() as stack:
-      if files.detect(base.Source(str(source), stack)).name != name:
+      if files.detect(base.Input(str(source), stack)).name != name:
         sys.exit(f'The input is not read as {name}.')
     sizes.append(f'{_size(source) / 1e6:,.0f}')
     costs.append(

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from relabel.episodes import errors
+from relabel.episodes import assembly, errors
 from relabel.episodes.episodes import Episodes
-from relabel.formats import assembly, goal_files
+from relabel.formats import goal_files
 from relabel.goals import strategies
 from relabel.jobs import cli, goal_flags, unscored
 from relabel.transforms import (

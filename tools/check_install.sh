@@ -112,7 +112,7 @@ package=$(python -c 'import relabel; print(relabel.__path__[0])')
 cp -r "$root/relabel/testing" "$package"
 mkdir tests
 cp "$root"/relabel/replay/{datasets,hindsight_buffer,observers}_test.py \
-  "$root"/relabel/formats/tfrecord_test.py "$root/conftest.py" \
+  "$root"/relabel/formats/tfagents/tfrecord_test.py "$root/conftest.py" \
   "$root"/relabel/{planning/policies,learned/augmentation}_test.py tests
 # relabel comes first, to choose Keras 2.
 python -m pytest -p relabel._startup --quiet --disable-warnings \

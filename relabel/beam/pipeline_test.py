@@ -15,7 +15,7 @@ from apache_beam.options import pipeline_options
 
 import relabel
 from relabel.episodes import nest
-from relabel.formats import trajectories
+from relabel.formats.arrays import trajectories
 from relabel.testing import data
 from relabel.transforms import runner as runner_lib
 

@@ -1,1 +1,1 @@
-"""Files of episodes and of goals: one module for each format."""
+"""Files of episodes and of goals: a folder for each family of formats."""

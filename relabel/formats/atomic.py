@@ -52,7 +52,7 @@ def _check_folder(path: str, overwrite: bool, kind: base.Format) -> None:
   )
   other = next(foreign, None)
   with contextlib.ExitStack() as stack:
-    if other or not kind.detect(base.Source(target, stack)):
+    if other or not kind.detect(base.Input(target, stack)):
       raise errors.InputError(
         f'{path} is a folder that holds {other or "something"} besides '
         f'{kind.description}, so it is never replaced. Name a new folder.'

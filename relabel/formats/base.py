@@ -17,7 +17,8 @@ from typing import NamedTuple, TypeVar
 
 from relabel.episodes import errors
 from relabel.episodes.episodes import Episodes
-from relabel.formats import columns, npz, pickles, support
+from relabel.formats import columns, support
+from relabel.formats.containers import npz, pickles
 
 _T = TypeVar('_T')
 
@@ -30,7 +31,7 @@ class Options:
     boundary_terminates: As in `Episodes.from_trajectory`.
     chunk_bytes: About how large a chunk is, unless one episode is larger.
     columns: For names that the format expects, the names that the file uses.
-      Readers apply it through `Source.renamed`.
+      Readers apply it through `Input.renamed`.
     salvage: Whether a `DamageError` ends a source with only a warning. Readers
       need not look at it.
   """
@@ -46,7 +47,7 @@ class Chunk(NamedTuple):
   done: float  # How much of the input has been read, from 0 to 1.
 
 
-class Source:
+class Input:
   """A file or a folder, and what the formats have found in it so far.
 
   Attributes:
@@ -148,8 +149,8 @@ class Format(NamedTuple):
 
   name: str
   description: str
-  detect: Callable[[Source], bool]
-  read: Callable[[Source, Options], Iterator[Chunk]]
+  detect: Callable[[Input], bool]
+  read: Callable[[Input, Options], Iterator[Chunk]]
   suffix: str | None = None
   write: Callable[[Iterable[Episodes], str], None] | None = None
   sidecars: tuple[str, ...] = ()

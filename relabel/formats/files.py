@@ -18,24 +18,19 @@ from typing import Any
 from relabel.episodes import episodes as episodes_lib
 from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
-from relabel.formats import (
-  atomic,
-  base,
+from relabel.formats import atomic, base, names, support
+from relabel.formats import columns as columns_lib
+from relabel.formats.arrays import (
   baselines,
-  checkpoint,
   d4rl,
   episodic,
   mat,
-  minari,
-  names,
   ogbench,
-  rlds,
-  support,
-  tfrecord,
   trajectories,
   transitions,
 )
-from relabel.formats import columns as columns_lib
+from relabel.formats.datasets import minari, rlds
+from relabel.formats.tfagents import checkpoint, tfrecord
 
 Path = str | os.PathLike[str]
 
@@ -264,7 +259,7 @@ def read(
   """
   count = 0
   with naming(path), contextlib.ExitStack() as stack:
-    source = base.Source(path, stack, options.columns)
+    source = base.Input(path, stack, options.columns)
     try:
       kind = detect(source)
       if kind.names:
@@ -290,7 +285,7 @@ def read(
       raise errors.InputError(f'{error} {remedy}') from error
 
 
-def detect(source: base.Source) -> base.Format:
+def detect(source: base.Input) -> base.Format:
   """Returns the format of a source, or says what it holds instead."""
   if not source.is_folder and not os.path.isfile(source.path):
     os.stat(source.path)

@@ -13,7 +13,8 @@ from absl.testing import absltest, parameterized
 from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
-from relabel.formats import base, files, trajectories
+from relabel.formats import base, files
+from relabel.formats.arrays import trajectories
 
 _V1 = pathlib.Path(__file__).parents[2] / 'testdata' / 'format_v1.npz'
 Info = collections.namedtuple('Info', ['log_probability', 'state'])

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from relabel.episodes import errors
-from relabel.formats import columns, files, npz, number_tables
+from relabel.formats import columns, files, number_tables
+from relabel.formats.containers import npz
 
 _MARKS = (
   (codecs.BOM_UTF32_LE, 'utf-32'),

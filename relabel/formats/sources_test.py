@@ -8,8 +8,8 @@ import tempfile
 import numpy as np
 from absl.testing import absltest, parameterized
 
-from relabel.episodes import errors
-from relabel.formats import assembly, atomic, base, files, support
+from relabel.episodes import assembly, errors
+from relabel.formats import atomic, base, files, support
 from relabel.testing import damage, data
 
 _FOLDER = base.Format(

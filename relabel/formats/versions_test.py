@@ -9,9 +9,9 @@ import numpy as np
 import scipy.io
 from absl.testing import absltest, parameterized
 
-from relabel.episodes import errors
+from relabel.episodes import assembly, errors
 from relabel.episodes.episodes import Episodes
-from relabel.formats import assembly, files
+from relabel.formats import files
 from relabel.testing import damage, data
 
 _DATA = pathlib.Path(__file__).parents[2] / 'testdata'

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from relabel.episodes import nest
-from relabel.formats import trajectories
+from relabel.formats.arrays import trajectories
 from relabel.inspection import findings
 
 # An agent learns from these. In the others, NaN often means "does not apply".

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from relabel.episodes import assembly
 from relabel.episodes.episodes import Episodes
-from relabel.formats import assembly
 from relabel.transforms import rescore
 from relabel.transforms import run as run_lib
 

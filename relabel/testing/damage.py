@@ -8,7 +8,8 @@ import warnings
 import numpy as np
 
 from relabel.episodes import errors, nest
-from relabel.formats import files, trajectories
+from relabel.formats import files
+from relabel.formats.arrays import trajectories
 
 
 def assert_same(got, want):

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 import relabel
-from relabel.formats import assembly
+from relabel.episodes import assembly
 
 LAYOUT = relabel.ConcatLayout(2)
 # For each task, how far an action moves the state.

@@ -10,7 +10,8 @@ import numpy as np
 from relabel.episodes import episodes as episodes_lib
 from relabel.episodes import errors, nest, structure
 from relabel.episodes.episodes import Episodes
-from relabel.formats import base, columns, support, trajectories
+from relabel.formats import base, columns, support
+from relabel.formats.arrays import trajectories
 
 # The entry of `metadata.json` that describes nests and text.
 NOTE = 'relabel'
@@ -53,7 +54,7 @@ def write_json(folder: str, name: str, content: Any) -> None:
     json.dump(content, file)
 
 
-class Layout:
+class Schema:
   """The names under which a writer stores the arrays of episodes.
 
   Attributes:
@@ -182,7 +183,7 @@ def as_text(array: np.ndarray, kind: str) -> np.ndarray:
 
 
 def restore(note: Any, table: dict[str, np.ndarray]) -> dict[str, nest.Nest]:
-  """Moves the arrays that a `Layout` stored out of `table`, into our fields."""
+  """Moves the arrays that a `Schema` stored out of `table`, into our fields."""
 
   def take(name: str) -> np.ndarray:
     array = table.pop(name)

@@ -17,7 +17,9 @@ import numpy as np
 
 from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
-from relabel.formats import hdf5, rlds_minari, support
+from relabel.formats import support
+from relabel.formats.containers import hdf5
+from relabel.formats.datasets import rlds_minari
 
 DATA, METADATA = 'main_data.hdf5', 'metadata.json'
 # What sets the name of an attribute apart from that of a dataset.
@@ -88,17 +90,17 @@ class _Writer:
     seed = model.facts.get('seed')
     if seed is not None and (seed.ndim != 1 or seed.dtype.kind not in 'iu'):
       reserved.append(f'{ATTRIBUTES}seed')
-    self._layout = rlds_minari.Layout(model, _place, reserved)
+    self._schema = rlds_minari.Schema(model, _place, reserved)
     ours = nest.named(model[:0].frames)
     self._leaves = {
       stored: ours[name]
-      for name, stored in self._layout.names.items()
+      for name, stored in self._schema.names.items()
       if stored.split('/')[0] in _SPACES
     }
     self._strings: dict[str, set[str]] = collections.defaultdict(set)
     self._longest: collections.Counter[str] = collections.Counter()
     self._episodes = self._steps = 0
-    self.lost = dict.fromkeys(self._layout.lost)
+    self.lost = dict.fromkeys(self._schema.lost)
 
   def add(self, episode: Episodes) -> None:
     steps = episode.num_frames - 1
@@ -106,7 +108,7 @@ class _Writer:
     name = f'episode_{self._episodes}'
     group = self._file.create_group(name, track_order=True)
     group.attrs.update(id=self._episodes, total_steps=steps)
-    arrays = self._layout.arrays(episode)
+    arrays = self._schema.arrays(episode)
     terminated = episode.discount[:-1] == 0
     arrays['terminations'] = terminated
     arrays['truncations'] = (np.arange(steps) == steps - 1) & ~terminated
@@ -184,12 +186,12 @@ class _Writer:
     spaces = [json.dumps(self._space(names.get(k, {}))) for k in _SPACES]
     return {
       'data_format': 'hdf5',
-      'minari_version': '0.5.0',  # The version whose layout this is.
+      'minari_version': '0.5.0',  # The version whose schema this is.
       'total_episodes': self._episodes,
       'total_steps': self._steps,
       'observation_space': spaces[0],
       'action_space': spaces[1],
-      rlds_minari.NOTE: self._layout.note(),
+      rlds_minari.NOTE: self._schema.note(),
     }
 
 

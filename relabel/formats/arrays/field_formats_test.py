@@ -15,7 +15,7 @@ from relabel.episodes.episodes import Episodes
 from relabel.formats import base, files
 from relabel.testing import damage, data
 
-_V1 = pathlib.Path(__file__).parents[2] / 'testdata' / 'format_v1.npz'
+_V1 = pathlib.Path(__file__).parents[3] / 'testdata' / 'format_v1.npz'
 
 
 def _d4rl(seed, steps=60):

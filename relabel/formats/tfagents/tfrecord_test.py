@@ -15,7 +15,8 @@ from tf_agents.utils import example_encoding_dataset as stock
 
 import relabel
 from relabel.episodes import nest
-from relabel.formats import base, files, tfrecord_examples, tfrecord_frames
+from relabel.formats import base, files
+from relabel.formats.tfagents import tfrecord_examples, tfrecord_frames
 from relabel.testing import buffers, damage, data, reference
 
 
@@ -335,7 +336,7 @@ class TFRecordTest(parameterized.TestCase):
     relabel.save(data.line([0, 1]), self.path.parent / 'b', format='checkpoint')
     code = (
       'import sys; from relabel.formats import base, files; '
-      'print(*[files.detect(base.Source(p, None)).name for p in sys.argv[1:]], '
+      'print(*[files.detect(base.Input(p, None)).name for p in sys.argv[1:]], '
       '"tensorflow" in sys.modules)'
     )
     output = subprocess.check_output(

@@ -16,7 +16,8 @@ from google.protobuf import message  # type: ignore[import-untyped]
 from tensorflow.core.protobuf import struct_pb2
 
 from relabel.episodes import errors, nest, structure
-from relabel.formats import support, tfrecord_records
+from relabel.formats import support
+from relabel.formats.containers import tfrecord_records
 
 DTYPES = frozenset(
   ['float16', 'float32', 'float64', 'int8', 'int16', 'int32', 'int64']

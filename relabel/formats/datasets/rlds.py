@@ -12,20 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from relabel.episodes import assembly, errors, fragments, nest
 from relabel.episodes import episodes as episodes_lib
-from relabel.episodes import errors, fragments, nest
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import FIRST, LAST, MID, Frames
-from relabel.formats import (
-  assembly,
-  base,
-  names,
-  rlds_features,
-  rlds_minari,
-  support,
-  tfrecord_records,
-)
-from relabel.formats.rlds_features import STEPS
+from relabel.formats import base, names, support
+from relabel.formats.containers import tfrecord_records
+from relabel.formats.datasets import rlds_features, rlds_minari
+from relabel.formats.datasets.rlds_features import STEPS
 
 _INFO, _FEATURES, _NOTES = 'dataset_info.json', 'features.json', 'metadata.json'
 _TEMPLATE = '{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}'
@@ -119,7 +113,7 @@ def _flag(steps: dict[str, Any], name: str, default: np.ndarray) -> np.ndarray:
 
 
 def _episodes(
-  source: base.Source,
+  source: base.Input,
   options: base.Options,
   note: Any,
   table: dict[str, np.ndarray],
@@ -189,7 +183,7 @@ def _episodes(
   return episodes_lib.from_split(parts, first_id)
 
 
-def _each(source: base.Source, options: base.Options) -> Iterator[base.Chunk]:
+def _each(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
   """Yields a chunk for each record."""
   folder, *others = _versions(source.path)
   if others:
@@ -229,7 +223,7 @@ def _each(source: base.Source, options: base.Options) -> Iterator[base.Chunk]:
     )
 
 
-def _read(source: base.Source, options: base.Options) -> Iterator[base.Chunk]:
+def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
   return rlds_minari.gather(_each(source, options), options.chunk_bytes)
 
 
@@ -290,11 +284,11 @@ def _flags(episode: Episodes) -> dict[str, np.ndarray]:
 
 
 def _features(
-  model: Episodes, layout: rlds_minari.Layout
+  model: Episodes, schema: rlds_minari.Schema
 ) -> dict[str, rlds_features.Feature]:
   fields = model.frames._asdict()
   ours = nest.named({**fields, 'extras': model.extras, 'facts': model.facts})
-  arrays = {stored: ours[name] for name, stored in layout.names.items()}
+  arrays = {stored: ours[name] for name, stored in schema.names.items()}
   return {
     name: rlds_features.choose(array.shape[1:], array.dtype)
     for name, array in {**arrays, **_flags(model)}.items()
@@ -313,28 +307,28 @@ def _write(chunks: Iterable[Episodes], path: str) -> None:
   import tensorflow as tf
 
   os.mkdir(path)
-  layout = None
+  schema = None
   splits: dict[str, _SplitWriter] = {}
   try:
     with contextlib.ExitStack() as stack:
       for chunk in chunks:
-        if layout is None:
+        if schema is None:
           reserved = [STEPS + flag for flag in _FLAGS]
-          layout = rlds_minari.Layout(chunk, _place, reserved)
-          features = _features(chunk, layout)
+          schema = rlds_minari.Schema(chunk, _place, reserved)
+          features = _features(chunk, schema)
         for episode in chunk:
           split = _split_of(episode)
           if split not in splits:
             splits[split] = _SplitWriter(path, split)
             stack.callback(splits[split].close)
-          arrays = {**layout.arrays(episode), **_flags(episode)}
+          arrays = {**schema.arrays(episode), **_flags(episode)}
           splits[split].add(rlds_features.encode(features, arrays))
       if not splits:
         splits['train'] = _SplitWriter(path, 'train')
         splits['train'].close()
   except tf.errors.OpError as error:  # As on a full disk.
     raise OSError(error.message) from error
-  assert layout
+  assert schema
   info: dict[str, Any] = {
     'fileFormat': 'tfrecord',
     'name': 'episodes',
@@ -343,8 +337,8 @@ def _write(chunks: Iterable[Episodes], path: str) -> None:
   info['splits'] = [writer.finish(info) for writer in splits.values()]
   rlds_minari.write_json(path, _INFO, info)
   rlds_minari.write_json(path, _FEATURES, rlds_features.describe(features))
-  rlds_minari.write_json(path, _NOTES, {rlds_minari.NOTE: layout.note()})
-  support.left_out('RLDS', layout.lost)
+  rlds_minari.write_json(path, _NOTES, {rlds_minari.NOTE: schema.note()})
+  support.left_out('RLDS', schema.lost)
 
 
 FORMAT = base.Format(

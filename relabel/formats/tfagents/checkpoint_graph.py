@@ -14,7 +14,7 @@ _BY_HAND = 'Restore it with `common.Checkpointer`, and call `read_episodes`.'
 _MAX_GAP = 64  # Empty members of a tuple, which a checkpoint leaves out.
 
 
-class Buffer(NamedTuple):
+class SavedBuffer(NamedTuple):
   """The keys of the tensors of a `TFUniformReplayBuffer`."""
 
   frames: Frames
@@ -22,7 +22,7 @@ class Buffer(NamedTuple):
   last_id: str
 
 
-def find(nodes: Sequence[Any]) -> Buffer:
+def find(nodes: Sequence[Any]) -> SavedBuffer:
   """Returns the one buffer among the nodes of a `TrackableObjectGraph`."""
   edges = [{c.local_name: c.node_id for c in node.children} for node in nodes]
   if not edges or not all(
@@ -85,7 +85,7 @@ def find(nodes: Sequence[Any]) -> Buffer:
       'and pass its frames to `Episodes.from_trajectory`.'
     )
   frames = [keys(fields[f]) if f in fields else () for f in Frames._fields]
-  return Buffer(
+  return SavedBuffer(
     Frames(*frames), keys(ids['_storage']), keys(members['_last_id'])
   )
 

@@ -15,14 +15,9 @@ import numpy as np
 from relabel.episodes import errors, nest, structure
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
-from relabel.formats import (
-  base,
-  columns,
-  episodic,
-  mat_elements,
-  support,
-  trajectories,
-)
+from relabel.formats import base, columns, support
+from relabel.formats.arrays import episodic, trajectories
+from relabel.formats.containers import mat_elements
 
 _VERSION = 1
 _VARIABLES = {
@@ -73,7 +68,7 @@ def _from_cells(cells: np.ndarray) -> np.ndarray:
   return np.array(items, object).reshape(cells.shape)
 
 
-def _read(source: base.Source, options: base.Options) -> Iterator[base.Chunk]:
+def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
   arrays = source.renamed(_load(source.read()))
   if 'structure' in arrays:
     episodes = _restore(arrays)

@@ -12,13 +12,9 @@ from relabel.episodes import errors, nest
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
-from relabel.formats import (
-  base,
-  columns,
-  support,
-  tfrecord_frames,
-  tfrecord_records,
-)
+from relabel.formats import base, columns, support
+from relabel.formats.containers import tfrecord_records
+from relabel.formats.tfagents import tfrecord_frames
 
 _SPEC = '.spec'
 _TRANSITIONS = '.transitions.tfrecord'  # Chooses the kind of record to write.
@@ -79,7 +75,7 @@ class _Records(columns.Column):
     return rows
 
   def _decoded(self, size: int) -> Iterator[dict[str, np.ndarray]]:
-    from relabel.formats import tfrecord_examples
+    from relabel.formats.tfagents import tfrecord_examples
 
     def parts(batch: Any) -> Iterator[dict[str, np.ndarray]]:
       try:
@@ -110,18 +106,18 @@ def _spec_path(path: str) -> str | None:
   return next((name for name in names if os.path.isfile(name)), None)
 
 
-def _detect(source: base.Source) -> bool:
+def _detect(source: base.Input) -> bool:
   if tfrecord_records.stated_length(source.head) is not None:
     return True
   # It may be empty, or damaged in its first header.
   spec = _spec_path(source.path)
   if source.is_folder or not spec or source.head.startswith(b'PK\3\4'):
     return False
-  head = base.Source(spec, source.stack).head
+  head = base.Input(spec, source.stack).head
   return tfrecord_records.stated_length(head) is not None
 
 
-def _open(source: base.Source, chunk_bytes: int) -> _Records:
+def _open(source: base.Input, chunk_bytes: int) -> _Records:
   spec = _spec_path(source.path)
   if not spec:
     raise errors.InputError(
@@ -133,7 +129,7 @@ def _open(source: base.Source, chunk_bytes: int) -> _Records:
   is_gzip = source.head.startswith(b'\x1f\x8b\x08')
   if is_gzip and tfrecord_records.stated_length(source.head) is None:
     raise errors.InputError('It is compressed. Unpack it with gunzip first.')
-  from relabel.formats import tfrecord_examples
+  from relabel.formats.tfagents import tfrecord_examples
   from relabel.replay import tf_data
 
   tf_data.require_eager('load')
@@ -141,7 +137,7 @@ def _open(source: base.Source, chunk_bytes: int) -> _Records:
 
 
 def _streams(
-  records: _Records, source: base.Source, chunk_bytes: int
+  records: _Records, source: base.Input, chunk_bytes: int
 ) -> list[columns.Column]:
   """Returns a column of frames for each environment."""
   if not records.outer:
@@ -157,7 +153,7 @@ def _streams(
   return [columns.Column.of(stream) for stream in rows.T]
 
 
-def _read(source: base.Source, options: base.Options) -> Iterator[base.Chunk]:
+def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
   records = _open(source, options.chunk_bytes)
   streams = _streams(records, source, options.chunk_bytes)
   count = 0
@@ -184,7 +180,7 @@ def _read(source: base.Source, options: base.Options) -> Iterator[base.Chunk]:
 
 def _storable(frames: Frames) -> tuple[Frames, dict[str, str], list[str]]:
   """Returns frames that fit, the dtypes that changed, and what was dropped."""
-  from relabel.formats import tfrecord_examples
+  from relabel.formats.tfagents import tfrecord_examples
 
   widened, dropped = {}, []
 
@@ -214,7 +210,7 @@ def _storable(frames: Frames) -> tuple[Frames, dict[str, str], list[str]]:
 def _write(chunks: Iterable[Episodes], path: str) -> None:
   import tensorflow as tf
 
-  from relabel.formats import tfrecord_examples
+  from relabel.formats.tfagents import tfrecord_examples
 
   path = os.path.abspath(path)
   as_record = frames_lib.as_trajectory

@@ -14,7 +14,8 @@ from relabel.episodes import errors, fragments, nest, structure
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import FIRST, LAST, Frames
-from relabel.formats import base, columns, npz
+from relabel.formats import base, columns
+from relabel.formats.containers import npz
 
 VERSION = 1
 _FIELDS = (*Frames._fields, 'extras', 'facts')

@@ -134,7 +134,7 @@ class BothTest(parameterized.TestCase):
   def test_detection_loads_no_library(self, kind):
     code = (
       'import sys; from relabel.formats import base, files; '
-      'print(files.detect(base.Source(sys.argv[1], None)).name, '
+      'print(files.detect(base.Input(sys.argv[1], None)).name, '
       "*{'tensorflow', 'h5py', 'PIL', 'minari'} & set(sys.modules))"
     )
     path = self.save(data.line([0, 1]), kind)

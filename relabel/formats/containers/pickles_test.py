@@ -8,7 +8,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 from relabel.episodes import errors
-from relabel.formats import pickles
+from relabel.formats.containers import pickles
 
 _DATA = {
   'big_endian': np.arange(6, dtype='>f4').reshape(2, 3),

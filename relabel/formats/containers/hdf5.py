@@ -27,7 +27,7 @@ def _reading(place: str) -> Iterator[None]:
     raise support.DamageError(place, str(error).strip('\'".')[:160]) from error
 
 
-def open_table(source: base.Source) -> columns.Table:
+def open_table(source: base.Input) -> columns.Table:
   """Returns the renamed datasets, each to be read from its first row."""
   h5py = support.require('h5py', 'hdf5')
   limit = support.expansion_limit(os.path.getsize(source.path))

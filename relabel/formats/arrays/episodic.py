@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from relabel.episodes import errors, nest, ranges
+from relabel.episodes import assembly, errors, nest, ranges
 from relabel.episodes.episodes import Episodes
-from relabel.formats import assembly, base, columns, names, rows, transitions
+from relabel.formats import base, columns, names
+from relabel.formats.arrays import rows, transitions
 
 # What is renamed where episodes are given apart. Other marks stay extras.
 APART = (*names.FIELDS, 'terminals')

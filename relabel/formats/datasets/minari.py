@@ -13,18 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from relabel.episodes import errors, nest
+from relabel.episodes import assembly, errors, nest
 from relabel.episodes.episodes import Episodes
-from relabel.formats import (
-  assembly,
-  base,
-  hdf5,
-  minari_writer,
-  names,
-  rlds_minari,
-  support,
-)
-from relabel.formats.minari_writer import ATTRIBUTES, DATA, METADATA
+from relabel.formats import base, names, support
+from relabel.formats.containers import hdf5
+from relabel.formats.datasets import minari_writer, rlds_minari
+from relabel.formats.datasets.minari_writer import ATTRIBUTES, DATA, METADATA
 
 _REQUIRED = ('observations', 'actions', 'rewards', 'terminations')
 _HDF5_ERRORS = (OSError, RuntimeError, *rlds_minari.MALFORMED)
@@ -33,7 +27,7 @@ _HDF5_ERRORS = (OSError, RuntimeError, *rlds_minari.MALFORMED)
 _Kind = tuple[np.dtype, tuple[int, ...]]
 
 
-def _folder(source: base.Source) -> str | None:
+def _folder(source: base.Input) -> str | None:
   """Returns the dataset's `data` folder, if there is one."""
   if not source.is_folder:
     folder, name = os.path.split(os.path.abspath(source.path))
@@ -157,7 +151,7 @@ class _Reader:
   """
 
   def __init__(
-    self, source: base.Source, file: Any, metadata: Mapping[str, Any]
+    self, source: base.Input, file: Any, metadata: Mapping[str, Any]
   ) -> None:
     self._source, self._file = source, file
     self._limit = support.expansion_limit(os.path.getsize(file.filename))
@@ -282,7 +276,7 @@ def _damage(index: int, error: Exception) -> support.DamageError:
   return support.DamageError(f'episode_{index} of {DATA}', str(error)[:200])
 
 
-def _each(source: base.Source, options: base.Options) -> Iterator[base.Chunk]:
+def _each(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
   """Yields a chunk for each episode."""
   folder = _folder(source)
   assert folder
@@ -354,7 +348,7 @@ def _each(source: base.Source, options: base.Options) -> Iterator[base.Chunk]:
     yield base.Chunk(reader.episodes(reader.blank(), options, 0)[:0], 1.0)
 
 
-def _read(source: base.Source, options: base.Options) -> Iterator[base.Chunk]:
+def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
   return rlds_minari.gather(_each(source, options), options.chunk_bytes)
 
 

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relabel.episodes import errors
-from relabel.formats import columns, rlds_minari, support
+from relabel.formats import columns, support
+from relabel.formats.datasets import rlds_minari
 
 _PACKAGE = 'tensorflow_datasets.core.features.'
 _IMAGES = ('Image', 'LabeledImage')

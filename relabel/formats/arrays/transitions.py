@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from relabel.episodes import errors, nest, ranges
+from relabel.episodes import assembly, errors, nest, ranges
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import FIRST, MID, Frames
-from relabel.formats import assembly, base, columns, names, rows
+from relabel.formats import base, columns, names
+from relabel.formats.arrays import rows
 
 
 def episode_ends(block: dict[str, Any]) -> np.ndarray:

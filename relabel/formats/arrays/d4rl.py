@@ -6,27 +6,21 @@ from collections.abc import Iterator
 import numpy as np
 
 from relabel.episodes import errors
-from relabel.formats import (
-  base,
-  columns,
-  hdf5,
-  names,
-  rows,
-  support,
-  transitions,
-)
+from relabel.formats import base, columns, names, support
+from relabel.formats.arrays import rows, transitions
+from relabel.formats.containers import hdf5
 
 
-def _detect(source: base.Source) -> bool:
+def _detect(source: base.Input) -> bool:
   is_hdf5 = source.head.startswith(hdf5.SIGNATURE)
   return is_hdf5 or 'observations' in columns.roots(source.table)
 
 
-def _open(source: base.Source, options: base.Options) -> columns.Table:
+def _open(source: base.Input, options: base.Options) -> columns.Table:
   """Returns columns that stand at their first row."""
   if source.head.startswith(hdf5.SIGNATURE):
     return hdf5.open_table(source)
-  return dict(base.Source(source.path, source.stack, options.columns).table)
+  return dict(base.Input(source.path, source.stack, options.columns).table)
 
 
 def _marks_success(table: columns.Table, options: base.Options) -> bool:
@@ -67,7 +61,7 @@ def _ends_of_runs(block: rows.Fields) -> np.ndarray:
   return marks
 
 
-def _read(source: base.Source, options: base.Options) -> Iterator[base.Chunk]:
+def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
   table = names.usual(source.table or _open(source, options), names.STEPS)
   if 'next_observations' in columns.roots(table):
     return transitions.read(table, options)

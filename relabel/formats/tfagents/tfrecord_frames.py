@@ -10,7 +10,8 @@ from relabel.episodes import errors, fragments, nest
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import FIRST, LAST, Frames
-from relabel.formats import columns, support, trajectories, transitions
+from relabel.formats import columns, support
+from relabel.formats.arrays import trajectories, transitions
 
 _TRANSITION = ('time_step', 'action_step', 'next_time_step')
 

@@ -12,13 +12,9 @@ import numpy as np
 from relabel.episodes import errors, nest, ranges
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
-from relabel.formats import (
-  base,
-  checkpoint_graph,
-  rlds_minari,
-  support,
-  tfrecord_frames,
-)
+from relabel.formats import base, support
+from relabel.formats.datasets import rlds_minari
+from relabel.formats.tfagents import checkpoint_graph, tfrecord_frames
 
 _STATE = 'checkpoint'
 _INDEX = '.index'
@@ -31,7 +27,7 @@ _VERSION = 1
 _PREFIX = 'relabel'
 
 
-def _detect(source: base.Source) -> bool:
+def _detect(source: base.Input) -> bool:
   if source.is_folder:
     return os.path.isfile(os.path.join(source.path, _STATE))
   if len(source.head) < len(_INDEX_MAGIC):
@@ -41,7 +37,7 @@ def _detect(source: base.Source) -> bool:
     return file.read() == _INDEX_MAGIC
 
 
-def _prefix(source: base.Source) -> str:
+def _prefix(source: base.Input) -> str:
   """Returns the path of the checkpoint's files, without their endings."""
   import tensorflow as tf
 
@@ -112,7 +108,7 @@ def _positions(ids: np.ndarray, last_id: np.ndarray) -> np.ndarray:
   )
 
 
-def _read(source: base.Source, options: base.Options) -> Iterator[base.Chunk]:
+def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
   import tensorflow as tf
   from tensorflow.core.protobuf import trackable_object_graph_pb2 as graph_pb2
 

@@ -16,7 +16,8 @@ import numpy as np
 from numpy.lib import format as npy
 
 from relabel.episodes import errors
-from relabel.formats import columns, pickles, support
+from relabel.formats import columns, support
+from relabel.formats.containers import pickles
 
 _BLOCK_BYTES = 1 << 20
 # What zipfile, its decompressors and NumPy's header parser raise on damage.

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from relabel.episodes import errors
-from relabel.formats import base, columns, names, rows
+from relabel.formats import base, columns, names
+from relabel.formats.arrays import rows
 
 _NEEDED = ('observations', 'actions', 'terminals')
 _SIGNS = {'valids', 'qpos', 'qvel', 'button_states'}  # D4RL has none of these.
 
 
-def _detect(source: base.Source) -> bool:
+def _detect(source: base.Input) -> bool:
   held = columns.roots(source.table)
   others = names.spellings('rewards', 'timeouts', 'next_observations')
   return (
@@ -19,7 +20,7 @@ def _detect(source: base.Source) -> bool:
   )
 
 
-def _read(source: base.Source, options: base.Options) -> Iterator[base.Chunk]:
+def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
   found = rows.fields(source.table, _NEEDED, ['valids'])
   if _SIGNS.isdisjoint(source.table):
     errors.warn(

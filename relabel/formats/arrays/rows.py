@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from relabel.episodes import errors
-from relabel.formats import assembly, base, columns, names
+from relabel.episodes import assembly, errors
+from relabel.formats import base, columns, names
 
 # Nests of columns, or of some of their rows, by the names of D4RL.
 Fields = dict[str, Any]

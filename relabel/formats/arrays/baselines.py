@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from relabel.episodes import errors
-from relabel.formats import base, columns, episodic, names
+from relabel.formats import base, columns, names
+from relabel.formats.arrays import episodic
 
 
-def _detect(source: base.Source) -> bool:
+def _detect(source: base.Input) -> bool:
   """Tells `[episodes, time, ...]` from `[steps, ...]`."""
   table = source.table
   seen = [c for name, c in table.items() if name.split('/')[0] == 'obs']
@@ -45,7 +46,7 @@ def _by_episode(column: columns.Column) -> Sequence[np.ndarray] | np.ndarray:
   return column.parts
 
 
-def _read(source: base.Source, unused: base.Options) -> Iterator[base.Chunk]:
+def _read(source: base.Input, unused: base.Options) -> Iterator[base.Chunk]:
   table = names.usual(source.table, episodic.APART)
   parts = {name: _by_episode(column) for name, column in table.items()}
   steps = np.array([len(part) for part in parts['actions']], np.int64)

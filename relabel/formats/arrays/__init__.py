@@ -1,0 +1,1 @@
+"""Formats of named arrays, in which episodes lie end to end."""

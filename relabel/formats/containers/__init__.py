@@ -1,0 +1,1 @@
+"""How bytes hold arrays or records, whatever those mean."""

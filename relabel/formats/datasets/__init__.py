@@ -1,0 +1,1 @@
+"""Dataset folders, with metadata that describes their episodes."""

@@ -1,0 +1,1 @@
+"""What TF-Agents itself writes: TFRecords and checkpoints of buffers."""
