@@ -1,7 +1,10 @@
-"""Checks that the lazily imported names are typed and documented."""
+"""Checks the names that the stub makes public."""
 
-import ast
+import inspect
+import os
 import pathlib
+import subprocess
+import sys
 
 from absl.testing import absltest
 
@@ -9,20 +12,27 @@ import relabel
 
 
 class PublicNamesTest(absltest.TestCase):
-  def test_type_checkers_see_every_name(self):
-    module = ast.parse(pathlib.Path(relabel.__file__).read_text())
-    declared = [
-      alias.asname
-      for node in ast.walk(module)
-      if isinstance(node, ast.ImportFrom)
-      for alias in node.names
-      if alias.asname
-    ]
-    self.assertCountEqual([*declared, '__version__'], dir(relabel))
+  def test_a_star_brings_every_name_but_the_subpackages(self):
+    self.assertCountEqual(
+      set(dir(relabel)) - set(relabel.__all__),
+      ['__version__', 'beam', 'envs', 'learned', 'multitask', 'planning'],
+    )
 
   def test_every_name_is_documented(self):
     for name in relabel.__all__:
-      self.assertNotEmpty(getattr(relabel, name).__doc__, name)
+      value = getattr(relabel, name)
+      self.assertFalse(inspect.ismodule(value), name)
+      self.assertNotEmpty(value.__doc__, name)
+
+  def test_a_name_is_imported_on_first_use(self):
+    script = (
+      'import sys, relabel; assert "numpy" not in sys.modules; '
+      'relabel.Hindsight, relabel.load, relabel.multitask.TaskBuffer; '
+      'assert "tensorflow" not in sys.modules'
+    )
+    path = [str(pathlib.Path(relabel.__file__).parents[1]), *sys.path]
+    env = {**os.environ, 'PYTHONPATH': os.pathsep.join(path)}
+    subprocess.run([sys.executable, '-c', script], check=True, env=env)
 
 
 if __name__ == '__main__':

@@ -6,6 +6,9 @@ relabel_package(
         "//relabel/episodes",
         "//relabel/formats",
         "//relabel/goals",
+        "//relabel/inspection",
+        "//relabel/learned",
+        "//relabel/planning",
         "//relabel/transforms",
     ],
 )
