@@ -1,5 +1,6 @@
 """Euclidean distances between goals, as arrays or as tensors."""
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -103,10 +104,7 @@ def _distance(achieved: Any, desired: Any, dims: Dims) -> Any:
   if gap.shape[1] > _SUMMED_IN_ORDER:
     return np.sqrt(np.einsum('ij,ij->i', gap, gap))
   gap *= gap
-  total = gap[:, 0]
-  for column in range(1, gap.shape[1]):
-    total = total + gap[:, column]
-  return np.sqrt(total)
+  return np.sqrt(functools.reduce(np.add, gap.T))
 
 
 def _difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:

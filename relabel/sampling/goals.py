@@ -31,31 +31,20 @@ class GoalDraws:
     self._state: dict[str, Any] = {}
 
   def __call__(
-    self,
-    strategy: Any,
-    first: np.ndarray,
-    num_steps: np.ndarray,
-    time: np.ndarray,
+    self, strategy: Any, *steps: np.ndarray
   ) -> tuple[np.ndarray, Places]:
     """Returns which steps get a goal, and where it is.
 
     Args:
       strategy: Any that can `draw`.
-      first: [E], the first frame of each step's episode.
-      num_steps: [E], the usable steps of that episode.
-      time: [E], the step's number in it.
+      *steps: Each [E]: the first frame of a step's episode, the usable steps of
+        that episode, and the step's number in it.
     """
+    first, num_steps, time = steps
     if not len(first):
       return first, Places(first)
-    pool = pool_lib.GoalPool(
-      self._source,
-      first,
-      num_steps,
-      self._safe,
-      self._uniform,
-      self._state,
-      self._anywhere,
-    )
+    draws = self._uniform, self._state, self._anywhere
+    pool = pool_lib.GoalPool(self._source, first, num_steps, self._safe, *draws)
     return pool_lib.ask(strategy.draw, pool, time)[:2]
 
   def _uniform(self, episode: np.ndarray, draw: np.ndarray | int) -> np.ndarray:

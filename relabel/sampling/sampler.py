@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 from typing import Any
 
 import numpy as np
@@ -50,18 +51,15 @@ class WindowSampler:
     self._store, self._priorities = store, priorities
     self._hindsight, self._rescore = hindsight, rescore
     self._gamma, self._rng = gamma, rng
-    self._source = store_source.StoreSource(
-      store, hindsight and hindsight.layout
-    )
+    layout = hindsight and hindsight.layout
+    self._source = source = store_source.StoreSource(store, layout)
     self._stored = store_source.StoreSource(store, rescore and rescore.layout)
-    self._goals = goals.GoalDraws(
-      self._source,
-      self._source.safe,
-      rng,
-      functools.partial(store.draw_frames, rng),
-    )
+    frames = functools.partial(store.draw_frames, rng)
+    self._goals = goals.GoalDraws(source, source.safe, rng, frames)
     self._pack = nest.packer((like, windows.SampleInfo(0, 0, 0, 0)))
-    self._settings: Any = None  # Those under which the work ahead was done.
+    # Those under which the work ahead was done.
+    self._settings: Any = None
+    self._options: Any = None
     self.restart()
 
   def restart(self) -> None:
@@ -78,55 +76,38 @@ class WindowSampler:
 
   def sample(self, count: int, size: int, probability: float) -> Batch:
     """Returns windows [count, size, ...]. Their weights await an exponent."""
-    strategy, pure = self._purity()
-    settings = (count, size, probability, strategy, pure)
-    if settings != self._settings:
+    hindsight: Any = self._hindsight
+    strategy = hindsight and purity.settings(hindsight.strategy.draw)
+    reward = hindsight and purity.settings(hindsight.reward.__call__)
+    settings = (count, size, probability, strategy, reward)
+    options = hindsight and vars(hindsight)
+    if settings != self._settings or options != self._options:
       errors.whole_number('The batch size', count)
       self._discount = windows.boundary_discount(size, self._gamma)
       self.changed()
-      self._settings = copy.deepcopy(settings)
-      if self._hindsight:
-        self._rules = hindsight_lib.rules_of(self._hindsight)
+      self._settings, self._options = (
+        copy.deepcopy(settings),
+        copy.copy(options),
+      )
+      self._pure, self._ahead = not self._rescore, True
+      if hindsight:
+        self._rules = hindsight_lib.rules_of(hindsight)
+        self._pure &= reward is not None and self._source.slots is not None
+        # With a filter, the reward has a say in which windows get a goal.
+        waits = self._rules.filters and not self._pure
+        self._ahead = strategy is not None and not waits
     if not self._batches:
       # As many as were used between the last two changes, or ever more.
-      wanted = abs(self._served_before - self._served) * (strategy is not None)
+      wanted = abs(self._served_before - self._served) * self._ahead
       most = min(_AHEAD_WINDOWS, _AHEAD_BYTES // (size * self._store.row_bytes))
-      self._draw(
-        max(min(wanted, most // count), 1), count, size, probability, pure
-      )
+      self._draw(max(min(wanted, most // count), 1), count, size, probability)
     self._served += 1
     batch = self._batches.pop()
-    if pure is None:
-      self._finish(*self._parts.pop())
+    if self._unfinished:
+      self._finish(*self._unfinished.pop())
     return batch
 
-  def _purity(self) -> tuple[Any, Any]:
-    """Returns the settings of the strategy and of the rest; None if impure."""
-    hindsight: Any = self._hindsight
-    if hindsight is None:
-      return (), None if self._rescore else ()
-    strategy = purity.settings(hindsight.strategy.draw)
-    reward = purity.settings(hindsight.reward.__call__)
-    if self._rescore or not self._has_pure_layout:
-      reward = None
-    filters = hindsight.only_failed, hindsight.skip_trivial
-    # With a filter, the reward has a say in which windows get a goal.
-    if strategy is None or (reward is None and any(filters)):
-      return None, reward and (reward, filters)
-    return (id(hindsight.strategy), strategy, filters), reward
-
-  @functools.cached_property
-  def _has_pure_layout(self) -> bool:
-    source = self._source
-    return source.slots() is not None and source.achieved_column is not None
-
-  @functools.cached_property
-  def _make_block(self) -> Any:
-    return block_lib.maker(self._source)
-
-  def _draw(
-    self, batches: int, count: int, size: int, probability: float, pure: Any
-  ) -> None:
+  def _draw(self, batches: int, count: int, size: int, share: float) -> None:
     store, rng, total = self._store, self._rng, batches * count
     self._block: Any = None  # Frees its memory for the next one.
     if self._priorities:
@@ -136,11 +117,19 @@ class WindowSampler:
       start = store.draw(rng, total)
       probabilities, weights = np.empty((2, total), np.float32)
       probabilities[:], weights[:] = 1 / store.num_steps, 1
-    goal = self._draw_goals(start, probability)
-    self._block = block = self._make_block(start, size, goal, self._discount)
-    self._parts = block.parts(count if pure is None else total)
-    if pure is not None:
-      self._finish(*self._parts.pop())
+    goal = self._draw_goals(start, share)
+    make = block_lib.CompiledBlock if self._source.runs else block_lib.Block
+    self._block = block = make(self._source, start, size, goal, self._discount)
+    self._unfinished: list[Any] = []
+    if self._pure or batches == 1:
+      self._finish(slice(0, total), block.steps, block.discount)
+    else:
+      cuts = itertools.pairwise(block.offsets[: total + 1 : count].tolist())
+      rows = list(itertools.starmap(slice, cuts))
+      self._unfinished = [
+        (slice(i * count, (i + 1) * count), steps, block.discount[rows[i]])
+        for i, steps in enumerate(steps_lib.select_each(block.steps, rows))
+      ]
     outer = (batches, count) if batches > 1 else (count,)
     leaves = block.leaves((*outer, size))
     info = store.ids(start), probabilities, weights, block.mask
@@ -176,9 +165,7 @@ class WindowSampler:
         chosen = (block.goal.row[part] >= 0).nonzero()[0] + part.start
         rows = ranges.runs(chosen * block.size, block.size)
         goal = block.goal[ranges.runs(chosen, block.size, 0)]
-        rules_lib.write_goals(
-          block.frames.observation, rows, self._source, goal
-        )
+        rules_lib.write_goals(block.frames, rows, self._source, goal)
       reward, _, ends = self._rules.judge(steps, discount)
     else:
       ends = np.zeros(0, bool)
@@ -188,7 +175,8 @@ class WindowSampler:
       real = np.minimum(self._stored.usable_steps(start), block.size)
       at = windows.real_frames(real * (block.goal.row[part] < 0), block.size)
       frame = ranges.runs(start, block.size)[at]
-      rewards, _ = rules_lib.Rules(self._rescore.reward).score(
-        self._stored, frame
+      rules, at = (
+        rules_lib.Rules(self._rescore.reward),
+        at + part.start * block.size,
       )
-      block.frames.reward[at + part.start * block.size] = rewards
+      block.frames.reward[at], _ = rules.score(self._stored, frame)

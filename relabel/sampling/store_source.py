@@ -1,8 +1,8 @@
-"""A `Store` as a `Source`."""
+"""A `Store` as a `Source`, and where its goals lie among the packed bytes."""
 
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,23 +10,43 @@ from relabel.episodes import errors, nest
 from relabel.goals import layouts, values
 from relabel.goals import pool as pool_lib
 from relabel.goals import source as source_lib
+from relabel.sampling import optional, windows
 from relabel.sampling import store as store_lib
+
+
+class Runs(NamedTuple):
+  """Where things lie in a row, as (start, size) in bytes.
+
+  Attributes:
+    splice: For each slot of the layout, its start and the run of the achieved
+      goal that it takes; none unless bytes will do.
+    goal: The parts of the achieved goal, if they are worth fetching ahead.
+    fields: The step type, the next one, the reward and the discount; then the
+      arrays of the action and of the policy info.
+    record: The type of those parts, side by side; `pack` makes goals of them.
+  """
+
+  splice: np.ndarray
+  goal: np.ndarray
+  fields: np.ndarray
+  record: np.dtype = np.dtype([])
+  pack: Any = None
+
+  def without_goals(self) -> 'Runs':
+    return Runs(self.splice[:0], self.goal[:0], self.fields)
 
 
 class StoreSource(source_lib.Source):
   """Reads a store whose extras, if any, are those of `index_columns`."""
 
-  def __init__(
-    self, store: store_lib.Store, layout: layouts.Layout | None
-  ) -> None:
-    self.store, self._rows = store, store.columns
-    self.frames = store.columns.frames
-    self.layout = layout
+  def __init__(self, store: store_lib.Store, layout: Any) -> None:
+    self.store, self.frames, self.layout = store, store.columns.frames, layout
     index = store.columns.extras
-    self.unsafe = index.get('unsafe')
-    self.safe = None
+    self.unsafe, self.safe = index.get('unsafe'), None
     if self.unsafe is not None:
       self.safe = pool_lib.SafeFrames(index['rank'], index['select'])
+    self.boundary = functools.cache(self._boundary)
+    self._views = functools.cache(self._find_views)
 
   @property
   def extras(self) -> Mapping[str, nest.Nest]:  # type: ignore[override]
@@ -39,50 +59,80 @@ class StoreSource(source_lib.Source):
     return {'infos': self.store.infos}
 
   def achieved(self, frame: np.ndarray) -> values.Goals:
-    return self._read_achieved(frame)
+    return self._read('achieved', frame)
 
   def desired(self, frame: np.ndarray) -> values.Goals:
-    return self._read_desired(frame)
+    return self._read('desired', frame)
 
   def time(self, frame: np.ndarray) -> np.ndarray:
-    return self._rows.time.take(frame)
+    return self.store.columns.time.take(frame)
 
   def usable_steps(self, frame: np.ndarray) -> np.ndarray:
-    return self._rows.steps_to_end.take(frame) - self._rows.filler.take(frame)
+    rows = self.store.columns
+    return rows.steps_to_end.take(frame) - rows.filler.take(frame)
 
-  @functools.cached_property
+  @property
   def achieved_column(self) -> values.Goals | None:
-    return self._views(source_lib.required(self.layout).achieved)
+    return self._views('achieved')
 
+  @functools.cached_property
   def slots(self) -> layouts.Slots | None:
-    return layouts.slots(
-      source_lib.required(self.layout), self.frames.observation
-    )
-
-  @functools.cached_property
-  def _read_achieved(self) -> Callable[[np.ndarray], values.Goals]:
-    return self._reader(source_lib.required(self.layout).achieved)
-
-  @functools.cached_property
-  def _read_desired(self) -> Callable[[np.ndarray], values.Goals]:
-    return self._reader(source_lib.required(self.layout).desired)
-
-  def _views(self, find: Callable[[nest.Nest], Any]) -> values.Goals | None:
-    """Returns the goals of all frames, if `find` only makes views."""
-    two = nest.map(lambda column: column[:2], self.frames.observation)
-    with np.errstate(all='ignore'):  # The rows may still be blank.
-      parts = values.parts(values.convert(find(two)))
-    if not all(np.may_share_memory(x, self.store.packed) for x in parts):
+    """The layout's, if it only picks and copies parts of the observation."""
+    if self.layout is None or self.achieved_column is None:
       return None
-    return values.convert(find(self.frames.observation))
+    return layouts.slots(self.layout, self.frames.observation)
 
-  def _reader(
-    self, find: Callable[[nest.Nest], Any]
-  ) -> Callable[[np.ndarray], values.Goals]:
-    observation, views = self.frames.observation, self._views(find)
-    if views is None:
-      return lambda frame: values.convert(find(nest.take(observation, frame)))
-    return functools.partial(nest.take, views)
+  @functools.cached_property
+  def runs(self) -> Any:
+    """The `Runs` for the compiled kernels, or None where those don't apply."""
+    frames, find, kernels = self.frames, self.store.bytes_of, optional.kernels()
+    marks = frames.step_type, frames.next_step_type, *frames[-2:]
+    usual = [x.dtype.name for x in marks] == 2 * ['int32'] + 2 * ['float32']
+    if not usual or self.store.has_text or kernels is None:
+      return None
+    fields = np.array([find(x) for x in nest.flatten((marks, frames[2:4]))])
+    runs = Runs(np.zeros((0, 3), np.int64), fields[:0], fields)
+    if self.layout is None or (goals := self.achieved_column) is None:
+      return runs
+    parts = values.parts(goals)
+    found: Any = list(map(find, parts))
+    if not (self.same_types and all(found)):
+      return runs
+    record = np.dtype([('', x.dtype, x.shape[1:]) for x in parts])
+    if record.itemsize <= kernels.WIDE:
+      runs = Runs(
+        runs.splice, np.array(found), fields, record, nest.packer(goals)
+      )
+    slots: Any = self.slots or []
+    if slots and all(find(x) and x.dtype == parts[i].dtype for x, i in slots):
+      splice = sorted((find(x)[0], *found[i]) for x, i in slots)  # type: ignore[index]
+      runs = runs._replace(splice=np.array(splice))
+    return runs
+
+  def _boundary(self, discount: float) -> np.ndarray:
+    """Returns a packed row of padding, as `windows.pad` makes it."""
+    rows = np.zeros((2, self.store.row_bytes), np.uint8)
+    windows.pad(self.store.unpack(rows), np.ones(1, int), discount)
+    return rows[1]
+
+  def _find(self, name: str, observation: nest.Nest) -> values.Goals:
+    find = getattr(source_lib.required(self.layout), name)
+    return values.convert(find(observation))
+
+  def _find_views(self, name: str) -> values.Goals | None:
+    """Returns the goals of all frames, if the layout only makes views."""
+    with np.errstate(all='ignore'):  # The rows may still be blank.
+      two = self._find(name, nest.map(lambda x: x[:2], self.frames.observation))
+    if all(
+      np.may_share_memory(x, self.store.packed) for x in values.parts(two)
+    ):
+      return self._find(name, self.frames.observation)
+    return None
+
+  def _read(self, name: str, frame: np.ndarray) -> values.Goals:
+    if (views := self._views(name)) is None:
+      return self._find(name, nest.take(self.frames.observation, frame))
+    return nest.take(views, frame)
 
 
 def index_columns(source: source_lib.EpisodeSource) -> dict[str, Any]:

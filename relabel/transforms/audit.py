@@ -146,6 +146,9 @@ def _audit(
   more = max(_VARIED - seen['audit_varied'], 0)
   if seen['audit_warned'] or not (first or more):
     return
+  reward = source.frames.reward
+  if not first and not np.count_nonzero(reward[1:-1] != reward[:-2]):
+    return  # The usual case in an observer, and a quick one.
   varied = _varied(source)
   chosen = np.arange(min(first, len(varied)))
   chosen = np.union1d(chosen, np.flatnonzero(varied)[:more])

@@ -115,9 +115,7 @@ def gather(
   frames = nest.take(stored._replace(action=(), policy_info=()), index)
   extras = nest.take(episodes.extras, index)
   every = Places(goal.row.repeat(sizes), table)
-  rules_lib.write_goals(
-    frames.observation, ranges.spans(begin, sizes), source, every
-  )
+  rules_lib.write_goals(frames, ranges.spans(begin, sizes), source, every)
   frames.reward[ranges.spans(begin, num_steps)] = reward
   frames.discount[last] = discount
   index[last + 1] -= 1  # A boundary repeats the action of the step before it.

@@ -11,8 +11,7 @@ import dataclasses
 
 import numpy as np
 
-from relabel.episodes import nest
-from relabel.episodes.frames import LAST
+from relabel.episodes.frames import LAST, Frames
 from relabel.goals import layouts, rewards
 from relabel.goals.source import Places, Source, required
 from relabel.goals.steps import Steps
@@ -99,11 +98,11 @@ class Rules:
 
 
 def write_goals(
-  observation: nest.Nest, rows: np.ndarray, source: Source, goal: Places
+  frames: Frames, rows: np.ndarray, source: Source, goal: Places
 ) -> None:
   """Rule 1: every frame of a copy, at `rows`, shows the new goal."""
   layout = required(source.layout)
-  layouts.put_goals(layout, observation, rows, source.goals(goal))
+  layouts.put_goals(layout, frames.observation, rows, source.goals(goal))
 
 
 def truncated_discount(source: Source, frame: np.ndarray) -> np.ndarray:
