@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 import relabel
-from relabel.episodes import nest
-from relabel.episodes.frames import FIRST, LAST, MID, Frames
+from relabel.episodes import assembly, nest
 
 
 def interleaved(
@@ -28,12 +27,14 @@ def interleaved(
 def truncated(observation: nest.Nest, action: np.ndarray) -> relabel.Episodes:
   """Returns episodes of equal length, from arrays [episodes, frames, ...]."""
   count, frames = action.shape[:2]
-  step_type = np.full((count, frames), MID, np.int32)
-  step_type[:, 0], step_type[:, -1] = FIRST, LAST
-  zeros = np.zeros((count, frames), np.float32)
-  next_step_type = np.roll(step_type, -1, axis=1)
-  return relabel.Episodes.from_trajectory(
-    Frames(step_type, observation, action, (), next_step_type, zeros, zeros + 1)
+  observation, action = nest.map(
+    lambda x: x.reshape(count * frames, *x.shape[2:]), (observation, action)
+  )
+  return assembly.from_steps(
+    np.full(count, frames - 1),
+    observation=observation,
+    action=action,
+    reward=np.zeros(count * frames),
   )
 
 

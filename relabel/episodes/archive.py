@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from relabel.episodes import errors, nest, structure
+from relabel.episodes import nest, structure, versions
 
 
 def dumps(state: nest.Nest, version: int) -> bytes:
@@ -28,11 +28,7 @@ def dumps(state: nest.Nest, version: int) -> bytes:
 def loads(data: bytes, version: int) -> nest.Nest:
   """Reverses `dumps`, for data of `version` or older. Numbers become arrays."""
   with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
-    if arrays['format_version'] > version:
-      raise errors.InputError(
-        f'The checkpoint has format version {arrays["format_version"]}, and '
-        f'this release of relabel reads up to {version}. Upgrade relabel.'
-      )
+    versions.check('the checkpoint', arrays['format_version'], version)
 
     def leaf(name: str) -> np.ndarray:
       if f'{name}.sizes' not in arrays:

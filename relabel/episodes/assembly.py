@@ -1,4 +1,4 @@
-"""Builds `Episodes` from arrays with a row for each step."""
+"""Builds `Episodes` from arrays with a row for each step, and cuts them."""
 
 import collections
 from collections.abc import Mapping
@@ -21,6 +21,7 @@ def from_steps(
   *,
   observation: nest.Nest,
   action: nest.Nest,
+  final_observation: nest.Nest = None,
   reward: np.ndarray | None = None,
   terminated: np.ndarray | None = None,
   discount: np.ndarray | None = None,
@@ -28,6 +29,7 @@ def from_steps(
   extras: Mapping[str, nest.Nest] | None = None,
   facts: Mapping[str, Any] | None = None,
   first_id: int = 0,
+  like: Frames | None = None,
 ) -> Episodes:
   """Builds E episodes from their S steps, which lie end to end.
 
@@ -40,16 +42,18 @@ def from_steps(
     steps: [E], the T of each episode. One with none is counted, and skipped.
     observation: A nest of arrays.
     action: A nest of arrays.
-    reward: One number a row, read as float32. None gives zeros, and the fact
-      `UNSCORED`.
+    final_observation: A nest of arrays [E, ...], for the boundary frames.
+    reward: One number a row. None gives zeros, and the fact `UNSCORED`.
     terminated: [E], whether each last step gets discount 0. The others are
       truncated, as all are by default.
-    discount: One number a row, read as float32; by default 1.
+    discount: One number a row; by default 1.
     policy_info: A nest of arrays.
     extras: Nests of arrays.
     facts: Arrays [E, ...].
     first_id: The id of the first episode, unless `facts` has ids. Pass the
       number of episodes in the chunks so far.
+    like: Gives the dtypes of step types, rewards and discounts. By default they
+      are int32 and float32.
 
   Returns:
     The episodes, in arrays of their own.
@@ -59,14 +63,18 @@ def from_steps(
   facts = dict(facts or {})
   if reward is None:
     reward, facts[UNSCORED] = np.zeros(total), np.ones(len(steps), bool)
+  kind_type, reward_type, discount_type = (
+    (like.step_type.dtype, like.reward.dtype, like.discount.dtype)
+    if like
+    else (np.int32, np.float32, np.float32)
+  )
+  discount = np.ones(total) if discount is None else discount
   fields = {
     'observation': observation,
     'action': action,
     'policy_info': policy_info,
-    'reward': numbers('reward', reward),
-    'discount': numbers(
-      'discount', np.ones(total) if discount is None else discount
-    ),
+    'reward': numbers('reward', reward, reward_type),
+    'discount': numbers('discount', discount, discount_type),
     'extras': dict(extras or {}),
   }
   for name, column in nest.named(fields).items():
@@ -89,13 +97,21 @@ def from_steps(
     fields,
   )
   more = fields.pop('extras')
-  kinds = np.full(len(by_frame), MID, np.int32)
+  kinds = np.full(len(by_frame), MID, kind_type)
   frames = Frames(step_type=kinds, next_step_type=kinds.copy(), **fields)
   frames.step_type[boundaries - steps[kept]] = FIRST
   frames.next_step_type[boundaries - 1] = LAST
   frames_lib.mark_boundaries(frames, boundaries)
   if terminated is not None:
     frames.discount[boundaries[np.asarray(terminated, bool)[kept]] - 1] = 0
+  if final_observation is not None:
+    is_closed = True
+    for column, final in zip(
+      nest.flatten(frames.observation),
+      nest.flatten(final_observation),
+      strict=True,
+    ):
+      column[boundaries] = final[kept]
 
   if is_closed or not len(kept):
     split = fragments.Split(
@@ -119,8 +135,35 @@ def from_steps(
   return episodes_lib.from_split(split, first_id)
 
 
-def numbers(name: str, column: Any) -> np.ndarray:
-  """Returns [rows] or [rows, 1] as float32 [rows]."""
+def truncate(
+  episodes: Episodes, steps: np.ndarray, where: np.ndarray | None = None
+) -> Episodes:
+  """Keeps the first steps of each episode, and drops those left with none.
+
+  Args:
+    episodes: E episodes, which are not changed.
+    steps: [E], how many steps each keeps. They keep their discounts.
+    where: [E], whose last frame is made a boundary; by default everyone's. It
+      must hold those that lose a step.
+
+  Returns:
+    The episodes, in arrays of their own.
+  """
+  kept = (steps > 0).nonzero()[0]
+  lengths = steps[kept] + 1
+  index = ranges.spans(episodes.starts[kept], lengths)
+  boundaries = lengths.cumsum() - 1
+  if where is not None:
+    boundaries = boundaries[where[kept]]
+  facts = nest.take(episodes.facts, kept)
+  facts['filler'] &= lengths == episodes.lengths[kept]
+  frames = frames_lib.gather_episodes(episodes.frames, index, boundaries)
+  extras = nest.take(episodes.extras, index)
+  return episodes_lib.unchecked(frames, lengths, extras, facts)
+
+
+def numbers(name: str, column: Any, dtype: Any = np.float32) -> np.ndarray:
+  """Returns [rows] or [rows, 1] as [rows] of `dtype`."""
   if not (
     isinstance(column, np.ndarray)
     and column.dtype.kind in 'biuf'
@@ -131,4 +174,4 @@ def numbers(name: str, column: Any) -> np.ndarray:
       f'{name} must hold one number for each step. Save it with the shape '
       '[steps] or [steps, 1].'
     )
-  return column.reshape(-1).astype(np.float32, copy=False)
+  return column.reshape(-1).astype(dtype, copy=False)

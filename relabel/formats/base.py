@@ -6,6 +6,10 @@ library only to read or write (`support.require`), builds episodes with
 with `support.left_out`, and checks sizes that a file states against the limits
 in `support` before it allocates. `files` does the rest: shards, salvage, the
 path before each message, and output that appears whole or not at all.
+
+It lies in the folder of its family: `arrays` for one table of named arrays,
+`datasets` for folders with metadata, or `tfagents`. The parsing of bytes that
+formats share, such as HDF5, lies in `containers`.
 """
 
 import contextlib

@@ -150,7 +150,7 @@ class OwnFormatTest(_Case):
     self.assertEqual(got.discount.tolist(), [0, 1])
 
   @parameterized.parameters(
-    ({'format_version': 2}, 'format_version 2.*Upgrade'),
+    ({'format_version': 2}, 'version 2.*Upgrade'),
     ({'reward': np.zeros(3)}, r'reward has shape \(3,\)'),
     ({'discount': None}, 'no discount'),
     ({'step_type': np.float32([0, 2])}, 'step_type must hold one integer'),

@@ -48,20 +48,6 @@ def require(module: str, extra: str) -> Any:
     ) from error
 
 
-def check_version(holder: str, version: Any, newest: int) -> None:
-  """Refuses a version that `holder`, say 'buffer.json', can't be read in."""
-  if type(version) is not int or version < 1:
-    raise errors.InputError(
-      f'The version in {holder} is {version!r:.40}, not a whole number from 1. '
-      'Copy or write it again.'
-    )
-  if version > newest:
-    raise errors.InputError(
-      f'A newer relabel wrote it: {holder} has version {version}, and this '
-      f'release reads only up to {newest}. Upgrade relabel.'
-    )
-
-
 def check_limit(what: str, found: int, limit: int) -> None:
   """Refuses, say, 'bytes in record 7' past a limit. Call before allocating."""
   if found > limit:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from relabel.episodes import errors
+from relabel.episodes import errors, versions
 from relabel.formats import atomic
 
 _NAME = 'model.npz'
@@ -69,9 +69,10 @@ def read(model_dir: str) -> tuple[Any, dict[str, np.ndarray]]:
       np.load(file, allow_pickle=False) as contents,
     ):
       arrays = {name: np.asarray(contents[name]) for name in contents.files}
-    version = int(arrays.pop('model_version'))
-    if version == _VERSION:
-      return json.loads(arrays.pop('header').item()), arrays
+    versions.check(path, arrays.pop('model_version'), _VERSION)
+    return json.loads(arrays.pop('header').item()), arrays
+  except errors.InputError:
+    raise
   except (
     AttributeError,
     EOFError,
@@ -84,10 +85,6 @@ def read(model_dir: str) -> tuple[Any, dict[str, np.ndarray]]:
     zlib.error,
   ) as error:
     raise damaged(model_dir, error) from error
-  raise errors.InputError(
-    f'{path} has model version {version}, but this relabel reads {_VERSION}. '
-    'Upgrade relabel.'
-  )
 
 
 def damaged(model_dir: str, error: Exception) -> errors.InputError:

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from relabel.episodes import assembly, errors, nest
 from relabel.episodes import episodes as episodes_lib
-from relabel.episodes import errors, nest, ranges
-from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
 
 # Maps observations [N, ...] to the part of them that a learner may see.
@@ -60,14 +59,6 @@ def bare(
 
 def without_filler(episodes: Episodes) -> Episodes:
   """Drops each step whose next observation is unknown."""
-  if not episodes.facts['filler'].any():
+  if not (filler := episodes.facts['filler']).any():
     return episodes
-  episodes = episodes[episodes.lengths - episodes.facts['filler'] > 1]
-  lengths = episodes.lengths - episodes.facts['filler']
-  index = ranges.spans(episodes.starts, lengths)
-  return episodes_lib.unchecked(
-    frames_lib.gather_episodes(episodes.frames, index, lengths.cumsum() - 1),
-    lengths,
-    nest.take(episodes.extras, index),
-    {**episodes.facts, 'filler': np.zeros(len(episodes), bool)},
-  )
+  return assembly.truncate(episodes, episodes.lengths - 1 - filler)

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from tf_agents.trajectories import time_step as time_step_lib
 
-from relabel.episodes import errors, hashing, nest, ranges
+from relabel.episodes import assembly, errors, hashing, nest, ranges
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import UNSCORED, Episodes
-from relabel.episodes.frames import FIRST, LAST, MID, Frames
+from relabel.episodes.frames import FIRST, MID
 from relabel.goals import layouts, rewards
 from relabel.goals import source as source_lib
 from relabel.learned import imitation_loop
@@ -162,28 +162,14 @@ def _assemble(starts: windows_lib.Windows, taken: list[Any]) -> Episodes:
   source = table.episodes
 
   def column(rows: list[nest.Nest]) -> nest.Nest:
-    """Turns H + 1 nests [N, ...] into one, episode after episode."""
+    """Turns nests [N, ...] into one, episode after episode."""
     order = np.arange(len(rows) * count).reshape(len(rows), count).T.ravel()
     return nest.take(nest.concatenate(rows), order)
 
   actions, infos, observations = map(list, zip(*taken, strict=True))
-  kinds = np.array(
-    [FIRST, *[MID] * (horizon - 1), LAST], source.step_type.dtype
-  )
   discount = source.discount[starts._frame]
   discount = np.where(
     discount == 0, rules.truncated_discount(table, starts._frame), discount
-  )
-  frames = Frames(
-    step_type=np.tile(kinds, count),
-    observation=column([starts.observation, *observations]),
-    action=column([*actions, actions[-1]]),
-    policy_info=column([*infos, infos[-1]]),
-    next_step_type=np.tile(np.roll(kinds, -1), count),
-    reward=np.zeros(count * (horizon + 1), source.reward.dtype),
-    discount=column(
-      [*[discount] * horizon, np.ones_like(discount)],
-    ).astype(source.discount.dtype),
   )
   facts = nest.take(source.facts, starts.episode)
   facts.pop(UNSCORED, None)
@@ -192,7 +178,16 @@ def _assemble(starts: windows_lib.Windows, taken: list[Any]) -> Episodes:
     headless=facts['headless'] | (starts.time > 0),
     imagined=np.ones(count, bool),
   )
-  return Episodes(frames, np.full(count, horizon + 1), facts=facts)
+  return assembly.from_steps(
+    np.full(count, horizon),
+    observation=column([starts.observation, *observations]),
+    action=column(actions),
+    policy_info=column(infos),
+    reward=np.zeros(count * horizon),
+    discount=discount.repeat(horizon),
+    facts=facts,
+    like=source.frames,
+  )
 
 
 def _scored(
@@ -202,11 +197,7 @@ def _scored(
   source = source_lib.EpisodeSource(episodes, layout)
   steps = source.num_steps.copy()
   reward, discount, _ = copies.relabel(by, source, episodes.starts, steps, None)
-  index, ends = (
-    ranges.spans(episodes.starts, steps + 1),
-    (steps + 1).cumsum() - 1,
-  )
-  frames = frames_lib.gather_episodes(episodes.frames, index, ends)
-  frames.reward[ranges.spans(ends - steps, steps)] = reward
-  frames.discount[ends - 1] = discount
-  return Episodes(frames, steps + 1, facts=episodes.facts)
+  result = assembly.truncate(episodes, steps)
+  result.reward[ranges.spans(result.starts, steps)] = reward
+  result.discount[result.boundaries - 1] = discount
+  return result

@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.utils import common
 
-from relabel.episodes import errors
+from relabel.episodes import errors, versions
 from relabel.formats import atomic
 from relabel.training import curves, tasks
 from relabel.training import settings as settings_lib
@@ -114,11 +114,7 @@ def _earlier_curve(
   try:
     with open(path) as file:
       stored = json.load(file)
-    if (version := stored['format_version']) != _FORMAT_VERSION:
-      raise errors.InputError(
-        f'{path} has format version {version}, but this relabel reads '
-        f'{_FORMAT_VERSION}. Upgrade relabel.'
-      )
+    versions.check(path, stored['format_version'], _FORMAT_VERSION)
     # A setting that is newer than the record had its default then.
     old = {**dataclasses.asdict(settings_lib.Settings()), **stored['settings']}
     old['task'] = stored['task']

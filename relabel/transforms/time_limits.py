@@ -2,10 +2,7 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
-from relabel.episodes import errors, nest, ranges
-from relabel.episodes import frames as frames_lib
+from relabel.episodes import assembly, errors
 from relabel.episodes.episodes import Episodes
 from relabel.goals import layouts, rewards
 from relabel.goals import source as source_lib
@@ -64,21 +61,6 @@ class TimeLimits:
       source, last[timed_out]
     )
     episodes = episodes.replace(discount=discount)
-    yield _drop_filler(episodes, timed_out & filler)
-
-
-def _drop_filler(episodes: Episodes, drop: np.ndarray) -> Episodes:
-  """Ends episodes a frame early: a truncation would bootstrap from filler."""
-  if not drop.any():
-    return episodes
-  keep = episodes.lengths - drop > 1
-  episodes, drop = episodes[keep], drop[keep]
-  lengths = episodes.lengths - drop
-  index = ranges.spans(episodes.starts, lengths)
-  boundaries = (lengths.cumsum() - 1)[drop]
-  return Episodes(
-    frames_lib.gather_episodes(episodes.frames, index, boundaries),
-    lengths,
-    extras=nest.take(episodes.extras, index),
-    facts={**episodes.facts, 'filler': episodes.facts['filler'] & ~drop},
-  )
+    if (drop := timed_out & filler).any():  # Nothing may bootstrap from filler.
+      episodes = assembly.truncate(episodes, episodes.lengths - 1 - drop, drop)
+    yield episodes

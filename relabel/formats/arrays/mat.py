@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from relabel.episodes import errors, nest, structure
+from relabel.episodes import errors, nest, structure, versions
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
 from relabel.formats import base, columns, support
@@ -122,7 +122,7 @@ def _restore(arrays: dict[str, np.ndarray]) -> Episodes:
 
   try:
     stored = json.loads(arrays.pop('structure').item())
-    support.check_version('structure', stored.get('version', 1), _VERSION)
+    versions.check('structure', stored.get('version', 1), _VERSION)
     fields = {
       key: structure.build(stored['fields'][key], leaf)
       for key in (*Frames._fields, 'extras', 'facts')

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from relabel.episodes import episodes as episodes_lib
-from relabel.episodes import errors, fragments, nest, structure
+from relabel.episodes import errors, fragments, nest, structure, versions
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import FIRST, LAST, Frames
@@ -105,19 +105,6 @@ def _decode(table: columns.Table, name: str, kind: str | None) -> Any:
   )
 
 
-def _check_version(column: columns.Column) -> None:
-  version = column.read_all()
-  if version.size != 1 or version.dtype.kind not in 'iuf' or not version >= 1:
-    raise errors.InputError(
-      f'format_version must be one whole number, 1 or more. Save {VERSION}.'
-    )
-  if version.item() > VERSION:
-    raise errors.InputError(
-      f'It has format_version {version.item()}, but this release reads only up '
-      f'to {VERSION}. Upgrade relabel.'
-    )
-
-
 def _stored_fields(table: columns.Table) -> dict[str, nest.Nest]:
   """Takes the columns that `structure` names out of `table`."""
   text = table.pop('structure').read_all()
@@ -141,7 +128,7 @@ def _stored_fields(table: columns.Table) -> dict[str, nest.Nest]:
 def _fields(table: columns.Table) -> dict[str, nest.Nest]:
   """Returns nests of columns for the fields, extras and facts."""
   if 'format_version' in table:
-    _check_version(table.pop('format_version'))
+    versions.check('the file', table.pop('format_version').read_all(), VERSION)
   fields = _stored_fields(table) if 'structure' in table else {}
   if 'policy_info' in table and table['policy_info'].shape == (0,):
     del table['policy_info']  # What `np.savez` makes of an empty tuple.

@@ -6,10 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from relabel.episodes import assembly, errors, nest, ranges
-from relabel.episodes import frames as frames_lib
+from relabel.episodes import assembly, errors, nest
 from relabel.episodes.episodes import Episodes
-from relabel.episodes.frames import FIRST, MID, Frames
 from relabel.formats import base, columns, names
 from relabel.formats.arrays import rows
 
@@ -33,47 +31,29 @@ def _episodes(block: dict[str, Any], first_id: int, is_last: bool) -> Episodes:
   """Adds a boundary frame, with its next observation, after each last step."""
   steps = len(columns.first(block['actions']))
   last = np.append(episode_ends(block), True)[:steps].nonzero()[0]
-  lengths = np.diff(last, prepend=-1) + 1
-  boundaries = lengths.cumsum() - 1
-  index = ranges.spans(last - lengths + 2, lengths)
-  index[boundaries] = last
-  kinds = np.full(steps, MID, np.int32)
-  frames = frames_lib.gather_episodes(
-    Frames(
-      step_type=kinds,
-      observation=block['observations'],
-      action=block['actions'],
-      policy_info=(),
-      next_step_type=kinds,
-      reward=assembly.numbers('rewards', block.get('rewards', np.zeros(steps))),
-      discount=(~rows.flags(block, 'terminals')).astype(np.float32),
-    ),
-    index,
-    boundaries,
-  )
-  frames.step_type[ranges.starts(lengths)] = FIRST
-  for column, after in zip(
-    nest.flatten(frames.observation),
-    nest.flatten(block['next_observations']),
-    strict=True,
+  final = nest.take(block['next_observations'], last)
+  for now, after in zip(
+    nest.flatten(block['observations']), nest.flatten(final), strict=True
   ):
-    if after.dtype.itemsize > column.dtype.itemsize:
+    if after.dtype.itemsize > now.dtype.itemsize:
       raise errors.InputError(
         'next_observations holds wider text than observations. Save both with '
         'the same dtype.'
       )
-    column[boundaries] = after[last]
-  jumps = ~rows.marked(block)[last[:-1] if is_last else last]
-  facts: dict[str, Any] = {'id': np.arange(first_id, first_id + len(lengths))}
-  if 'rewards' not in block:
-    facts[assembly.UNSCORED] = np.ones(len(lengths), bool)
-  return Episodes(
-    frames,
-    lengths,
-    extras=nest.take(block['extras'], index),
-    facts=facts,
-    fragments=+collections.Counter(jump=int(jumps.sum())),
+  reward = block.get('rewards')
+  episodes = assembly.from_steps(
+    np.diff(last, prepend=-1),
+    observation=block['observations'],
+    final_observation=final,
+    action=block['actions'],
+    reward=None if reward is None else assembly.numbers('rewards', reward),
+    discount=~rows.flags(block, 'terminals'),
+    extras=block['extras'],
+    first_id=first_id,
   )
+  jumps = ~rows.marked(block)[last[:-1] if is_last else last]
+  episodes.fragments += collections.Counter(jump=int(jumps.sum()))
+  return episodes
 
 
 def check_types(fields: rows.Fields) -> None:

@@ -186,7 +186,7 @@ class _Writer:
     spaces = [json.dumps(self._space(names.get(k, {}))) for k in _SPACES]
     return {
       'data_format': 'hdf5',
-      'minari_version': '0.5.0',  # The version whose schema this is.
+      'minari_version': '0.5.0',  # The version whose layout this is.
       'total_episodes': self._episodes,
       'total_steps': self._steps,
       'observation_space': spaces[0],

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from relabel.episodes import episodes as episodes_lib
-from relabel.episodes import errors, nest, structure
+from relabel.episodes import errors, nest, structure, versions
 from relabel.episodes.episodes import Episodes
 from relabel.formats import base, columns, support
 from relabel.formats.arrays import trajectories
@@ -190,7 +190,7 @@ def restore(note: Any, table: dict[str, np.ndarray]) -> dict[str, nest.Nest]:
     return as_text(array, note['text'][name]) if name in note['text'] else array
 
   if isinstance(note, dict) and 'version' in note:
-    support.check_version(f'the entry {NOTE!r}', note['version'], _VERSION)
+    versions.check(f'the entry {NOTE!r}', note['version'], _VERSION)
   try:
     if 'version' not in note:
       raise KeyError('version')

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from relabel.episodes import errors, nest, ranges
+from relabel.episodes import errors, nest, ranges, versions
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
 from relabel.formats import base, support
@@ -116,7 +116,7 @@ def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
   folder, name = os.path.split(prefix)
   if name == f'{_PREFIX}-0' and os.path.exists(os.path.join(folder, _NOTE)):
     note = rlds_minari.read_json(folder, _NOTE)
-    support.check_version(_NOTE, note.get('version', 1), _VERSION)
+    versions.check(_NOTE, note.get('version', 1), _VERSION)
   with _reading(name + _INDEX):
     reader = tf.train.load_checkpoint(prefix)
     shapes = reader.get_variable_to_shape_map()
