@@ -131,8 +131,8 @@ def _work(values: cli.Flags) -> None:
       scores = [score]
     options = {'num_goals': values.num_goals} if values.num_goals else {}
     if values.goals:
-      shape = layout.desired(first.observation).shape[1:]
-      options['goals'] = goal_files.read(cli.resolve(values.goals), shape)
+      like = layout.desired(first.observation)
+      options['goals'] = goal_files.read(cli.resolve(values.goals), like)
     key = values.unsafe_key
     transform = hindsight.Hindsight(
       layout,

@@ -1,6 +1,5 @@
-"""Reads a list of goals from `.npy`, JSON, CSV or plain text."""
+"""Reads a list of goals from `.npy`, `.npz`, JSON, CSV or plain text."""
 
-import codecs
 import contextlib
 import io
 import json
@@ -8,87 +7,100 @@ import math
 import re
 from typing import Any
 
+import charset_normalizer
 import numpy as np
 
-from relabel.episodes import errors
+from relabel.episodes import errors, nest
 from relabel.formats import columns, files, number_tables
 from relabel.formats.containers import npz
 
-_MARKS = (
-  (codecs.BOM_UTF32_LE, 'utf-32'),
-  (codecs.BOM_UTF32_BE, 'utf-32'),
-  (codecs.BOM_UTF16_LE, 'utf-16'),
-  (codecs.BOM_UTF16_BE, 'utf-16'),
-)
+_ENCODINGS = ['utf_8', 'utf_16', 'utf_16_le', 'utf_16_be', 'utf_32', 'cp1252']
 _REMEDY = 'Save one goal a row, as .npy, JSON, CSV or text.'
+# Both by the name of a part. A goal of one array has the one name ''.
+_Shapes = dict[str, tuple[int, ...]]
+_Arrays = dict[str, np.ndarray]
 
 
-def read(path: str, shape: tuple[int, ...]) -> np.ndarray:
+def read(path: str, like: nest.Nest) -> nest.Nest:
   """Returns the goals in a file, whose format is told from its content.
 
   Args:
     path: The file.
-    shape: The shape of one goal. It settles what a flat list means, and whether
-      `1,5` is one number or two.
+    like: Stored goals, a nest of arrays [N, ...]; N may be 0. Their shapes
+      settle what a flat list means, and whether `1,5` is one number or two.
 
   Returns:
-    [goals, *shape], finite numbers.
+    The same nest of arrays [goals, ...], of finite numbers in the file's dtype.
   """
+  shapes = {name: part.shape[1:] for name, part in nest.named(like).items()}
   with files.naming(path):
     with open(path, 'rb') as file:
       data = file.read()
-    if data.startswith(np.lib.format.MAGIC_PREFIX):
-      goals = _only(npz.open_array('goals', io.BytesIO(data), len(data)))
-    elif data.startswith(b'PK\3\4'):
-      with contextlib.ExitStack() as stack:
-        goals = _only(_archive(data, stack))
+    if data.startswith((np.lib.format.MAGIC_PREFIX, b'PK\3\4')):
+      arrays = _from_numpy(data)
     else:
-      goals = _from_text(_decode(data), math.prod(shape))
-    return _check(goals, shape)
+      arrays = _from_text(data, shapes)
+    return nest.pack(like, _parts(arrays, shapes))
 
 
-def _archive(data: bytes, stack: contextlib.ExitStack) -> columns.Table:
-  if b'.npy' not in data[:512]:
-    raise errors.InputError(f'It is a spreadsheet or a zip file. {_REMEDY}')
-  return npz.open_table(io.BytesIO(data), stack)
+def _from_numpy(data: bytes) -> _Arrays:
+  with contextlib.ExitStack() as stack:
+    if not data.startswith(b'PK'):
+      table = npz.open_array('goals', io.BytesIO(data), len(data))
+    elif b'.npy' in data[:512]:
+      table = npz.open_table(io.BytesIO(data), stack)
+    else:
+      raise errors.InputError(f'It is a spreadsheet or a zip file. {_REMEDY}')
+    return {name: column.read_all() for name, column in table.items()}
 
 
-def _only(table: columns.Table) -> np.ndarray:
-  if len(table) != 1:
-    raise errors.InputError(f'It holds {len(table)} arrays, not one. {_REMEDY}')
-  return next(iter(table.values())).read_all()
-
-
-def _decode(data: bytes) -> str:
-  encoding = next((e for mark, e in _MARKS if data.startswith(mark)), None)
-  if encoding is None and b'\0' in data[:64]:
-    high_first = data[::2].count(0) > data[1::2].count(0)
-    encoding = 'utf-16-be' if high_first else 'utf-16-le'
-  try:
-    text = data.decode(encoding or 'utf-8')
-  except UnicodeDecodeError:
-    text = data.decode('cp1252', errors='replace')
+def _from_text(data: bytes, shapes: _Shapes) -> _Arrays:
+  readings = charset_normalizer.from_bytes(
+    data, threshold=math.inf, cp_isolation=_ENCODINGS
+  )
+  # Its own ranking is made for prose, and garbles short tables of numbers.
+  text = max(map(str, readings), key=_share_of_digits, default='\0')
   if '\0' in text:
     raise errors.InputError(f'It is neither an .npy nor text. {_REMEDY}')
-  return text.replace('\ufeff', '').rstrip('\x1a')
-
-
-def _from_text(text: str, size: int) -> np.ndarray:
+  text = text.replace('\ufeff', '').rstrip('\x1a')
   text = re.sub(r'(?m)^[ \t]*(```|//|# ).*?(?=\r|$)', '', text)
-  if not text.lstrip().startswith(('[', '{')):
-    return number_tables.parse(text, size)
+  if _is_printed_array(text):
+    text = text.replace('[', '').replace(']', '')
+  elif text.lstrip().startswith(('[', '{')):
+    return _from_json(_json_values(text), shapes)
+  size = sum(map(math.prod, shapes.values()))
+  header, table = number_tables.parse(text, size)
+  return {'': table} if '' in shapes else _by_header(header, table, shapes)
+
+
+def _share_of_digits(text: str) -> float:
+  return sum(map(text.count, '0123456789')) / (len(text) + 1)
+
+
+def _is_printed_array(text: str) -> bool:
+  """Tells NumPy's print from JSON, by no commas or by a number like `2.`."""
+  return bool(
+    re.match(r'\s*\[[\s\[]*[-.\d]', text)
+    and text.count('[') == text.count(']')
+    and (',' not in text or re.search(r'\d\.(?!\d)', text))
+  )
+
+
+def _json_values(text: str) -> Any:
+  """Returns the JSON value in `text`, or the list of them if it has several."""
   text = re.sub(r'(?<=[\d\]}]),(?=\s*[\]}])', '', text)  # Trailing commas.
+  decoder = json.JSONDecoder(object_pairs_hook=_record)
+  values, end, start = [], 0, re.compile(r'\S')
   try:
-    return _from_json(json.loads(text, object_pairs_hook=_record))
+    while match := start.search(text, end):
+      value, end = decoder.raw_decode(text, match.start())
+      values.append(value)
   except json.JSONDecodeError as error:
-    problem = f'Line {error.lineno} is not valid JSON ({error.msg})'
-  with contextlib.suppress(json.JSONDecodeError):
-    lines = filter(str.strip, text.splitlines())
-    return _from_json([json.loads(s, object_pairs_hook=_record) for s in lines])
-  if text.count('[') == text.count(']') and '{' not in text:
-    with contextlib.suppress(errors.InputError):  # As NumPy prints an array.
-      return number_tables.parse(text.replace('[', '').replace(']', ''), size)
-  raise errors.InputError(f'{problem}. Correct it, or write the file again.')
+    raise errors.InputError(
+      f'Line {error.lineno} is not valid JSON ({error.msg}). Correct it, or '
+      'write the file again.'
+    ) from None
+  return values[0] if len(values) == 1 else values
 
 
 def _record(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -97,21 +109,35 @@ def _record(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
   return dict(pairs)
 
 
-def _from_json(value: Any) -> np.ndarray:
-  if isinstance(value, dict):
-    if 'goals' not in value and len(value) != 1:
+def _from_json(value: Any, shapes: _Shapes) -> _Arrays:
+  single = '' in shapes
+  if isinstance(value, dict) and not columns.roots(shapes) & value.keys():
+    if 'goals' in value or (single and len(value) == 1):
+      value = value.get('goals', next(iter(value.values())))
+    elif single:
       raise errors.InputError(
         f'Its keys are {", ".join(list(value)[:8])}, which may name goals or '
         'coordinates. Save a list of goals, or put it under the key "goals".'
       )
-    value = value.get('goals', next(iter(value.values())))
-  if isinstance(value, list) and value and isinstance(value[0], dict):
-    keys = value[0].keys()
-    if not all(isinstance(row, dict) and row.keys() == keys for row in value):
-      raise errors.InputError(
-        'Its goals differ in their keys. Make them equal.'
-      )
-    value = [[row[key] for key in keys] for row in value]
+  if not (isinstance(value, list) and value and isinstance(value[0], dict)):
+    return {'': _numbers(value)} if single else _leaves(value)
+  keys = value[0].keys()
+  if not all(isinstance(row, dict) and row.keys() == keys for row in value):
+    raise errors.InputError('Its goals differ in their keys. Make them equal.')
+  if single:
+    return {'': _numbers([[row[key] for key in keys] for row in value])}
+  # Numbers from several goals must never pass for the entries of one.
+  return {
+    k: x[:, None] if x.ndim == 1 else x for k, x in _leaves(value).items()
+  }
+
+
+def _leaves(value: Any) -> _Arrays:
+  table = columns.from_objects('', value)
+  return {name: _numbers(column.read_all()) for name, column in table.items()}
+
+
+def _numbers(value: Any) -> np.ndarray:
   try:
     goals = np.array(value)
     return goals.astype(float) if goals.dtype.kind == 'U' else goals
@@ -119,13 +145,68 @@ def _from_json(value: Any) -> np.ndarray:
     return np.array(None)
 
 
-def _check(goals: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def _by_header(
+  header: list[str], table: np.ndarray, shapes: _Shapes
+) -> _Arrays:
+  """Gives each part the columns that begin with its name, as `arm_0` does."""
+
+  def words(name: str) -> list[str]:
+    return re.findall(r'\d+|[^\W\d_]+', name.casefold())
+
+  remedy = (
+    f'Begin the heading of each column with one of {", ".join(shapes)}, as in '
+    f'{next(iter(shapes))}_0.'
+  )
+  if len(header) < table.shape[1]:
+    raise errors.InputError(f'No header names all its columns. {remedy}')
+  keys = {name: words(name) for name in shapes}
+  found: dict[str, list[tuple[list[str], int]]] = {}
+  for column, heading in enumerate(header[: table.shape[1]]):
+    given = words(heading)
+    fits = [name for name, key in keys.items() if given[: len(key)] == key]
+    longest = max((len(keys[name]) for name in fits), default=0)
+    fits = [name for name in fits if len(keys[name]) == longest]
+    if len(fits) != 1:
+      raise errors.InputError(
+        f'The heading {heading[:40]!r} names no one part of a goal. {remedy}'
+      )
+    found.setdefault(fits[0], []).append((given[longest:], column))
+  for entries in found.values():
+    if all(word.isdecimal() for index, _ in entries for word in index):
+      entries.sort(key=lambda entry: list(map(int, entry[0])))
+  return {k: table[:, [column for _, column in v]] for k, v in found.items()}
+
+
+def _parts(arrays: _Arrays, shapes: _Shapes) -> list[np.ndarray]:
+  """Returns the checked arrays, in the order of `shapes`."""
+  if '' in shapes:
+    if len(arrays) != 1:
+      raise errors.InputError(
+        f'It holds {len(arrays)} arrays, not one. {_REMEDY}'
+      )
+    return [_check('', *arrays.values(), shapes[''])]
+  if arrays.keys() != shapes.keys():
+    raise errors.InputError(
+      f'A goal has the parts {", ".join(shapes)}, but the file names '
+      f'{", ".join(list(arrays)[:30]) or "none"}. Save just those parts by '
+      'name, in an .npz, in JSON objects or under a header.'
+    )
+  parts = {k: _check(f' for {k}', arrays[k], shapes[k]) for k in shapes}
+  if len(set(map(len, parts.values()))) > 1:
+    counts = ', '.join(f'{len(x)} for {name}' for name, x in parts.items())
+    raise errors.InputError(
+      f'Its parts differ in their number of goals: {counts}. Give each as many.'
+    )
+  return list(parts.values())
+
+
+def _check(part: str, goals: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
   if goals.dtype.kind not in 'biuf':
     raise errors.InputError(
-      f'Its goals are not all numbers, or not all of one size. {_REMEDY}'
+      f'Its goals{part} are not all numbers, or not all of one size. {_REMEDY}'
     )
   if not goals.size:
-    raise errors.InputError(f'It holds no goals. {_REMEDY}')
+    raise errors.InputError(f'It holds no goals{part}. {_REMEDY}')
   size = math.prod(shape)
   fits = (
     goals.shape == shape
@@ -134,14 +215,14 @@ def _check(goals: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
   )
   if not fits:
     raise errors.InputError(
-      f'It holds an array of shape {list(goals.shape)}, but a goal in the '
-      f'observations has shape {list(shape)}. Save one such goal a row, or '
+      f'It holds an array of shape {list(goals.shape)}{part}, but a goal in '
+      f'the observations has shape {list(shape)}. Save one such goal a row, or '
       'correct goal_size.'
     )
   goals = goals.reshape(-1, *shape)
   if (bad := ~np.isfinite(goals)).any():
     raise errors.InputError(
-      f'Goal {bad.nonzero()[0][0] + 1} holds {goals[bad][0]}. Correct or '
+      f'Goal {bad.nonzero()[0][0] + 1} holds {goals[bad][0]}{part}. Correct or '
       'remove it.'
     )
   return goals

@@ -5,23 +5,25 @@ import tempfile
 import numpy as np
 from absl.testing import absltest, parameterized
 
-from relabel.episodes import errors
+from relabel.episodes import errors, nest
 from relabel.formats import goal_files
 
 _GOALS = [[1.5, -2.0], [0.25, 3.0]]
+_LIKE = {'arm': {'tip': np.zeros((0, 2))}, 'door': np.zeros(0, np.int32)}
 
 
-def _saved(save, array):
+def _saved(save, *arrays, **named):
   file = io.BytesIO()
-  save(file, array)
+  save(file, *arrays, **named)
   return file.getvalue()
 
 
 class GoalFilesTest(parameterized.TestCase):
-  def read(self, content, shape=(2,)):
+  def read(self, content, shape=(2,), like=None):
     path = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory()), 'g')
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return goal_files.read(str(path), shape).tolist()
+    goals = goal_files.read(str(path), like or np.zeros((0, *shape)))
+    return nest.map(np.ndarray.tolist, goals)
 
   @parameterized.parameters(
     '1.5,-2\n0.25,3',
@@ -37,6 +39,7 @@ class GoalFilesTest(parameterized.TestCase):
     'x\ty\n1.5\t-2\n0.25\t3'.encode('utf-16'),
     'x\ty\n1.5\t-2\n0.25\t3'.encode('utf-16-be'),
     'Höhe;Tiefe\n1,5;-2\n0,25;3'.encode('cp1252'),
+    'x°;y°\n1,5;\u20132\n0,25;3\n'.encode('cp1252'),
     '[[1.5, -2], [0.25, 3]]',
     '{"goals": [[1.5, -2], [0.25, 3]], "task": "a"}',
     '[{"x": 1.5, "y": -2}, {"y": 3, "x": 0.25}]',
@@ -47,6 +50,8 @@ class GoalFilesTest(parameterized.TestCase):
     '(1.5, -2),\n(0.25, 3)',
     '[1.5, -2]\n[0.25, 3]\n',
     str(np.array(_GOALS)),
+    np.array2string(np.array(_GOALS), separator=', '),
+    '{"x": 1.5, "y": -2}\n{"x": 0.25, "y": 3}',
   )
   def test_spellings(self, content):
     self.assertEqual(self.read(content), _GOALS)
@@ -64,6 +69,7 @@ class GoalFilesTest(parameterized.TestCase):
   @parameterized.parameters(
     ('', 'no rows'),
     ('[]', 'no goals'),
+    (b'\x89PNG\0\0\0\r1', 'neither an .npy nor text'),
     ('1,2,3', r'shape \[1, 3\].*shape \[2\]'),
     ('1,2\n3\n', 'Line 2 has 1 numbers'),
     ('1,2x\n3,4', "Line 1 holds '2x'"),
@@ -82,6 +88,44 @@ class GoalFilesTest(parameterized.TestCase):
   def test_refusals(self, content, message):
     with self.assertRaisesRegex(errors.InputError, f'g: .*{message}'):
       self.read(content)
+
+  @parameterized.parameters(
+    '[{"arm": {"tip": [1.5, -2]}, "door": 1},'
+    ' {"door": 0, "arm": {"tip": [0.25, 3]}}]',
+    '{"arm/tip": [1.5, -2], "door": 1}\n{"arm/tip": [0.25, 3], "door": 0}',
+    '{"door": [1, 0], "arm": {"tip": [[1.5, -2], [0.25, 3]]}}',
+    '{"goals": {"door": [1, 0], "arm/tip": [[1.5, -2], [0.25, 3]]}, "n": 2}',
+    'door,arm/tip_1,arm/tip_0\n1,-2,1.5\n0,3,0.25',
+    'Kitchen\nid;Arm tip x;Door;Arm tip y;note\n1;1,5;1;-2;a\n2;0,25;0;3;',
+    'arm.tip[0] arm.tip[1] door\n1.5 -2 1\n0.25 3 0',
+    _saved(np.savez, door=[1, 0], **{'arm/tip': _GOALS}),
+  )
+  def test_goals_of_several_arrays(self, content):
+    self.assertEqual(
+      self.read(content, like=_LIKE), {'arm': {'tip': _GOALS}, 'door': [1, 0]}
+    )
+
+  def test_a_heading_goes_to_the_longest_name_that_begins_it(self):
+    like = {'door': np.zeros((0, 2)), 'door_2': np.zeros((0, 1))}
+    self.assertEqual(
+      self.read('door_2_0,door_10,door_9\n1,2,3', like=like),
+      {'door': [[3, 2]], 'door_2': [[1]]},
+    )
+
+  @parameterized.parameters(
+    ('1,2,3', 'No header'),
+    ('x,y,door\n1,2,3', "heading 'x'"),
+    ('arm/tip,door,door\n1,2,3', r'shape \[1, 1\] for arm/tip'),
+    ('[[1, 2, 3]]', 'parts arm/tip, door, but the file names none'),
+    ('{"door": [1]}', 'names door'),
+    ('{"door": [1, 0], "arm/tip": [1, 2]}', '1 for arm/tip, 2 for door'),
+    ('{"door": 1, "arm/tip": 1}\n' * 2, r'shape \[2, 1\] for arm/tip'),
+    ('{"door": NaN, "arm/tip": [1, 2]}', 'nan for door'),
+    ('{"door": [1, 0], "arm/tip": [[1, 2], [3]]}', 'not all of one size'),
+  )
+  def test_refusals_of_parts(self, content, message):
+    with self.assertRaisesRegex(errors.InputError, f'g: .*{message}'):
+      self.read(content, like=_LIKE)
 
 
 if __name__ == '__main__':

@@ -32,14 +32,19 @@ class _Row(NamedTuple):
   values: list[float | None]
 
 
+class Table(NamedTuple):
+  header: list[str]  # The last line of text above the numbers, if any.
+  numbers: np.ndarray  # [rows, columns].
+
+
 class _Misfit(errors.InputError):
   """A dialect doesn't fit. `score` says how nearly it does."""
 
   score = 0
 
 
-def parse(text: str, size: int) -> np.ndarray:
-  """Returns [rows, columns], with `size` columns if the text allows it."""
+def parse(text: str, size: int) -> Table:
+  """Returns the table, with `size` columns if the text allows it."""
   text = unicodedata.normalize('NFKC', text)
   lines = re.sub('[\u2212\u2013]', '-', text).replace('\u200b', '').splitlines()
   tables, misfits = [], []
@@ -50,15 +55,17 @@ def parse(text: str, size: int) -> np.ndarray:
     except _Misfit as misfit:
       misfit.score = sum(v is not None for row in rows for v in row.values)
       misfits.append(misfit)
-  fitting = [table for table in tables if table.shape[1] == size]
+  fitting = [table for table in tables if table.numbers.shape[1] == size]
   if not fitting:
-    best = max(tables, key=np.size, default=None)
+    best = max(tables, key=lambda table: table.numbers.size, default=None)
     nearest = max(misfits, key=lambda misfit: misfit.score, default=_Misfit())
-    if best is None or nearest.score > best.size:
+    if best is None or nearest.score > best.numbers.size:
       raise nearest
     return best
   best = fitting[0]
-  if any(not np.array_equal(t, best, equal_nan=True) for t in fitting):
+  if not all(
+    np.array_equal(t.numbers, best.numbers, equal_nan=True) for t in fitting
+  ):
     raise errors.InputError(
       'Its delimiters can be read in more than one way. Use commas between '
       'numbers and points within them, throughout.'
@@ -104,7 +111,7 @@ def _is_title(row: _Row, size: int) -> bool:
   )
 
 
-def _table(rows: list[_Row], size: int) -> np.ndarray:
+def _table(rows: list[_Row], size: int) -> Table:
   first = next((i for i, r in enumerate(rows) if not _is_title(r, size)), None)
   if first is None:
     raise _Misfit('It holds no rows of numbers. Save one goal a row.')
@@ -133,7 +140,7 @@ def _table(rows: list[_Row], size: int) -> np.ndarray:
         f'{rows[0].line} has {len(rows[0].cells)}. Give every goal as many.'
       )
   _refuse_ambiguity(rows, bool(titles))
-  return np.array([row.values for row in rows], np.float64)
+  return Table(header, np.array([row.values for row in rows], np.float64))
 
 
 def _is_note(cells: list[str]) -> bool:

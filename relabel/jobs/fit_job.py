@@ -140,7 +140,7 @@ def _pool(values: cli.Flags, path: str, episodes: Episodes) -> Any:
   problem = None
   if isinstance(like, np.ndarray) and not values.use_action:
     try:
-      return goal_files.read(path, like.shape[1:])
+      return goal_files.read(path, like)
     except errors.InputError as error:
       text = str(error).replace(', or correct goal_size', '')
       problem = f'{text} Here a goal is a whole observation.'
