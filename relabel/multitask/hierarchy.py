@@ -15,7 +15,7 @@ from relabel.sampling import store_source
 from relabel.transforms import rules
 
 
-class HierarchyBuffer(stores.Buffer):
+class HierarchyBuffer(stores.MultiStoreBuffer):
   """Keeps each task's episodes step by step, and period by period.
 
       period = 3    s0  s1  s2  s3  s4  s5  s6  s7  s8
@@ -178,6 +178,12 @@ class HierarchyBuffer(stores.Buffer):
         f'The episode with id {episodes.facts["id"][headless][0]} lacks its '
         'first steps, so where its periods begin is unknown. Add '
         "episodes[~episodes.facts['headless']]."
+      )
+    if not isinstance(source.no_goals, np.ndarray):
+      raise errors.InputError(
+        'A subgoal is an action, and must be one array, but these goals have '
+        f'the parts {list(nest.named(source.no_goals))}. Give a layout that '
+        'names one of them, or that joins them.'
       )
     given = np.array(self._subgoal(episodes))
     if given.dtype.kind not in 'biuf' or given.shape[:1] != (

@@ -140,7 +140,7 @@ class TaskStores:
     return store_lib.Store(like[0], self.capacity, like[1])
 
 
-class Buffer:
+class MultiStoreBuffer:
   """Named `TaskStores` under one lock, with one random generator."""
 
   def __init__(

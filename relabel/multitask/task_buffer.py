@@ -13,7 +13,7 @@ from relabel.sampling import store as store_lib
 from relabel.transforms import rules
 
 
-class TaskBuffer(stores.Buffer):
+class TaskBuffer(stores.MultiStoreBuffer):
   """Keeps a replay store and a context store for each task.
 
   Tasks are whole numbers from 0, and need no declaring. Any thread may call any

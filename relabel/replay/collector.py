@@ -15,14 +15,18 @@ from relabel.replay import infos as infos_lib
 # With no stated limit, open episodes are cut when they reach either of these.
 _MAX_STEPS = 100_000
 _MAX_BYTES = 1 << 30
-_STAGE_FRAMES = 1000
+# So many first frames are checked for an observation that changes in place.
+_WATCHED_FRAMES = 64
 _TYPE = operator.attrgetter('dtype', 'shape')
-# The first frames all take the long way, which looks for shared memory.
-_WATCHED_CALLS = 8
+# A row; a range of the history; whether to make its last frame a boundary.
+_Span = tuple[int, int, int, bool]
 
 
 class Collector:
   """Keeps a copy of the open episode of each environment.
+
+  All rows advance together, so frames go into one history, a record a call. The
+  open episode of a row is the history from that row's start on.
 
   Args:
     max_steps: Cuts an episode after this many steps; the rest is a new one.
@@ -31,6 +35,9 @@ class Collector:
     rows: The number of environments, if it is known.
     infos: Reads the infos to keep beside each frame, as `extras['infos']`.
     splitter: A `SplitOnGoalChange`, by which to end episodes early.
+
+  Attributes:
+    conforms: Whether the episodes have the nests and types of `like`.
   """
 
   def __init__(
@@ -41,28 +48,17 @@ class Collector:
     infos: infos_lib.Reader | None = None,
     splitter: Any = None,
   ) -> None:
-    self._infos, self._splitter = infos, splitter
+    self._infos, self._splitter, self._rows = infos, splitter, rows
     if infos and like:  # Inside, infos travel as a part of the policy info.
       like = like._replace(policy_info=(like.policy_info,))
-    self._required_rows = rows
+    self._like = like or ()
     self._stated = max_steps is not None
     self._limit = _MAX_STEPS
     if max_steps is not None:
       self._limit = errors.whole_number('max_episode_steps', max_steps)
-    self._dtypes = {k: x.dtype for k, x in nest.named(like or ()).items()}
-    self._frames: Frames | None = None  # [rows, room, ...]
-    self._columns: list[np.ndarray] = []  # Its leaves.
-    self._sizes = np.zeros(0, np.int64)
-    self._rows = np.zeros(0, np.int64)
-    self._previous: list[tuple[int, np.ndarray]] | None = []
-    self._calls = 0
     self._facts = episodes_lib.complete_facts({}, 1)
-    # In the middle of all episodes, frames are only noted down as bytes.
-    self._staged: list[bytes] = []
-    self._stage_room = 0  # How many more frames may be.
-    self._stage_types: list[tuple[np.dtype, tuple[int, ...]]] = []
-    self._all_mid = b''
-    self._next_type = 0  # The position of next_step_type among the leaves.
+    self._to_watch = _WATCHED_FRAMES
+    self.restore({})
 
   def observe(
     self, frame: Any, leaves: list[Any], watch: bool = True
@@ -80,148 +76,174 @@ class Collector:
         return None
       frame = frame._replace(policy_info=(frame.policy_info, infos))
       leaves = nest.flatten(frame)
-    ended = self._take(frame, leaves, watch)
-    if self._splitter and (pieces := self._split()) is not None:
-      ended = Episodes.concatenate([ended, pieces] if ended else [pieces])
-    return self._with_extras(ended)
-
-  def _with_extras(self, episodes: Episodes | None) -> Episodes | None:
-    if not self._infos or episodes is None:
-      return episodes
-    policy_info, infos = episodes.policy_info
-    return episodes.replace(policy_info=policy_info, extras={'infos': infos})
-
-  def _split(self) -> Episodes | None:
-    """Ends the open episodes whose newest frame shows a new goal."""
-    self._unstage()
-    lag = int(self._splitter.late)
-    (rows,) = (self._sizes > 1 + lag).nonzero()
-    if not len(rows):
+    arrays = tuple(map(np.asarray, leaves))
+    if (types := list(map(_TYPE, arrays))) != self._types:
+      self._check(frame, arrays)
+      self._types = types
+    if self._end == len(self._history):
+      self._make_room()
+    if self._as_bytes:  # Three times as fast, if nothing needs a cast.
+      raw = b''.join(map(np.ndarray.tobytes, arrays))
+      self._bytes[self._end * len(raw) : (self._end + 1) * len(raw)] = raw
+    else:
+      self._history[self._end] = arrays
+    if self._to_watch and watch:
+      self._watch_for_reuse(leaves)
+    kinds, expected = arrays[0].tolist(), self._expected
+    self._expected = arrays[self._next_type].tolist()
+    self._end += 1
+    if kinds == expected == self._all_mid and self._end <= self._first_cut:
       return None
-    assert self._frames is not None
-    before, after = [
-      nest.map(
-        operator.itemgetter((rows, self._sizes[rows] - back)),
-        self._frames.observation,
+    if not arrays[0].ndim:
+      kinds = [kinds]
+    return self._end_episodes(kinds)
+
+  def reset(self, last_step: Any = None) -> Episodes | None:
+    """Ends all open episodes, with `last_step` or else as fragments."""
+    episodes = None
+    if min(self._starts) < self._end:
+      if hasattr(last_step, '_replace'):
+        observation = nest.to_numpy(last_step.observation)
+        cast = self._cast({'observation': observation})
+        last_step = last_step._replace(observation=nest.pack(observation, cast))
+      spans = [(i, at, self._end, False) for i, at in enumerate(self._starts)]
+      episodes = self._with_extras(self._episodes(spans, last_step))
+    self.restore({})  # Another batch size may follow.
+    return episodes
+
+  def snapshot(self) -> dict[str, Any]:
+    """Returns the open episodes, as frames [rows, longest, ...] and sizes."""
+    starts = np.array(self._starts)
+    if not (longest := self._end - starts.min()):
+      return {}
+    time = np.minimum(starts[:, None] + np.arange(longest), self._end - 1)
+    frames = self._frames(time, np.arange(len(starts))[:, None])
+    return {'frames': frames, 'sizes': self._end - starts}
+
+  def restore(self, snapshot: dict[str, Any]) -> None:
+    """Takes what `snapshot` returned; with {}, drops the open episodes."""
+    self._history, self._end, self._starts = np.zeros(0), 0, [0]
+    self._types: Any = None  # Those of the latest frame, which were checked.
+    self._expected: Any = None  # Its next step types.
+    self._watched: list[tuple[int, np.ndarray, bytes]] = []
+    self._first_cut = 0  # Until the history is longer, no episode is cut.
+    if snapshot:
+      frames, sizes = Frames(*snapshot['frames']), snapshot['sizes']
+      self._allocate(nest.map(lambda x: x[:, 0], frames), int(sizes.max()))
+      self._end = len(self._history)
+      starts = self._end - sizes
+      time = np.maximum(np.arange(self._end)[:, None] - starts, 0)
+      for column, x in zip(self._columns, nest.flatten(frames), strict=True):
+        column[...] = x[np.arange(len(sizes)), time]
+      self._starts = starts.tolist()
+
+  def check_rows(self, rows: int) -> None:
+    if self._rows not in (None, rows):
+      raise errors.InputError(
+        f'Got frames of {rows} environments for a buffer with batch_size '
+        f"{self._rows}. Make it with the environment's batch size."
       )
-      for back in (2, 1)
-    ]
-    rows = rows[self._splitter.ends_between(before, after)]
-    if not len(rows):
-      return None
-    sizes = self._sizes[rows] - lag
-    pieces = self._gather(rows, sizes, sizes.cumsum() - 1)
-    self._keep(rows, 1 + lag)
-    return episodes_lib.from_split(fragments.split(pieces, sizes))
 
-  def _gather(
-    self, rows: np.ndarray, sizes: np.ndarray, boundaries: np.ndarray
-  ) -> Frames:
-    """Joins the first frames of some rows, and makes boundaries of some."""
-    room = self._columns[0].shape[1]
-    flat = nest.map(
-      lambda x: x.reshape(len(x) * room, *x.shape[2:]), self._frames
-    )
-    index = ranges.spans(rows * room, sizes)
-    return frames_lib.gather_episodes(flat, index, boundaries)
-
-  def _keep(self, rows: np.ndarray, count: int) -> None:
-    """Drops all but the newest `count` frames of some rows."""
-    newest = rows[:, None], self._sizes[rows, None] + np.arange(-count, 0)
-    for column in self._columns:
-      column[rows, :count] = column[newest]
-    self._sizes[rows] = count
-
-  def _take(
-    self, frame: Any, leaves: list[Any], watch: bool
-  ) -> Episodes | None:
-    arrays = list(map(np.asarray, leaves))
-    types = list(map(_TYPE, arrays))
-    if self._stage_room and types == self._stage_types:
-      parts = list(map(np.ndarray.tobytes, arrays))
-      if parts[0] == self._all_mid:
-        self._staged += parts
-        goes_on = parts[self._next_type] == parts[0]
-        self._stage_room = self._stage_room - 1 if goes_on else 0
-        return None
-    self._unstage()
-    if arrays[0].ndim == 0:
-      arrays = [array[None] for array in arrays]
-    if self._frames is None:
-      self._allocate(frames_lib.as_frames(nest.pack(frame, arrays)))
-    assert self._frames is not None
-    self._check(arrays)
-    rows, sizes = self._rows, self._sizes
-    longest = sizes.max()
-    if longest == self._columns[0].shape[1]:
-      self._resize(min(2 * longest, self._limit + 1))
-    at = (rows, sizes) if len(rows) > 1 else np.s_[:, longest]
-    for column, array in zip(self._columns, arrays, strict=True):
-      column[at] = array
-    if watch:
-      self._watch_for_reuse(leaves, arrays)
-
-    kind = arrays[0]
-    expected = self._frames.next_step_type[rows, sizes - 1]
-    broken = ((kind != expected) | (kind == FIRST)) & (sizes > 0)
-    sizes += 1
-    ended = kind == LAST
-    if longest < self._limit and not (broken | ended).any():
-      self._open_stage(arrays, types, self._limit - 1 - int(longest))
-      return None
-    cut = (sizes > self._limit) & ~broken & ~ended
-    if cut.any() and not self._stated:
+  def _end_episodes(self, kinds: list[int]) -> Episodes | None:
+    """Takes out the episodes that the newest frame ends or doesn't continue."""
+    end, starts = self._end, self._starts.copy()
+    expected = self._columns[self._next_type][end - 2].tolist()
+    spans: list[_Span] = []
+    whole, resets = True, 0
+    for row, (kind, start) in enumerate(zip(kinds, starts, strict=True)):
+      broken = start < end - 1 and (kind != expected[row] or kind == FIRST)
+      if kind == LAST:
+        spans.append((row, start, end, False))
+        starts[row], whole = end, whole and not broken
+      elif broken or end - start > self._limit:
+        spans.append((row, start, end - broken, not broken))
+        starts[row], whole = end - 1, False
+        resets += broken and kind == FIRST and expected[row] != LAST
+    if not self._stated and not whole and any(cut for *_, cut in spans):
       errors.warn(
         f'An episode has lasted {self._limit:,} steps, and was cut there. If '
         'the task never resets, pass max_episode_steps.'
       )
-    return self._finish(ended | broken | cut, broken & ~ended, cut)
-
-  def reset(self, last_step: Any = None) -> Episodes | None:
-    """Ends all open episodes, with `last_step` or else as fragments."""
-    self._unstage()
+    if self._splitter and end > 1:
+      lag = int(self._splitter.late)
+      before, after = (self._frames(end - back).observation for back in (2, 1))
+      for row in self._splitter.ends_between(before, after).nonzero()[0]:
+        if end - starts[row] > 1 + lag:
+          spans.append((row, starts[row], end - lag, True))
+          starts[row], whole = end - 1 - lag, False
     episodes = None
-    if self._sizes.any():
-      frames = self._gather(self._rows, self._sizes, self._rows[:0])
-      if hasattr(last_step, '_replace'):
-        named = nest.named(
-          {'observation': nest.to_numpy(last_step.observation)}
-        )
-        leaves = [x.astype(self._dtype(name, x)) for name, x in named.items()]
-        observation = nest.pack(last_step.observation, leaves)
-        last_step = last_step._replace(observation=observation)
-      episodes = episodes_lib.from_split(
-        fragments.split(frames, self._sizes, last_step=last_step)
-      )
-    self.restore({})  # Another batch size may follow.
-    return self._with_extras(episodes)
+    if spans:
+      episodes = self._plain(*spans[0][:3]) if whole and not spans[1:] else None
+      episodes = self._with_extras(episodes or self._episodes(spans))
+      if resets:
+        episodes.fragments['reset'] += resets
+    if min(starts) == end:
+      self._end, starts = 0, [0] * len(starts)
+    self._starts = starts
+    self._first_cut = 0 if self._splitter else min(starts) + self._limit
+    return episodes
 
-  def snapshot(self) -> dict[str, Any]:
-    """Returns the open episodes as a nest that `restore` takes."""
-    self._unstage()
-    if not self._sizes.any():
-      return {}
-    frames = nest.map(lambda x: x[:, : self._sizes.max()], self._frames)
-    return {'frames': frames, 'sizes': self._sizes}
+  def _frames(self, *index: Any) -> Frames:
+    return self._pack([column[index] for column in self._columns])
 
-  def restore(self, snapshot: dict[str, Any]) -> None:
-    self._frames, self._sizes = None, np.zeros(0, np.int64)
-    self._staged, self._stage_room = [], 0
-    self._previous = None if self._previous is None else []
-    if snapshot:
-      frames = Frames(*snapshot['frames'])
-      self._allocate(nest.map(lambda x: x[:, 0], frames))
-      self._frames, self._columns = frames, nest.flatten(frames)
-      self._sizes = snapshot['sizes']
+  def _plain(self, row: int, start: int, end: int) -> Episodes | None:
+    """Returns an unbroken episode quickly, if it has nothing to be mended."""
+    frames = self._pack([x[start:end, row].copy() for x in self._columns])
+    if not fragments.is_plain_episode(frames):
+      return None
+    lengths = np.array([end - start])
+    return episodes_lib.unchecked(frames, lengths, {}, self._facts)
 
-  def check_rows(self, rows: int) -> None:
-    if self._required_rows not in (None, rows):
+  def _episodes(self, spans: list[_Span], last_step: Any = None) -> Episodes:
+    rows, starts, ends, cut = map(np.array, zip(*spans, strict=True))
+    sizes = ends - starts
+    frames = self._frames(ranges.spans(starts, sizes), rows.repeat(sizes))
+    if cut.any():
+      every, boundaries = np.arange(sizes.sum()), sizes.cumsum()[cut] - 1
+      frames = frames_lib.gather_episodes(frames, every, boundaries)
+    split = fragments.split(frames, sizes, last_step=last_step)
+    return episodes_lib.from_split(split)
+
+  def _with_extras(self, episodes: Episodes) -> Episodes:
+    if not self._infos:
+      return episodes
+    policy_info, infos = episodes.policy_info
+    return episodes.replace(policy_info=policy_info, extras={'infos': infos})
+
+  def _check(self, frame: Any, arrays: Any) -> None:
+    """Checks a frame whose types are new; the first one sets them."""
+    mid = np.full(arrays[0].shape, MID).tolist()
+    if not arrays[0].ndim:
+      arrays = [array[None] for array in arrays]
+    if not len(self._history):
+      self._allocate(frames_lib.as_frames(nest.pack(frame, arrays)), 1)
+    elif len(arrays) != len(self._columns) or not all(
+      array.shape == column.shape[1:]
+      and np.can_cast(array.dtype, column.dtype, 'same_kind')
+      for array, column in zip(arrays, self._columns, strict=True)
+    ):
+      now = ', '.join(nest.type_name(x.dtype, x.shape) for x in arrays)
       raise errors.InputError(
-        f'Got frames of {rows} environments for a buffer with batch_size '
-        f"{self._required_rows}. Make it with the environment's batch size."
+        f'This frame, {now}, differs from the earlier ones: '
+        f'{len(self._starts)} rows of {nest.row_types(self._frames(0))}. Give '
+        'each environment an observer of its own, or call reset() between them.'
       )
+    self._all_mid = mid
+    self._as_bytes = not self._history.dtype.hasobject and all(
+      a.dtype == b.dtype for a, b in zip(arrays, self._columns, strict=True)
+    )
 
-  def _allocate(self, frame: Frames) -> None:
+  def _cast(self, fields: nest.Nest) -> list[np.ndarray]:
+    """Returns the leaves of some fields, in the types in which to keep them."""
+    like, leaves = nest.named(self._like), []
+    for name, array in nest.named(fields).items():
+      dtype = like.get(name, array).dtype
+      if not np.can_cast(array.dtype, dtype, 'same_kind'):
+        dtype = array.dtype  # The sink will name the mismatch.
+      leaves.append(array.astype(object if dtype.kind in 'SU' else dtype))
+    return leaves
+
+  def _allocate(self, frame: Frames, room: int) -> None:
     rows = len(frame.step_type)
     frames_lib.check_columns(frame, (rows,), 'environment')
     if frame.step_type.ndim != 1:
@@ -230,149 +252,49 @@ class Collector:
         f'shape {frame.step_type.shape}. Pass whole episodes to `add`.'
       )
     self.check_rows(rows)
-    self._columns, self._stage_types = [], []
-    for name, array in nest.named(frame).items():
-      dtype = self._dtype(name, array)
-      self._columns.append(
-        np.full((rows, 1, *array.shape[1:]), _blank(dtype), dtype)
-      )
-    self._pack = nest.packer(frame)
-    self._frames = self._pack(self._columns)
-    self._rows, self._sizes = np.arange(rows), np.zeros(rows, np.int64)
+    leaves = self._cast(frame)
+    self._pack, self._starts = nest.packer(frame), [0] * rows
     self._observations = range(1, 1 + len(nest.flatten(frame.observation)))
     self._next_type = len(nest.flatten(frame[:4]))
+    ours = nest.map(lambda x: x[:0], self._pack(leaves))
+    self.conforms = nest.map(_TYPE, ours) == nest.map(_TYPE, self._like)
+    record = np.dtype([('', x.dtype, x.shape) for x in leaves])
     if not self._stated:
-      size = sum(column.nbytes for column in self._columns)
-      self._limit = max(min(_MAX_STEPS, _MAX_BYTES // size), 1)
+      self._limit = max(min(_MAX_STEPS, _MAX_BYTES // record.itemsize), 1)
+    self._use(np.zeros(room, record))
 
-  def _dtype(self, name: str, array: np.ndarray) -> np.dtype:
-    """Returns the type in which to keep a field."""
-    dtype = self._dtypes.get(name, array.dtype)
-    if not np.can_cast(array.dtype, dtype, 'same_kind'):
-      dtype = array.dtype  # The sink will name the mismatch.
-    return np.dtype(object) if dtype.kind in 'SU' else dtype
+  def _make_room(self) -> None:
+    """Drops the frames that no open episode needs, and grows if need be."""
+    first = min(self._starts)
+    kept = self._history[first:]
+    room = len(kept) + min(len(kept), self._limit // 4) + 1
+    history = np.zeros(max(room, self._end), kept.dtype)
+    history[: len(kept)] = kept
+    self._use(history)
+    self._starts = [start - first for start in self._starts]
+    self._end, self._first_cut = len(kept), self._first_cut - first
 
-  def _open_stage(
-    self, arrays: list[np.ndarray], types: list[Any], room: int
-  ) -> None:
-    """Lets the frames that follow take the quick way, if they are like this."""
-    self._calls += 1
-    if types != self._stage_types:
-      if any(dtype.kind in 'OSU' for dtype, _ in types):
-        return
-      self._stage_types = types
-      self._record = np.dtype([('', x.dtype, x.shape) for x in arrays])
-      self._all_mid = np.full_like(arrays[0], MID).tobytes()
-    goes_on = arrays[self._next_type].tobytes() == self._all_mid
-    if goes_on and self._calls > _WATCHED_CALLS:
-      self._stage_room = min(room, _STAGE_FRAMES)
+  def _use(self, history: np.ndarray) -> None:
+    self._columns = [history[name] for name in history.dtype.names or ()]
+    if not history.dtype.hasobject:
+      self._bytes = history.view(np.uint8).data
+    self._history = history
 
-  def _unstage(self) -> None:
-    """Moves the staged frames into the columns."""
-    self._stage_room = 0
-    if not self._staged:
-      return
-    records = np.frombuffer(b''.join(self._staged), self._record)
-    self._staged = []
-    self._previous = None if self._previous is None else []
-    longest = int(self._sizes.max())
-    if longest + len(records) > self._columns[0].shape[1]:
-      self._resize(min(2 * (longest + len(records)), self._limit + 1))
-    at: Any = np.s_[:, longest : longest + len(records)]
-    if len(self._rows) > 1:
-      at = self._rows[:, None], self._sizes[:, None] + np.arange(len(records))
-    for column, name in zip(
-      self._columns, self._record.names or (), strict=True
-    ):
-      column[at] = records[name].swapaxes(0, 1)
-    self._sizes += len(records)
-
-  def _resize(self, room: int) -> None:
-    old = self._columns
-    room = max(room, old[0].shape[1] + 1)
-    self._columns = [
-      np.full((len(x), room, *x.shape[2:]), _blank(x.dtype), x.dtype)
-      for x in old
-    ]
-    for new, column in zip(self._columns, old, strict=True):
-      new[:, : column.shape[1]] = column
-    self._frames = self._pack(self._columns)
-
-  def _check(self, arrays: list[np.ndarray]) -> None:
-    if len(arrays) == len(self._columns) and all(
-      array.shape[1:] == column.shape[2:]
-      and array.shape[:1] == column.shape[:1]
-      and (
-        array.dtype == column.dtype
-        or np.can_cast(array.dtype, column.dtype, 'same_kind')
-      )
-      for array, column in zip(arrays, self._columns, strict=True)
-    ):
-      return
-    now = ', '.join(nest.type_name(x.dtype, x.shape) for x in arrays)
-    before = nest.row_types(self._frames, outer_rank=2)
-    raise errors.InputError(
-      f'This frame, {now}, differs from the earlier ones: {len(self._rows)} '
-      f'rows of {before}. Give each environment an observer of its own, or '
-      'call reset() between them.'
-    )
-
-  def _watch_for_reuse(self, leaves: list[Any], arrays: list[Any]) -> None:
+  def _watch_for_reuse(self, leaves: list[Any]) -> None:
     """Warns if the environment has overwritten the last frame's observation."""
-    if self._previous is None:
-      return
-    for i, before in self._previous:
-      if np.may_share_memory(before, arrays[i]):
-        kept = self._columns[i][self._rows, self._sizes - 1]
-        now = before.astype(kept.dtype)
-        if now[self._sizes > 0].tobytes() != kept[self._sizes > 0].tobytes():
-          self._previous = None
-          errors.warn(
-            'Consecutive frames share memory: the environment changes its '
-            'observation in place, so each frame holds the next state instead '
-            'of its own. Make `_reset` and `_step` return copies.'
-          )
-          return
-    self._previous = [
-      (i, arrays[i])
+    self._to_watch -= 1
+    if any(
+      np.may_share_memory(array, leaves[i]) and array.tobytes() != was
+      for i, array, was in self._watched
+    ):
+      self._to_watch = 0
+      errors.warn(
+        'Consecutive frames share memory: the environment changes its '
+        'observation in place, so each frame holds the next state instead of '
+        'its own. Make `_reset` and `_step` return copies.'
+      )
+    self._watched = [
+      (i, leaves[i], leaves[i].tobytes())
       for i in self._observations
-      if isinstance(leaves[i], np.ndarray)
+      if self._to_watch and isinstance(leaves[i], np.ndarray)
     ]
-
-  def _finish(
-    self, done: np.ndarray, broken: np.ndarray, cut: np.ndarray
-  ) -> Episodes:
-    """Empties the rows `done`, in which the newest frame may begin the next.
-
-    Args:
-      done: [rows], a mask.
-      broken: Those whose newest frame doesn't belong to the open episode.
-      cut: Those whose newest frame is also the open episode's boundary.
-
-    Returns:
-      What those rows held.
-    """
-    (rows,) = done.nonzero()
-    if len(rows) == 1 and not (broken[rows[0]] or cut[rows[0]]):
-      at = rows[0], slice(self._sizes[rows[0]])
-      frames = self._pack([column[at].copy() for column in self._columns])
-      if fragments.is_plain_episode(frames):  # The usual case, and a quick one.
-        lengths = self._sizes[rows]
-        self._sizes[rows] = 0
-        return episodes_lib.unchecked(frames, lengths, {}, self._facts)
-    sizes = (self._sizes - broken)[done]
-    frames = self._gather(rows, sizes, (sizes.cumsum() - 1)[cut[done]])
-    split = fragments.split(frames, sizes)
-    (again,) = broken.nonzero()
-    assert self._frames is not None
-    newest = self._sizes[again] - 1
-    resets = self._frames.step_type[again, newest] == FIRST
-    resets &= self._frames.next_step_type[again, newest - 1] != LAST
-    split.fragments.update(['reset'] * int(resets.sum()))
-    self._sizes[done & ~broken & ~cut] = 0
-    self._keep((broken | cut).nonzero()[0], 1)
-    return episodes_lib.from_split(split)
-
-
-def _blank(dtype: np.dtype) -> Any:
-  return b'' if dtype.hasobject else 0

@@ -1,6 +1,5 @@
 """`HindsightReplayBuffer`: relabeling at sample time, as a TF-Agents buffer."""
 
-import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -9,11 +8,11 @@ import tensorflow as tf
 from tf_agents.replay_buffers import replay_buffer
 from tf_agents.trajectories import trajectory
 
-from relabel.episodes import archive, errors, nest
+from relabel.episodes import archive, errors
 from relabel.episodes import episodes as episodes_lib
-from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
-from relabel.replay import collector, reverb_target, specs, tf_data
+from relabel.goals import goal_functions
+from relabel.replay import adder, collector, reverb_target, specs, tf_data
 from relabel.replay import infos as infos_lib
 from relabel.sampling import buffer as buffer_lib
 from relabel.sampling import windows
@@ -34,7 +33,7 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     batch_size: The number of environments whose frames `add_batch` takes.
     max_length: The buffer holds `batch_size * max_length` frames in all.
     hindsight: The layout, reward, strategy and options; None for no new goals.
-    relabel_probability: The chance that a window gets a new goal.
+    relabel_probability: The probability that a window gets a new goal.
     gamma: The agent's discount factor. Required for windows of over 2 frames.
     seed: Fixes the draws.
     priority_exponent: If given, steps are drawn in proportion to their priority
@@ -65,7 +64,7 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     infos: Iterable[str] = (),
     env: Any = None,
   ) -> None:
-    names = infos_lib.check_names(infos)
+    names = goal_functions.info_names(infos)
     rows = errors.whole_number('batch_size', batch_size)
     capacity = rows * errors.whole_number('max_length', max_length)
     super().__init__(data_spec, capacity, stateful_dataset=True)
@@ -82,17 +81,18 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
       names,
     )
     reader = None if env is None else infos_lib.Reader(env, names)
-    self._state = State(spec, core, rows, max_episode_steps, reader)
+    frames = collector.Collector(max_episode_steps, spec.empty, rows, reader)
+    self._state = HindsightAdder(frames, spec, core)  # Checkpoints name it so.
     self.importance_exponent = importance_exponent
 
   @property
   def importance_exponent(self) -> float:
-    return self._state.importance_exponent
+    return self._state.core.importance_exponent
 
   @importance_exponent.setter
   def importance_exponent(self, value: float) -> None:
     exponent = errors.number('importance_exponent', value, 0, 1)
-    self._state.importance_exponent = exponent
+    self._state.core.importance_exponent = exponent
 
   @property
   def relabel_probability(self) -> float:
@@ -112,7 +112,7 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
   ) -> tuple[Any, windows.SampleInfo]:
     """Returns a NumPy `Trajectory` [batch_size, num_steps, ...], and info."""
     tf_data.require_eager('sample')
-    return self._state.sample(batch_size, num_steps)
+    return self._state.core.sample(batch_size, num_steps)
 
   def update_priorities(self, ids: Any, priorities: Any) -> None:
     """Sets the priorities [B] of the steps `info.ids`, unless evicted since."""
@@ -135,16 +135,7 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     return len(episodes)
 
   def _add_batch(self, items: Any) -> tuple[()]:
-    state = self._state
-    if not hasattr(items, 'next_step_type'):
-      frames_lib.as_frames(items)  # Says what is wrong with it.
-    if tf.executing_eagerly():
-      state.observe(items, nest.flatten(items), True)
-    else:
-      nests = tf.nest.map_structure(lambda _: 0, items)
-      leaves = tf.nest.flatten(items)
-      _call(lambda *arrays: state.observe(nests, list(arrays), False), *leaves)
-    return ()
+    return self._state(items)
 
   def _num_frames(self) -> Any:
     core = self._state.core
@@ -174,7 +165,7 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     errors.whole_number('sample_batch_size', count)
     windows.boundary_discount(windows.size_of(num_steps), state.core.gamma)
     op = tf_data.SampleOp(
-      lambda: state.sample(count, num_steps),
+      lambda: state.core.sample(count, num_steps),
       state.spec.empty,
       count,
       num_steps,
@@ -219,61 +210,37 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     return tf.nest.map_structure(lambda x: tf.constant(x[None]), frames)
 
 
-class State(tf.train.experimental.PythonState):
+class HindsightAdder(adder.Adder):
   """The Python side of the buffer, safe from `tf.Module`'s wrappers."""
 
   def __init__(
     self,
+    frames: collector.Collector,
     spec: specs.Spec,
     core: buffer_lib.BufferCore,
-    rows: int,
-    max_episode_steps: int | None,
-    infos: infos_lib.Reader | None,
   ) -> None:
-    self.spec = spec
-    self.core = core
-    self.importance_exponent = 0.0
-    self._collector = collector.Collector(
-      max_episode_steps, spec.empty, rows, infos
-    )
-    self._lock = threading.RLock()  # The collector's; the core has its own.
+    super().__init__(frames)
+    self.spec, self.core = spec, core
 
-  def observe(self, frame: Any, leaves: list[Any], watch: bool) -> None:
-    with self._lock:
-      episodes = self._collector.observe(frame, leaves, watch)
-      if episodes is not None:
-        self.add_each(episodes)
+  def add(self, chunks: Iterable[Episodes]) -> None:
+    self.core.add(map(self._conform, chunks))
 
-  def add(self, chunks: Iterable[Episodes], only_copy: bool = False) -> None:
-    conformed = (
-      episodes_lib.unchecked(
-        self.spec.conform(chunk.frames),
-        chunk.lengths,
-        chunk.extras,
-        chunk.facts,
-      )
-      for chunk in chunks
-    )
-    self.core.add(conformed, only_copy=only_copy)
-
-  def add_each(self, episodes: Episodes) -> None:
+  def add_each(self, episodes: Episodes, conform: bool = True) -> None:
     """Adds episodes that no one else holds: a refused one costs no other."""
-    failure = None
-    for episode in [episodes] if len(episodes) == 1 else list(episodes):
-      try:
-        self.add([episode], only_copy=True)
-      except Exception as error:
-        failure = failure or error
-    if failure:
-      raise failure
 
-  def sample(
-    self, count: int, num_steps: int | None
-  ) -> tuple[frames_lib.Frames, windows.SampleInfo]:
-    frames, info = self.core.sample(
-      count, windows.size_of(num_steps), self.importance_exponent
+    def add(one: Episodes) -> None:
+      self.core.add([self._conform(one) if conform else one], only_copy=True)
+
+    adder.try_each(add, [episodes] if len(episodes) == 1 else list(episodes))
+
+  def _take(self, episodes: Episodes, in_graph: bool) -> None:
+    self.add_each(episodes, conform=not self._collector.conforms)
+
+  def _conform(self, chunk: Episodes) -> Episodes:
+    frames = self.spec.conform(chunk.frames)
+    return episodes_lib.unchecked(
+      frames, chunk.lengths, chunk.extras, chunk.facts
     )
-    return windows.shorten(frames, num_steps), info
 
   def clear(self) -> None:
     with self._lock:
@@ -294,7 +261,7 @@ class State(tf.train.experimental.PythonState):
       self._collector.restore(state['open'])
 
 
-def state_of(buffer: Any) -> State | None:
+def state_of(buffer: Any) -> HindsightAdder | None:
   """Returns the Python side of a `HindsightReplayBuffer`; None of any other."""
   return buffer._state if isinstance(buffer, HindsightReplayBuffer) else None
 

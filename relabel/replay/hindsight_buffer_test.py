@@ -201,10 +201,10 @@ class HindsightReplayBufferTest(parameterized.TestCase):
     buffer._state.deserialize(CHECKPOINT.read_bytes())
     self.assertEqual(states(buffer), [[10, 11, 12], [20, 21, 22]])
     _, info = buffer.sample(200)
-    chances = dict(
+    probabilities = dict(
       zip(info.ids, np.round(10 * info.probabilities), strict=True)
     )
-    self.assertEqual(chances, {3: 1, 4: 2, 8: 3, 9: 4})
+    self.assertEqual(probabilities, {3: 1, 4: 2, 8: 3, 9: 4})
     feed(buffer, data.line([30, 31, 32]), slice(2, 3))
     self.assertEqual(states(buffer)[-1], [30, 31, 32])
 

@@ -7,9 +7,6 @@ import numpy as np
 
 from relabel.episodes import errors
 from relabel.episodes.frames import LAST, Frames
-from relabel.goals import goal_functions
-
-check_names = goal_functions.info_names
 
 
 class Reader:

@@ -1,18 +1,16 @@
 """Observers that take the place of `replay_buffer.add_batch` under a driver."""
 
 import collections
-import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
-from relabel.episodes import archive, nest
+from relabel.episodes import archive
 from relabel.episodes import episodes as episodes_lib
-from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
-from relabel.replay import collector, specs, targets, tf_data
+from relabel.goals import goal_functions
+from relabel.replay import adder, collector, specs, targets, tf_data
 from relabel.replay import infos as infos_lib
 from relabel.transforms import run as run_lib
 from relabel.transforms import runner as runner_lib
@@ -22,7 +20,7 @@ from relabel.transforms import unsafe
 _CHECKPOINT_VERSION = 1
 
 
-class RelabelObserver(tf.train.experimental.PythonState):
+class RelabelObserver(adder.Adder):
   """Collects frames into episodes, transforms them, and writes them in bulk.
 
   It works under any driver, eager or in a graph, with or without a batch axis.
@@ -52,30 +50,19 @@ class RelabelObserver(tf.train.experimental.PythonState):
     self._runner = runner_lib.Runner(transform, seed)
     self._sink = targets.open_sink(replay_buffer)
     spec = self._sink.spec
-    names, first = infos_lib.check_names(infos), transform
+    names, first = goal_functions.info_names(infos), transform
     while getattr(first, 'transforms', None):
       first = first.transforms[0]  # type: ignore[union-attr]
-    self._collector = collector.Collector(
+    frames = collector.Collector(
       max_episode_steps,
       spec.empty if spec else None,
       infos=infos_lib.Reader(env, names) if names or env is not None else None,
       splitter=first if hasattr(first, 'ends_between') else None,
     )
-    self._lock = threading.RLock()
+    super().__init__(frames)
     self._next_id = 0
     self._reported: collections.Counter[str] = collections.Counter()
     self._unwritten: list[Episodes] = []
-
-  def __call__(self, trajectory: Any) -> tuple[()]:
-    """Takes one frame of each environment."""
-    if not hasattr(trajectory, 'next_step_type'):
-      frames_lib.as_frames(trajectory)  # Says what is wrong with it.
-    if not tf.executing_eagerly():
-      self._observe_op(trajectory)
-      return ()
-    with self._lock:
-      self._take(self._collector.observe(trajectory, nest.flatten(trajectory)))
-    return ()
 
   def add(self, episodes: Episodes | Iterable[Episodes]) -> None:
     """Transforms and writes whole episodes, such as demonstrations."""
@@ -102,7 +89,8 @@ class RelabelObserver(tf.train.experimental.PythonState):
     """
     tf_data.require_eager('reset')
     with self._lock:
-      self._take(self._collector.reset(last_step))
+      if (ended := self._collector.reset(last_step)) is not None:
+        self._take(ended, in_graph=False)
 
   def close(self, last_step: Any = None) -> None:
     """Does `reset` and `flush`, and releases any connection."""
@@ -182,63 +170,46 @@ class RelabelObserver(tf.train.experimental.PythonState):
         for frames, lengths, facts, *extras in state['unwritten']
       ]
 
+  def _ready(self) -> bool:
+    return self._sink.ready()
+
   def _observe_op(self, trajectory: Any) -> None:
-    sink = self._sink
-    leaves = [tf.convert_to_tensor(x) for x in tf.nest.flatten(trajectory)]
-    # The callback must not hold on to the tensors of the graph.
-    nests = tf.nest.map_structure(lambda _: 0, trajectory)
-
-    def observe(*arrays: np.ndarray) -> np.bool_:
-      episodes = self._collector.observe(nests, list(arrays), watch=False)
-      self._take(episodes, write=not sink.in_graph)
-      return np.bool_(sink.ready())
-
-    (ready,) = self._callback(observe, leaves, [tf.bool])
-    if sink.in_graph:
-      rank = leaves[0].shape.rank or 0
-      like = specs.empty_frames(
-        tf.nest.pack_sequence_as(
-          trajectory, [tf.TensorSpec(x.shape[rank:], x.dtype) for x in leaves]
-        )
+    trajectory = tf.nest.map_structure(tf.convert_to_tensor, trajectory)
+    ready, sink = super()._observe_op(trajectory), self._sink
+    if not sink.in_graph:
+      return
+    rank = trajectory.step_type.shape.rank or 0
+    like = specs.empty_frames(
+      tf.nest.map_structure(
+        lambda x: tf.TensorSpec(x.shape[rank:], x.dtype), trajectory
       )
+    )
 
-      # If it were inlined, each step would pay for skipping every op in it.
-      @tf.function(autograph=False, experimental_attributes={'_noinline': True})
-      def write() -> Any:
-        with tf.control_dependencies([sink.write_op(self._callback, like)]):
-          return tf.constant(True)
+    # If it were inlined, each step would pay for skipping every op in it.
+    @tf.function(autograph=False, experimental_attributes={'_noinline': True})
+    def write() -> Any:
+      with tf.control_dependencies([sink.write_op(self._callback, like)]):
+        return tf.constant(True)
 
-      ready.set_shape([])
-      tf.cond(ready, write, lambda: tf.constant(False))
+    ready.set_shape([])
+    tf.cond(ready, write, lambda: tf.constant(False))
 
-  def _callback(
-    self, fn: Callable[..., Any], inputs: list[Any], dtypes: list[Any]
-  ) -> list[Any]:
-    def locked(*arrays: np.ndarray) -> Any:
-      with self._lock:
-        return fn(*arrays)
-
-    return tf.nest.flatten(tf.numpy_function(locked, inputs, dtypes))
-
-  def _take(self, episodes: Episodes | None, write: bool = True) -> None:
-    if episodes is not None:
-      self._unwritten.append(self._numbered(episodes))
-      self._retry(write)
+  def _take(self, episodes: Episodes, in_graph: bool) -> None:
+    self._unwritten.append(self._numbered(episodes))
+    self._retry(write=not (in_graph and self._sink.in_graph))
 
   def _retry(self, write: bool) -> None:
     """Processes what is unwritten. What fails stays, and holds up no other."""
-    failure = None
-    for episodes in list(self._unwritten):
-      try:
-        self._process([episodes], write)
-      except Exception as error:
-        failure = failure or error
-        continue
+
+    def process(episodes: Episodes) -> None:
+      self._process([episodes], write)
       self._unwritten.remove(episodes)
-    if write:
-      self._sink.write(flush=False)
-    if failure:
-      raise failure
+
+    try:
+      adder.try_each(process, list(self._unwritten))
+    finally:
+      if write:
+        self._sink.write(flush=False)
 
   def _process(self, batch: Iterable[Episodes], write: bool = True) -> None:
     """Queues a batch in the sink. After an error it is not counted."""

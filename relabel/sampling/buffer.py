@@ -79,7 +79,7 @@ class BufferCore:
     if priority_exponent is not None:
       exponent = errors.number('priority_exponent', priority_exponent, 0, 1)
       self._priorities = priorities_lib.Priorities(capacity, exponent)
-    self._lock = threading.RLock()
+    self.lock = threading.RLock()
     self._sampler = sampler.WindowSampler(
       self._store,
       self._priorities,
@@ -90,6 +90,7 @@ class BufferCore:
       like,
     )
     self.set_probability(relabel_probability)
+    self.importance_exponent = 0.0
 
   @property
   def num_frames(self) -> int:
@@ -106,40 +107,36 @@ class BufferCore:
       only_copy: Whether no one else has them. They are then stored even if the
         audit finds that the reward function raises.
     """
-    sources = [self._source(chunk) for chunk in chunks if len(chunk)]
-    for source in sources:
-      self._store.check(source.episodes, self._infos_of(source.episodes))
-    total = sum(source.episodes.num_frames for source in sources)
+    parts, total = [], 0
+    for chunk in filter(len, chunks):
+      parts.append((self._source(chunk), self._infos_of(chunk)))
+      self._store.check(chunk, parts[-1][1])
+      total += len(chunk.frames.step_type)
     errors.check_fit(total, self._store.capacity, 'frames')
-    with self._lock:
+    with self.lock:
       if not only_copy:
-        self._audit(sources)
-      for source in sources:
+        self._audit(parts)
+      for source, infos in parts:
         self._sampler.changed()
-        oldest = self._store.oldest
-        written = self._store.add(
-          source.episodes,
-          store_source.index_columns(source),
-          self._infos_of(source.episodes),
-        )
+        oldest, end = self._store.oldest, self._store.end
+        index = store_source.index_columns(source)
+        self._store.add(source.episodes, index, infos)
         if self._priorities:
-          self._reset_priorities(oldest, written[0][0])
+          self._reset_priorities(oldest, end)
       if only_copy:
-        self._audit(sources)
+        self._audit(parts)
 
-  def sample(
-    self,
-    count: int,
-    num_steps: int,
-    importance_exponent: float = 0.0,
-  ) -> sampler.Batch:
+  def sample(self, count: int, num_steps: int | None) -> sampler.Batch:
     """Returns windows [count, num_steps, ...], which may be strided views."""
-    with self._lock:
-      batch = self._sampler.sample(count, num_steps, self.probability)
+    short = num_steps is None or num_steps == 1
+    with self.lock:
+      batch = self._sampler.sample(
+        count, 2 if short else num_steps, self.probability
+      )
     if self._priorities:
       weights = batch[1].weights
-      np.power(weights, np.float32(-importance_exponent), out=weights)
-    return batch
+      np.power(weights, np.float32(-self.importance_exponent), out=weights)
+    return (windows.shorten(batch[0], num_steps), batch[1]) if short else batch
 
   def stored_pairs(
     self, rng: np.random.Generator, count: int, gap: int
@@ -149,7 +146,7 @@ class BufferCore:
     Returns:
       [count, 2, ...]: frames t and t + `gap`, clipped to the episode.
     """
-    with self._lock:
+    with self.lock:
       start = self._store.draw(rng, count)
       later = start + np.minimum(self._store.columns.steps_to_end[start], gap)
       pairs = np.stack([start, later], axis=1)
@@ -172,14 +169,14 @@ class BufferCore:
         f'Priorities range from {values.min()} to {values.max()}, but must be '
         'finite and not negative. Pass absolute errors.'
       )
-    with self._lock:
+    with self.lock:
       store = self._store
       stored = (ids >= store.oldest) & (ids < store.end)
       self._priorities.update(ids[stored] % store.capacity, values[stored])
       self._sampler.changed()
 
   def clear(self) -> None:
-    with self._lock:
+    with self.lock:
       self._sampler.changed()
       self._store.clear()
       if self._priorities:
@@ -188,7 +185,7 @@ class BufferCore:
 
   def episodes(self) -> Episodes:
     """Returns a copy of the stored episodes, oldest first."""
-    with self._lock:
+    with self.lock:
       episodes = self._store.episodes()
     key = self._unsafe_key
     extras = {k: x for k, x in episodes.extras.items() if k == 'infos'}
@@ -198,13 +195,8 @@ class BufferCore:
       extras[name] = episodes.extras['unsafe'].astype(like.dtype)
     return episodes.replace(extras=extras)
 
-  @property
-  def lock(self) -> Any:
-    """Hold this for as long as a `snapshot` is in use."""
-    return self._lock
-
   def snapshot(self) -> dict[str, Any]:
-    """Returns a nest for `restore`."""
+    """Returns a nest for `restore`. Hold `lock` while it is in use."""
     # From here on, a restored buffer and this one draw the same batches.
     self._sampler.restart()
     state: dict[str, Any] = {
@@ -231,7 +223,7 @@ class BufferCore:
         f'The checkpoint holds the infos {names}, not {sorted(self._infos)}. '
         'Restore into a buffer made with the same arguments.'
       )
-    with self._lock:
+    with self.lock:
       self._store.restore(state['store'])
       self._sampler.restart()
       self._rng.bit_generator.state = json.loads(state['rng'].item())
@@ -260,11 +252,11 @@ class BufferCore:
       source.check_goals()
     return source
 
-  def _audit(self, sources: list[source_lib.EpisodeSource]) -> None:
-    for source in sources:
+  def _audit(self, parts: list[tuple[source_lib.EpisodeSource, Any]]) -> None:
+    for source, _ in parts:
       facts, counts = source.episodes.facts, self._run.counts
-      copies = self._hindsight and (facts['id'] != facts['source_id']).any()
-      if copies and not counts['copies']:
+      copies = facts['id'].tolist() != facts['source_id'].tolist()
+      if copies and self._hindsight and not counts['copies']:
         counts['copies'] += 1
         errors.warn(
           'These episodes are relabeled copies, which this buffer will relabel '
@@ -277,16 +269,8 @@ class BufferCore:
     """Zeroes the ids from `evicted` to the oldest; starts those from `new`."""
     store, priorities = self._store, self._priorities
     assert priorities is not None
-    for start, stop in _ranges(evicted, store.oldest, store.capacity):
-      priorities.fill(start, np.zeros(stop - start))
-    new = max(new, store.oldest)
-    for start, stop in _ranges(new, store.end, store.capacity):
-      is_step = store.columns.steps_to_end[start:stop] > 0
-      priorities.fill(start, is_step * priorities.highest)
-
-
-def _ranges(first: int, end: int, capacity: int) -> list[tuple[int, int]]:
-  """Returns the positions of a range of ids, as up to two ranges."""
-  start, count = first % capacity, min(end - first, capacity)
-  both = [(start, min(start + count, capacity)), (0, start + count - capacity)]
-  return [(low, high) for low, high in both if high > low]
+    for part in store.slices(evicted, store.oldest):
+      priorities.fill(part.start, np.zeros(part.stop - part.start))
+    for part in store.slices(max(new, store.oldest), store.end):
+      is_step = store.columns.steps_to_end[part] > 0
+      priorities.fill(part.start, is_step * priorities.highest)

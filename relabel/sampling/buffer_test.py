@@ -210,7 +210,8 @@ class BufferTest(parameterized.TestCase):
     buffer.update_priorities(info.ids, (starts % 7 + 1) ** 2)
     buffer.add([data.line([200, 201])])
     mass = {s: s % 7 + 1 for s in [*range(39), 100, 101]} | {200: 7}
-    windows, info = buffer.sample(50_000, 2, importance_exponent=0.5)
+    buffer.importance_exponent = 0.5
+    windows, info = buffer.sample(50_000, 2)
     starts = windows.observation[:, 0, 0]
     self.assert_distribution(starts, mass)
     found = np.array([mass[s] for s in starts])

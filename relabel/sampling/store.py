@@ -100,49 +100,48 @@ class Store:
     episodes: Episodes,
     extras: Mapping[str, nest.Nest] | None = None,
     infos: Mapping[str, np.ndarray] | None = None,
-  ) -> list[tuple[int, int]]:
+  ) -> None:
     """Stores episodes, and evicts the oldest to make room.
 
     Args:
       episodes: With the nests and types of `like`.
       extras: The declared columns [num_frames, ...].
       infos: Columns [num_frames, ...], of the same types at every call.
-
-    Returns:
-      The ranges of ids that were written, in order.
     """
     self.check(episodes, infos)
-    self._allocate(infos or {})
-    lengths = episodes.lengths
-    time = ranges.spans(0, lengths)
-    to_end = (lengths - 1).repeat(lengths) - time
-    filler = episodes.facts['filler'].repeat(lengths)
-    leaves = nest.flatten(
-      Rows(episodes.frames, dict(extras or {}), time, to_end, filler)
-    )
-    written, done = [], 0
-    while done < len(time):
-      room = self.capacity - self.end % self.capacity
+    lengths, filler = episodes.lengths, episodes.facts['filler']
+    if len(lengths) == 1:  # As under a driver, where each NumPy call counts.
+      time = np.arange(len(episodes.frames.step_type), dtype=np.int32)
+      to_end, filler = time[::-1], filler.repeat(len(time))
+    else:
+      time, filler = ranges.spans(0, lengths), filler.repeat(lengths)
+      to_end = (lengths - 1).repeat(lengths) - time
+    columns = self._leaves
+    leaves = nest.flatten((episodes.frames, extras or ()))
+    leaves += time, to_end, filler
+    if infos:
+      self._allocate(infos)
+      columns = columns + [self.infos[name] for name in infos]
+      leaves += infos.values()
+    while size := len(time):
+      at = self.end % self.capacity
+      room = self.capacity - at
       # As many whole episodes as fit before the end of the ring.
-      count = len(time) - done
-      if count > room:
-        count = room - int(time[done + room])
+      count = size if size <= room else room - int(time[room])
       self._evict(self.end + (count or room) - self.capacity)
-      at = self.capacity - room
       if not count:
         self.columns.steps_to_end[at:] = self.columns.time[at:] = 0
         self.end += room
         continue
-      for column, leaf in zip(self._leaves, leaves, strict=True):
-        column[at : at + count] = leaf[done : done + count]
-      for name, leaf in (infos or {}).items():
-        self.infos[name][at : at + count] = leaf[done : done + count]
-      written.append((self.end, self.end + count))
-      self.num_steps += int(np.count_nonzero(to_end[done : done + count]))
+      place = slice(at, at + count)
+      for column, leaf in zip(columns, leaves, strict=True):
+        column[place] = leaf if count == size else leaf[:count]
+      self.num_steps += int(np.count_nonzero(time[:count]))
       self.num_frames += count
       self.end += count
-      done += count
-    return written
+      if count == size:
+        break
+      time, leaves = time[count:], [leaf[count:] for leaf in leaves]
 
   def _allocate(self, infos: Mapping[str, np.ndarray]) -> None:
     for name, leaf in infos.items():
@@ -163,7 +162,8 @@ class Store:
           f'but was {nest.type_name(column.dtype, column.shape[1:])} before. '
           'Give it one type.'
         )
-    if len(episodes) and episodes.lengths.max() > self.capacity:
+    total = len(episodes.frames.step_type)
+    if total > self.capacity and episodes.lengths.max() > self.capacity:
       raise errors.InputError(
         f"An episode of {episodes.lengths.max():,} frames doesn't fit into a "
         f'buffer of {self.capacity:,}. Make the buffer larger, or cut episodes '
@@ -212,7 +212,15 @@ class Store:
   def positions(self) -> np.ndarray:
     """Returns those of all stored frames, oldest first."""
     position = np.arange(self.oldest, self.end) % self.capacity
-    return position[self._in_use(position)]
+    time, to_end = self.columns.time, self.columns.steps_to_end
+    return position[(time[position] | to_end[position]) > 0]
+
+  def slices(self, first: int, end: int) -> list[slice]:
+    """Returns the positions of a range of ids, in one or two parts."""
+    start = first % self.capacity
+    over = start + min(end - first, self.capacity) - self.capacity
+    head = slice(start, self.capacity + min(over, 0))
+    return [head, slice(0, over)] if over > 0 else [head]
 
   def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
     """Returns the positions [count] of uniformly drawn steps."""
@@ -304,16 +312,12 @@ class Store:
     """Drops each episode that has a frame with an id below `before`."""
     if before <= self.oldest:
       return
-    stop = before + int(self.columns.steps_to_end[(before - 1) % self.capacity])
-    position = np.arange(self.oldest, stop) % self.capacity
-    self.num_steps -= int(np.count_nonzero(self.columns.steps_to_end[position]))
-    self.num_frames -= int(np.count_nonzero(self._in_use(position)))
+    time, to_end = self.columns.time, self.columns.steps_to_end
+    stop = before + to_end.item((before - 1) % self.capacity)
+    for part in self.slices(self.oldest, stop):
+      self.num_steps -= int(np.count_nonzero(to_end[part]))
+      self.num_frames -= int(np.count_nonzero(time[part] | to_end[part]))
     self.oldest = stop
-
-  def _in_use(self, position: np.ndarray) -> np.ndarray:
-    return (
-      self.columns.time[position] | self.columns.steps_to_end[position]
-    ) > 0
 
 
 def steps_among(

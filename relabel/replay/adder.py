@@ -1,0 +1,77 @@
+"""What an observer and a buffer share: taking frames from a driver."""
+
+import abc
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from relabel.episodes import frames as frames_lib
+from relabel.episodes import nest
+from relabel.episodes.episodes import Episodes
+from relabel.replay import collector as collector_lib
+
+
+class Adder(tf.train.experimental.PythonState):
+  """Takes frames, eagerly or in a graph, and stores the episodes that end."""
+
+  def __init__(self, collector: collector_lib.Collector) -> None:
+    self._collector = collector
+    self._lock = threading.RLock()
+
+  def __call__(self, trajectory: Any) -> tuple[()]:
+    """Takes one frame of each environment."""
+    if not hasattr(trajectory, 'next_step_type'):
+      frames_lib.as_frames(trajectory)  # Says what is wrong with it.
+    if not tf.executing_eagerly():
+      self._observe_op(trajectory)
+      return ()
+    with self._lock:
+      ended = self._collector.observe(trajectory, nest.flatten(trajectory))
+      if ended is not None:
+        self._take(ended, in_graph=False)
+    return ()
+
+  @abc.abstractmethod
+  def _take(self, episodes: Episodes, in_graph: bool) -> None:
+    """Stores episodes that no one else holds. The lock is held."""
+
+  def _ready(self) -> bool:
+    """Says whether `_take` has left something for a graph's ops to write."""
+    return False
+
+  def _observe_op(self, trajectory: Any) -> Any:
+    """Returns the result of `_ready` after this frame, as a tensor."""
+    # The callback must not hold on to the tensors of the graph.
+    nests = tf.nest.map_structure(lambda _: 0, trajectory)
+
+    def observe(*arrays: np.ndarray) -> np.bool_:
+      ended = self._collector.observe(nests, list(arrays), watch=False)
+      if ended is not None:
+        self._take(ended, in_graph=True)
+      return np.bool_(self._ready())
+
+    return self._callback(observe, tf.nest.flatten(trajectory), [tf.bool])[0]
+
+  def _callback(
+    self, fn: Callable[..., Any], inputs: list[Any], dtypes: list[Any]
+  ) -> list[Any]:
+    def locked(*arrays: np.ndarray) -> Any:
+      with self._lock:
+        return fn(*arrays)
+
+    return tf.nest.flatten(tf.numpy_function(locked, inputs, dtypes))
+
+
+def try_each(fn: Callable[[Episodes], None], parts: Sequence[Episodes]) -> None:
+  """Calls `fn` on every part, and only then raises the first error."""
+  failure = None
+  for part in parts:
+    try:
+      fn(part)
+    except Exception as error:
+      failure = failure or error
+  if failure:
+    raise failure
