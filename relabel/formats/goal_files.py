@@ -134,7 +134,7 @@ def _from_json(value: Any, shapes: _Shapes) -> _Arrays:
 
 def _leaves(value: Any) -> _Arrays:
   table = columns.from_objects('', value)
-  return {name: _numbers(column.read_all()) for name, column in table.items()}
+  return {name: _numbers(c.read_all().tolist()) for name, c in table.items()}
 
 
 def _numbers(value: Any) -> np.ndarray:

@@ -95,6 +95,7 @@ class GoalFilesTest(parameterized.TestCase):
     '{"arm/tip": [1.5, -2], "door": 1}\n{"arm/tip": [0.25, 3], "door": 0}',
     '{"door": [1, 0], "arm": {"tip": [[1.5, -2], [0.25, 3]]}}',
     '{"goals": {"door": [1, 0], "arm/tip": [[1.5, -2], [0.25, 3]]}, "n": 2}',
+    '{"door": ["1", "0"], "arm/tip": [["1.5", -2], [0.25, 3]]}',
     'door,arm/tip_1,arm/tip_0\n1,-2,1.5\n0,3,0.25',
     'Kitchen\nid;Arm tip x;Door;Arm tip y;note\n1;1,5;1;-2;a\n2;0,25;0;3;',
     'arm.tip[0] arm.tip[1] door\n1.5 -2 1\n0.25 3 0',
