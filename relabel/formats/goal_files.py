@@ -119,22 +119,31 @@ def _from_json(value: Any, shapes: _Shapes) -> _Arrays:
         f'Its keys are {", ".join(list(value)[:8])}, which may name goals or '
         'coordinates. Save a list of goals, or put it under the key "goals".'
       )
+  if single and _is_records(value):
+    value = [[row[key] for key in value[0]] for row in value]
+  return {'': _numbers(value)} if single else _leaves(value)
+
+
+def _is_records(value: Any) -> bool:
+  """Says whether it is a list of objects, whose keys must then be equal."""
   if not (isinstance(value, list) and value and isinstance(value[0], dict)):
-    return {'': _numbers(value)} if single else _leaves(value)
+    return False
   keys = value[0].keys()
   if not all(isinstance(row, dict) and row.keys() == keys for row in value):
     raise errors.InputError('Its goals differ in their keys. Make them equal.')
-  if single:
-    return {'': _numbers([[row[key] for key in keys] for row in value])}
+  return True
+
+
+def _leaves(value: Any, path: str = '', by_goal: bool = False) -> _Arrays:
+  """Returns the arrays in nested objects, or in lists of them, by path."""
+  if _is_records(value):
+    value, by_goal = {k: [row[k] for row in value] for k in value[0]}, True
+  if isinstance(value, dict):
+    each = [_leaves(x, f'{path}/{key}', by_goal) for key, x in value.items()]
+    return _record([pair for leaves in each for pair in leaves.items()])
+  array = _numbers(value)
   # Numbers from several goals must never pass for the entries of one.
-  return {
-    k: x[:, None] if x.ndim == 1 else x for k, x in _leaves(value).items()
-  }
-
-
-def _leaves(value: Any) -> _Arrays:
-  table = columns.from_objects('', value)
-  return {name: _numbers(c.read_all().tolist()) for name, c in table.items()}
+  return {path[1:]: array[:, None] if by_goal and array.ndim == 1 else array}
 
 
 def _numbers(value: Any) -> np.ndarray:
