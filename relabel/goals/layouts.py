@@ -1,6 +1,5 @@
 """Layouts: where an observation keeps its achieved and its desired goal."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -146,7 +145,7 @@ class DictLayout(_Slotted):
         f'in that order; got {desired_key!r}.'
       )
 
-  @functools.cached_property
+  @property
   def _keys(self) -> tuple[Any, list[Any]]:
     """The achieved goal and each desired one, as nests of keys."""
     achieved, desired = _listed(self.achieved_key), _listed(self.desired_key)
@@ -159,6 +158,16 @@ class DictLayout(_Slotted):
 
   def desired(self, observation: nest.Nest) -> Any:
     return _find(observation, self._keys[1][0])
+
+  @purity.pure()
+  def set_goal(self, observation: nest.Nest, goal: Any) -> nest.Nest:
+    stored = values.shapes(DictLayout.desired(self, observation))
+    if values.shapes(goal) != stored:
+      raise errors.InputError(
+        f'The desired_key {self.desired_key!r} has shape {stored}, but goals '
+        f'have {values.shapes(goal)}. List only fields that hold the goal.'
+      )
+    return super().set_goal(observation, goal)
 
   def _slots(self, observation: nest.Nest) -> Slots:
     first, *others = [_find(observation, key) for key in self._keys[1]]
