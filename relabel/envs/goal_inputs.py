@@ -33,7 +33,8 @@ class GoalInputs:
       deviation 1 over it, and capped at 5. With None, nothing is scaled.
     layout: If given, the sample also counts with its achieved goals as desired
       goals, as relabeling will put them.
-    exclude: Keys of fields that networks must not see, such as an unsafe label.
+    exclude: Keys of fields, or of dictionaries of them, that networks must not
+      see, such as an unsafe label.
 
   Attributes:
     spec: That of the vector, float32 [size].
@@ -50,12 +51,14 @@ class GoalInputs:
     self._observation_spec = tensor_spec.from_spec(observation_spec)
     specs = nest.named(self._observation_spec)
     exclude = [exclude] if isinstance(exclude, str) else exclude
-    if not set(exclude) < set(specs):
+    under = [[x for x in specs if f'{x}/'.startswith(f'{k}/')] for k in exclude]
+    hidden = set().union(*under)
+    if not all(under) or hidden == set(specs):
       raise errors.InputError(
         f'exclude is {list(exclude)}. Name some, not all, of {list(specs)}.'
       )
-    self._used = tuple(name not in exclude for name in specs)
-    size = sum(math.prod(specs[name].shape) for name in specs.keys() - exclude)
+    self._used = tuple(name not in hidden for name in specs)
+    size = sum(math.prod(specs[name].shape) for name in specs.keys() - hidden)
     self.spec = tf.TensorSpec([size], tf.float32, 'inputs')
     self._moments: np.ndarray | None = None
     if observations is not None:

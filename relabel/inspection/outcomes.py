@@ -8,7 +8,7 @@ import numpy as np
 
 from relabel.episodes import errors, nest, ranges
 from relabel.episodes.episodes import UNSCORED, Episodes
-from relabel.goals import labels, layouts, rewards
+from relabel.goals import labels, layouts, rewards, values
 from relabel.goals import source as source_lib
 from relabel.inspection import findings
 from relabel.transforms import audit, audit_sample, rules, unsafe
@@ -154,9 +154,10 @@ def unscored(episodes: Episodes) -> np.ndarray:
 
 def goal_changes(episodes: Episodes, layout: layouts.Layout) -> np.ndarray:
   """Returns the steps [K] whose goal is not that of the step before."""
-  goal = nest.contiguous(np.asarray(layout.desired(episodes.observation)))
-  changed = np.zeros(len(goal), bool)
-  differs = (goal[1:] != goal[:-1]) & (goal == goal)[1:] & (goal == goal)[:-1]
-  changed[1:] = differs.any(axis=tuple(range(1, goal.ndim)))
+  goals = values.convert(layout.desired(episodes.observation))
+  changed = np.zeros(episodes.num_frames, bool)
+  for goal in map(nest.contiguous, values.parts(goals)):
+    differs = (goal[1:] != goal[:-1]) & (goal == goal)[1:] & (goal == goal)[:-1]
+    changed[1:] |= values.flat(differs).any(axis=1)
   changed[episodes.starts] = changed[episodes.boundaries] = False
   return changed.nonzero()[0]

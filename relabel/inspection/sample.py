@@ -6,7 +6,7 @@ import numpy as np
 
 from relabel.episodes import hashing, nest
 from relabel.episodes.episodes import Episodes
-from relabel.goals import distances
+from relabel.goals import distances, values
 from relabel.inspection import findings, outcomes
 
 _TRACKS = 8
@@ -90,8 +90,8 @@ class Sample:
   ) -> tuple[np.ndarray, np.ndarray | None]:
     layout, observation = self._task.layout, episode.observation
     if layout is not None:
-      achieved = np.asarray(layout.achieved(observation))
-      desired = np.asarray(layout.desired(observation))
+      achieved = _joined(layout.achieved(observation))
+      desired = _joined(layout.desired(observation))
       if findings.is_real(achieved) and findings.is_real(desired):
         return self._in_goal_space(achieved, desired, time)
     leaves = [c for c in nest.flatten(observation) if findings.is_real(c)]
@@ -123,9 +123,15 @@ class Sample:
     return points, np.zeros_like(points)
 
 
-def _pooled(values: np.ndarray) -> np.ndarray:
-  """Averages runs of values [D], to leave at most `_WIDTH`."""
-  if len(values) <= _WIDTH:
-    return values.astype(float)
-  edges = np.arange(_WIDTH + 1) * len(values) // _WIDTH
-  return np.add.reduceat(values, edges[:-1], dtype=float) / np.diff(edges)
+def _joined(goals: values.Goals) -> np.ndarray:
+  """Returns goals as one array: any parts side by side, in order of name."""
+  parts = values.parts(values.convert(goals))
+  return parts[0] if len(parts) == 1 else np.hstack([*map(values.flat, parts)])
+
+
+def _pooled(row: np.ndarray) -> np.ndarray:
+  """Averages runs of numbers [D], to leave at most `_WIDTH`."""
+  if len(row) <= _WIDTH:
+    return row.astype(float)
+  edges = np.arange(_WIDTH + 1) * len(row) // _WIDTH
+  return np.add.reduceat(row, edges[:-1], dtype=float) / np.diff(edges)

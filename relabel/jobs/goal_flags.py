@@ -48,12 +48,17 @@ def define_layout(values: cli.Flags) -> None:
     'the observation.',
     lower_bound=0,
   )
-  text('achieved_key', 'achieved_goal', 'For dictionaries: the achieved goal.')
+  text(
+    'achieved_key',
+    'achieved_goal',
+    'For dictionaries: the achieved goal, an array or a dictionary of them; or '
+    'its parts, with commas.',
+  )
   text(
     'desired_key',
     'desired_goal',
-    'For dictionaries: the desired goal; several, with commas, if it is stored '
-    'more than once.',
+    'For dictionaries: the desired goal; with commas, one for each achieved '
+    'key, or each place where a single one is stored.',
   )
   values.add(
     flags.DEFINE_bool,
@@ -135,9 +140,10 @@ def _frame_layout(values: cli.Flags, episodes: Episodes) -> layouts.Layout:
   if isinstance(episodes.observation, Mapping):
     keys = ', '.join(map(str, episodes.observation))
     values.refuse(_CONCAT, f'where observations are dictionaries ({keys})')
-    return layouts.DictLayout(
-      values.achieved_key, values.desired_key.split(',')
-    )
+    achieved = values.achieved_key
+    if ',' in achieved and achieved not in episodes.observation:
+      achieved = achieved.split(',')
+    return layouts.DictLayout(achieved, values.desired_key.split(','))
   values.refuse(_DICT, 'where observations are not dictionaries')
   if values.goal_size is None:
     raise errors.InputError(

@@ -1,6 +1,6 @@
 """What a goal classifier sees of a step."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -55,6 +55,12 @@ class View:
     self, achieved: np.ndarray, desired: np.ndarray, action: nest.Nest
   ) -> models.Inputs:
     """Returns the inputs for two goals, joined along their last axis."""
+    if isinstance(desired, Mapping | tuple):
+      raise errors.InputError(
+        'A classifier takes a goal of one array, but this one has the parts '
+        f'{list(nest.named(desired))}. Name one of them as achieved_key and '
+        'desired_key.'
+      )
     both = [self._cut(_wide(np.asarray(x))) for x in (achieved, desired)]
     return self._with_action({'goals': np.concatenate(both, axis=-1)}, action)
 

@@ -23,7 +23,7 @@ class PresetTasks:
   Args:
     layout: As for `Hindsight`.
     reward: The same.
-    goals: [tasks, ...], distinct goals.
+    goals: [tasks, ...], distinct goals, in any form that `Preset` takes.
     terminate: As for `Hindsight`.
     keep_other_rewards: The same.
     unsafe_key: The same.

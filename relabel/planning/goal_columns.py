@@ -4,6 +4,7 @@ Layouts work on NumPy arrays, in place. To use one in a graph, it is shown an
 observation whose entries are their own positions.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +40,12 @@ def find(layout: layouts.Layout | None, like: nest.Nest) -> GoalColumns:
   # Row 0 finds the positions, and row 1 shows whether that is all there is.
   flat = np.stack([np.arange(count), np.random.default_rng(0).random(count)])
   observation = vectors.unflatten(flat, like, float)
+  if isinstance(parts := layout.desired(observation), Mapping | tuple):
+    raise errors.InputError(
+      'Planning takes a goal of one array, but this one has the parts '
+      f'{list(nest.named(parts))}. Name one of them as achieved_key and '
+      'desired_key.'
+    )
   achieved = np.array(layout.achieved(observation))
   desired = np.array(layout.desired(observation))
   shape = desired.shape[1:]
