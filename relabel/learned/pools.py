@@ -93,7 +93,8 @@ def of_buffer(
     # Its own `sample` would relabel, and call the reward that is being fitted.
     frames = state.core.stored_pairs(random, count, gap)
   elif ring := internals.ring(buffer):
-    sampler = uniform.Sampler(ring, gap + 1, 1.0, int(random.integers(2**63)))
+    seed = int(random.integers(2**63))
+    sampler = uniform.RingSampler(ring, gap + 1, 1.0, seed)
     frames = nest.map(lambda x: x[:, ::gap], sampler.sample(count)[0])
   else:
     raise errors.InputError(

@@ -139,13 +139,12 @@ def _write_once(sink: sinks.Sink, chunks: Iterable[Episodes]) -> None:
 
 
 def _warn_of_originals(chunks: Iterator[Episodes]) -> Iterator[Episodes]:
+  warned = False
   for chunk in chunks:
-    if (chunk.facts['id'] == chunk.facts['source_id']).any():
+    if not warned and (chunk.facts['id'] == chunk.facts['source_id']).any():
+      warned = True
       errors.warn(
         'Source and target are the same buffer, so its episodes are stored '
         'twice. To add only copies, pass keep_original=False to Hindsight.'
       )
-      yield chunk
-      break
     yield chunk
-  yield from chunks

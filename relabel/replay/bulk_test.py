@@ -5,7 +5,7 @@ import numpy as np
 import tensorflow as tf
 from absl.testing import absltest
 from hypothesis import strategies as st
-from tf_agents.replay_buffers import tf_uniform_replay_buffer
+from tf_agents.replay_buffers import table, tf_uniform_replay_buffer
 from tf_agents.trajectories import time_step
 from tf_agents.utils import common
 
@@ -171,6 +171,32 @@ class BulkTest(absltest.TestCase):
     relabel.add_episodes(target, data.lines([0, 1], [2, 3]))
     rewards = relabel.read_episodes(target).reward
     self.assertEqual(rewards.tolist(), [-2, 0, -2, 0])
+
+
+class OwnTableTest(absltest.TestCase):
+  def test_a_table_fn_is_written_read_and_sampled_by_its_methods(self):
+    calls = set()
+
+    class Logged(table.Table):
+      def read(self, rows, slots=None):
+        calls.add('read')
+        return super().read(rows, slots)
+
+      def write(self, rows, values, slots=None):
+        calls.add('write')
+        return super().write(rows, values, slots)
+
+    episodes = data.lines([0, 1], [10, 11, 12])
+    buffer = tf_uniform_replay_buffer.TFUniformReplayBuffer(
+      buffers.spec_of(episodes.frames), 1, 8, table_fn=Logged
+    )
+    for _ in range(2):
+      relabel.add_episodes(buffer, episodes)
+    states = relabel.read_episodes(buffer).observation[:, 0]
+    self.assertEqual(states.tolist(), [10, 11, 12, 0, 1, 10, 11, 12])
+    windows, _ = next(iter(relabel.as_dataset(buffer, 50, seed=0)))
+    self.assertEqual(set(windows.observation[:, 0, 0].numpy()), {0, 10, 11})
+    self.assertEqual(calls, {'read', 'write'})
 
 
 if __name__ == '__main__':

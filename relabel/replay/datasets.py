@@ -60,7 +60,7 @@ def as_dataset(
       'episodes shorter than a window, as most copies are.'
     )
   size = windows.size_of(num_steps)
-  sampler = uniform.Sampler(
+  sampler = uniform.RingSampler(
     ring, size, windows.check_gamma(gamma), runner.resolve_seed(seed)
   )
   lock = threading.Lock()

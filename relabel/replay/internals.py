@@ -1,10 +1,12 @@
-"""Every use of the private members of TF-Agents' replay buffers.
+"""Bulk reads and writes, through the private members of TF-Agents' buffers.
 
 The public way in, `add_batch`, moves one frame a row in each call, and is
-thousands of times slower. The tests hold these writes equal to it.
+thousands of times slower. The tests hold these writes equal to it. Saved
+buffers are read elsewhere, by their variables' names: see `relabel.formats`.
 """
 
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,137 +14,163 @@ import tensorflow as tf
 from tf_agents.replay_buffers import (
   episodic_replay_buffer,
   py_uniform_replay_buffer,
+  table,
   tf_uniform_replay_buffer,
 )
 
 from relabel.episodes import nest
-from relabel.episodes.frames import Frames
-from relabel.replay import specs
+from relabel.episodes.frames import LAST, Frames
+from relabel.replay import specs, tf_data
+from relabel.sampling import uniform
 
 _TFUniform = tf_uniform_replay_buffer.TFUniformReplayBuffer
 _PyUniform = py_uniform_replay_buffer.PyUniformReplayBuffer
 _Episodic = episodic_replay_buffer.EpisodicReplayBuffer
 _Stateful = episodic_replay_buffer.StatefulEpisodicReplayBuffer
+# A loop opens the same buffers again and again, and a `Spec` is slow to make.
+_SPECS: Any = weakref.WeakKeyDictionary()
 
 
-class TFRing:
-  """A `TFUniformReplayBuffer`: rows that are rings, with one cursor.
-
-  The methods that end in `_op` also run in a graph.
+class Ring(uniform.Ring):
+  """A uniform buffer.
 
   Attributes:
     spec: What it stores.
-    rows: Its `batch_size`.
-    length: Its `max_length`.
     plain: False for a subclass that adds frames in a way of its own.
   """
 
-  def __init__(self, buffer: Any) -> None:
+  def __init__(self, buffer: Any, base: type, *hooks: str) -> None:
     self._buffer = buffer
-    self.spec = specs.Spec(buffer.data_spec)
-    self.rows = int(buffer._batch_size)
-    self.length = int(buffer._max_length)
-    self.plain = _inherits(buffer, _TFUniform, 'add_batch', '_add_batch')
-    count = len(nest.flatten(self.spec.empty))
-    self._numbers = self.spec.pack([np.array(i) for i in range(count)])
-
-  def cursor(self) -> int:
-    """Returns how many frames each row has been given."""
-    return int(self._buffer._last_id.numpy()) + 1
+    if buffer not in _SPECS:
+      _SPECS[buffer] = specs.Spec(buffer.data_spec)
+    self.spec: specs.Spec = _SPECS[buffer]
+    self.plain = all(
+      getattr(getattr(buffer, name), '__func__', None) is getattr(base, name)
+      for name in ('add_batch', '_add_batch', *hooks)
+    )
 
   def newest(self, count: int) -> Frames:
     """Returns the newest frames [rows, n <= count, ...], oldest first."""
-    _, leaves = self.newest_op(count)
-    return self.spec.pack([leaf.numpy() for leaf in leaves])
+    return self.gather(self._up_to(self.cursor(), count)[0], Frames._fields)
+
+  def is_open(self) -> bool:
+    """Says whether a row ends in the middle of an episode."""
+    last = self.gather(self._up_to(self.cursor(), 1)[0], ['step_type'])
+    return bool((last.step_type != LAST).any())
+
+  def _up_to(self, end: Any, count: Any, ops: Any = np) -> tuple[Any, Any]:
+    """Returns the positions and ids [rows, n <= count] of frames to `end`."""
+    first = ops.maximum(end - ops.minimum(count, self.length), 0)
+    ids = (np.arange if ops is np else tf.range)(first, end)
+    offsets = self.length * np.arange(self.rows)[:, None]
+    return ids % self.length + offsets, ids + 0 * offsets
+
+  def _frames(self, leaf: Callable[..., Any], fields: Sequence[str]) -> Frames:
+    """Returns `leaf(i)` for each leaf i in those fields, and () for others."""
+    return self.spec.pack(
+      [leaf(i) if f in fields else () for i, f in enumerate(self.spec.fields)]
+    )
+
+
+class TFRing(Ring):
+  """A `TFUniformReplayBuffer`. The methods that end in `_op` are for graphs.
+
+  The others use raw ops, whose Python wrappers cost more than the work.
+  """
+
+  def __init__(self, buffer: Any) -> None:
+    super().__init__(buffer, _TFUniform)
+    self.rows, self.length = int(buffer._batch_size), int(buffer._max_length)
+    self._last_id = buffer._last_id.handle
+    # A table from a `table_fn` of the user's is used by its methods alone.
+    self._raw = buffer.table_fn is table.Table
+    tables = (buffer._data_table, buffer._id_table) if self._raw else ()
+    self._columns = [column for each in tables for column in each.variables()]
+
+  def cursor(self) -> int:
+    last = tf.raw_ops.ReadVariableOp(resource=self._last_id, dtype=tf.int64)
+    return int(last) + 1
+
+  def newest(self, count: int) -> Frames:
+    return self._locked(lambda: Ring.newest(self, count))
 
   def newest_op(self, count: int) -> tuple[Any, list[Any]]:
     """Returns the cursor and the leaves of `newest`."""
 
     def read() -> tuple[Any, list[Any]]:
-      last = self._buffer._last_id.read_value()
-      positions, _ = self._up_to(last, min(count, self.length))
-      return last + 1, tf.nest.flatten(self._buffer._data_table.read(positions))
+      end = self._buffer._last_id.read_value() + 1
+      positions, _ = self._up_to(end, np.int64(count), tf)
+      return end, tf.nest.flatten(self._buffer._data_table.read(positions))
 
     return self._locked(read)
 
-  def gather(
-    self,
-    row: np.ndarray,
-    ids: np.ndarray,
-    fields: Sequence[str] = Frames._fields,
-  ) -> Frames:
-    """Reads single frames; see `uniform.Ring`."""
-    positions = tf.constant(row * self.length + ids % self.length)
-    table = self._buffer._data_table
-    if not hasattr(table, '_storage'):  # From a `table_fn` of the user's.
-      return self.spec.pack(
-        [leaf.numpy() for leaf in tf.nest.flatten(table.read(positions))]
+  def gather(self, positions: np.ndarray, fields: Sequence[str]) -> Frames:
+    where = tf_data.to_tensor(positions)
+    if self._raw:
+      return self._frames(lambda i: _read(self._columns[i], where), fields)
+    leaves = tf.nest.flatten(self._buffer._data_table.read(where))
+    return self._frames(lambda i: leaves[i].numpy(), fields)
+
+  def settled(self, positions: np.ndarray, ids: np.ndarray) -> bool:
+    where = tf_data.to_tensor(positions)
+    if self._raw:
+      return np.array_equal(_read(self._columns[-1], where), ids)
+    return np.array_equal(self._buffer._id_table.read(where), ids)
+
+  def write(self, leaves: list[Any], advance: int) -> None:
+    """Advances the cursor, and puts leaves [rows, n <= length] before it."""
+    if not self._raw:
+      self.write_op(leaves, advance)
+      return
+
+    def write() -> None:
+      end = self.cursor() + advance
+      positions, ids = self._up_to(end, leaves[0].shape[1])
+      last, where, *values = map(
+        tf_data.to_tensor, [np.int64(end - 1), positions, *leaves, ids]
       )
-    numbers = _only(self._numbers, fields)
-    variables = table.variables()
-    return nest.map(lambda i: _read(variables[i], positions), numbers)
+      tf.raw_ops.AssignVariableOp(resource=self._last_id, value=last)
+      for column, value in zip(self._columns, values, strict=True):
+        tf.raw_ops.ResourceScatterUpdate(
+          resource=column.handle, indices=where, updates=value
+        )
 
-  def settled(self, row: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    positions = tf.constant(row * self.length + ids % self.length)
-    table = self._buffer._id_table
-    if not hasattr(table, '_storage'):
-      return table.read(positions).numpy() == ids
-    return _read(table._storage, positions) == ids
-
-  def write(self, block: Frames, rewind: int) -> None:
-    """Moves the cursor back by `rewind`, and appends a block [rows, n, ...]."""
-    newest = [leaf[:, -self.length :] for leaf in nest.flatten(block)]
-    self.write_op(newest, np.int64(block.step_type.shape[1] - rewind))
+    self._locked(write)
 
   def write_op(self, leaves: list[Any], advance: Any) -> Any:
-    """Advances the cursor, and puts leaves [rows, n <= length] before it."""
     buffer = self._buffer
 
     def write() -> Any:
-      values = [tf.convert_to_tensor(leaf) for leaf in leaves]
-      last = buffer._last_id.assign_add(advance).read_value()
-      count = values[0].shape[1]
-      positions, ids = self._up_to(
-        last, tf.shape(values[0], tf.int64)[1] if count is None else count
-      )
-      frames = tf.nest.pack_sequence_as(buffer.data_spec, values)
+      end = buffer._last_id.assign_add(advance).read_value() + 1
+      positions, ids = self._up_to(end, tf.shape(leaves[0], tf.int64)[1], tf)
+      frames = tf.nest.pack_sequence_as(buffer.data_spec, leaves)
       # The ids go last: by them a sampler knows that a frame is complete.
-      with tf.control_dependencies(
-        [buffer._data_table.write(positions, frames)]
-      ):
+      written = buffer._data_table.write(positions, frames)
+      with tf.control_dependencies([written]):
         buffer._id_table.write(positions, ids)
-      return last
+      return end
 
     return self._locked(write)
 
-  def _up_to(self, last: Any, count: Any) -> tuple[Any, Any]:
-    """Returns the positions and ids [rows, n <= count] of frames to `last`."""
-    # Eager ops cost more than the arithmetic itself.
-    eager = tf.executing_eagerly()
-    ops, last = (np, int(last)) if eager else (tf, last)
-    first = ops.maximum(last + 1 - count, 0)
-    ids = (np.arange if eager else tf.range)(first, last + 1)
-    offsets = self.length * np.arange(self.rows)[:, None]
-    positions, ids = ids % self.length + offsets, ids + 0 * offsets
-    return tf.convert_to_tensor(positions), tf.convert_to_tensor(ids)
-
-  def _locked(self, fn: Any) -> Any:
+  def _locked(self, fn: Callable[[], Any]) -> Any:
     # Samplers read the cursor under this lock, so none starts during a write.
-    with tf.device(self._buffer.device):
-      return self._buffer._last_id_cs.execute(fn)
+    section = self._buffer._last_id_cs
+    if not tf.executing_eagerly():
+      with tf.device(self._buffer.device):
+        return section.execute(fn)
+    lock = tf.raw_ops.MutexLock(mutex=section._handle)
+    try:
+      return fn()
+    finally:
+      del lock  # The mutex is held for as long as this tensor lives.
 
 
-class PyRing:
-  """A `PyUniformReplayBuffer`, with the members of `TFRing` but for its ops."""
-
-  rows = 1
+class PyRing(Ring):
+  """A `PyUniformReplayBuffer`."""
 
   def __init__(self, buffer: Any) -> None:
-    self._buffer = buffer
-    self.spec = specs.Spec(buffer.data_spec)
-    self.length = int(buffer.capacity)
-    hooks = ('add_batch', '_add_batch', '_encode', '_decode', '_on_delete')
-    self.plain = _inherits(buffer, _PyUniform, *hooks)
+    super().__init__(buffer, _PyUniform, '_encode', '_decode', '_on_delete')
+    self.rows, self.length = 1, int(buffer.capacity)
 
   def cursor(self) -> int:
     # `item_count` would do, but for `clear`, which resets only these two.
@@ -153,54 +181,35 @@ class PyRing:
       return int(size)
     return int(added - (added - position) % self.length)
 
-  def newest(self, count: int) -> Frames:
-    end = self.cursor()
-    ids = np.arange(max(end - min(count, self.length), 0), end)
-    return self.gather(np.zeros(1, int), ids[None])
-
-  def gather(
-    self,
-    row: np.ndarray,
-    ids: np.ndarray,
-    fields: Sequence[str] = Frames._fields,
-  ) -> Frames:
-    buffer, positions = self._buffer, ids % self.length
+  def gather(self, positions: np.ndarray, fields: Sequence[str]) -> Frames:
+    buffer, storage = self._buffer, self._buffer._storage
     with buffer._lock:
       if self.plain:
-        return nest.take(_only(self._columns(), fields), positions)
-      # Only frames that were written can be decoded.
-      positions = np.minimum(positions, buffer.size - 1)
-      items = [buffer._decode(buffer._storage.get(p)) for p in positions.flat]
-    rows = [tf.nest.flatten(item) for item in items]
-    return self.spec.pack(
-      [
-        np.array([leaves[i] for leaves in rows], like.dtype).reshape(
-          *ids.shape, *like.shape[1:]
+        return self._frames(
+          lambda i: storage._array(i).take(positions, 0), fields
         )
-        for i, like in enumerate(nest.flatten(self.spec.empty))
-      ]
-    )
+      # Only frames that were written can be decoded.
+      written = np.minimum(positions, buffer.size - 1).flat
+      rows = [tf.nest.flatten(buffer._decode(storage.get(p))) for p in written]
+    like = nest.flatten(self.spec.empty)
 
-  def settled(self, row: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    return np.ones(ids.shape, bool)  # Writers hold the lock throughout.
+    def stack(i: int) -> np.ndarray:
+      column = np.array([leaves[i] for leaves in rows], like[i].dtype)
+      return column.reshape(*positions.shape, *like[i].shape[1:])
 
-  def write(self, block: Frames, rewind: int) -> None:
-    count, state = block.step_type.shape[1], self._buffer._np_state
+    return self._frames(stack, fields)
+
+  def write(self, leaves: list[Any], advance: int) -> None:
+    """As `TFRing.write`."""
+    state = self._buffer._np_state
     with self._buffer._lock:
-      end = state.cur_id + count - rewind
-      positions = np.arange(end - min(count, self.length), end) % self.length
-      for column, leaf in zip(
-        nest.flatten(self._columns()), nest.flatten(block), strict=True
-      ):
-        nest.put_rows(column, positions, leaf[0, -self.length :])
-      state.size = np.int64(min(state.size + count - rewind, self.length))
+      end = state.cur_id + advance
+      positions = np.arange(end - leaves[0].shape[1], end) % self.length
+      for i, leaf in enumerate(leaves):
+        nest.put_rows(self._buffer._storage._array(i), positions, leaf[0])
+      state.size = np.int64(min(state.size + advance, self.length))
       state.cur_id = np.int64(end % self.length)
-      state.item_count = np.int64(state.item_count + count - rewind)
-
-  def _columns(self) -> Frames:
-    storage = self._buffer._storage
-    count = len(storage._flat_specs)
-    return self.spec.pack([storage._array(i) for i in range(count)])
+      state.item_count = np.int64(state.item_count + advance)
 
 
 class EpisodeSlots:
@@ -224,14 +233,10 @@ class EpisodeSlots:
     ids = ids[
       (ids >= 0) & (buffer._episode_lengths.numpy()[ids % len(ids)] > 0)
     ]
-    table = buffer._data_table
+    size = self.capacity
+    values = buffer._data_table.get_episode_values
     return {
-      i: self.spec.pack(
-        [
-          x.numpy()
-          for x in tf.nest.flatten(table.get_episode_values(i % self.capacity))
-        ]
-      )
+      i: self.spec.pack(nest.to_numpy(tf.nest.flatten(values(i % size))))
       for i in ids.tolist()
     }
 
@@ -241,9 +246,9 @@ class EpisodeSlots:
       return None
     return np.ravel(self._wrapper._episode_ids_var.numpy()).tolist()
 
-  def write_op(self, leaves: list[Any], lengths: Any) -> Any:
-    """Adds whole episodes, which lie end to end in leaves [N, ...]."""
-    buffer = self._buffer
+  def write_op(self, episodes: list[Any]) -> Any:
+    """Adds whole episodes, given as their lengths and then leaves [N, ...]."""
+    buffer, (lengths, *leaves) = self._buffer, episodes
     ends = tf.cumsum(lengths)
 
     def add(i: Any) -> list[Any]:
@@ -284,21 +289,6 @@ def reverb_table(buffer: Any) -> tuple[str, int | None]:
 
 
 def _read(variable: Any, positions: Any) -> np.ndarray:
-  """Does `sparse_read`, without Python layers that cost more than the read."""
   return tf.raw_ops.ResourceGather(
     resource=variable.handle, indices=positions, dtype=variable.dtype
   ).numpy()
-
-
-def _only(frames: Frames, fields: Sequence[str]) -> Frames:
-  kept: list[Any] = [
-    getattr(frames, f) if f in fields else () for f in Frames._fields
-  ]
-  return Frames(*kept)
-
-
-def _inherits(buffer: Any, base: type, *methods: str) -> bool:
-  return all(
-    getattr(getattr(buffer, name), '__func__', None) is getattr(base, name)
-    for name in methods
-  )

@@ -27,21 +27,21 @@ class RowQueues:
     self.sizes = [0] * rows
     self.padding = 0
 
-  def push(self, frames: Frames, lengths: np.ndarray) -> None:
-    """Appends each episode, in turn, to the shortest queue."""
-    if len(self.sizes) == 1:
-      self.append(0, frames)
-      return
-    heap = sorted((size, row) for row, size in enumerate(self.sizes))
-    chosen = []
-    for length in lengths.tolist():
-      size, row = heap[0]
-      chosen.append(row)
-      heapq.heapreplace(heap, (size + length, row))
-    rows, starts = np.array(chosen), ranges.starts(lengths)
-    for row in set(chosen):
-      index = ranges.spans(starts[rows == row], lengths[rows == row])
-      self.append(row, nest.take(frames, index))
+  def push(self, chunks: list[tuple[Frames, np.ndarray]]) -> None:
+    """Appends each episode of (frames, lengths) to the shortest queue."""
+    for frames, lengths in chunks:
+      if len(self.sizes) == 1:
+        self.append(0, frames)
+        continue
+      heap = sorted((size, row) for row, size in enumerate(self.sizes))
+      chosen = [
+        heapq.heapreplace(heap, (heap[0][0] + length, heap[0][1]))[1]
+        for length in lengths.tolist()
+      ]
+      rows, starts = np.array(chosen), ranges.starts(lengths)
+      for row in set(chosen):
+        index = ranges.spans(starts[rows == row], lengths[rows == row])
+        self.append(row, nest.take(frames, index))
 
   def append(self, row: int, frames: Frames) -> None:
     self._queues[row].append(frames)
@@ -97,11 +97,14 @@ class RowQueues:
       self.sizes[row] += len(frames.step_type)
     return tail.step_type.shape[1]
 
-  def pop(self, flush: bool, piecewise: bool = False) -> Frames | None:
-    """Removes a block [rows, n, ...] from the queues; None if none is ready.
+  def pop(
+    self, flush: bool, like: Any = None, piecewise: bool = False
+  ) -> Frames:
+    """Removes a block [rows, n, ...] from the queues.
 
     Args:
       flush: Whether to pad, so that nothing is left.
+      like: Frames, for an empty block if another thread has taken all.
       piecewise: Lets a single row give only its oldest piece, with no copy.
     """
     if piecewise and len(self.sizes) == 1 and self.sizes[0]:
@@ -110,7 +113,7 @@ class RowQueues:
       return _index(frames, None)
     count = max(self.sizes) if flush else min(self.sizes)
     if not count:
-      return None
+      return nest.map(lambda x: x[None, :0].repeat(len(self.sizes), 0), like)
     # A queue ends with a boundary frame, which serves as a model for padding.
     model = self._queues[self.sizes.index(max(self.sizes))][-1]
     rows = []

@@ -126,7 +126,7 @@ class ReverbSink(sinks.Sink):
     return len(episodes) if self._length is None else steps
 
   def _write(self, flush: bool) -> None:
-    frames = nest.map(lambda x: x[0], self._pop(flush))
+    frames = nest.map(lambda x: x[0], self.queues.pop(flush))
     lengths = frames_lib.lengths_of(frames)
     try:
       if self._length is None:
@@ -150,15 +150,19 @@ class ReverbSink(sinks.Sink):
   def _send_windows(
     self, frames: Frames, lengths: np.ndarray, size: int
   ) -> None:
-    padded = lengths + size - 2
-    time = ranges.spans(0, padded)
-    steps = (lengths - 1).repeat(padded)
-    first = ranges.starts(lengths).repeat(padded)
-    frames = nest.take(frames, first + np.minimum(time, steps))
-    frames_lib.mark_boundaries(frames, time >= steps)
-    frames.discount[time >= steps] = self._discount
+    # An episode's last window holds all the padding that the others need.
+    last = lengths.cumsum() - 1
+    index = np.minimum(ranges.runs(last - 1, size), last.repeat(size))
+    tails = nest.take(frames, index)
+    without_actions = tails._replace(action=(), policy_info=())  # As stored.
+    windows.pad(without_actions, np.ones_like(last), self._discount)
+    first = [ranges.starts(lengths), last[-1] + 1 + size * np.arange(len(last))]
+    sizes = [lengths - 2, np.full_like(last, size)]
+    order = ranges.spans(np.ravel(first, 'F'), np.ravel(sizes, 'F'))
+    frames = nest.take(nest.concatenate([frames, tails]), order)
     # One more column tells the writer that a window ends at this frame.
-    columns = [*nest.flatten(frames), (time >= size - 1).astype(np.int32)]
+    ends = ranges.spans(0, lengths + size - 2) >= size - 1
+    columns = [*nest.flatten(frames), ends.astype(np.int32)]
     if self._writer is None:
       self._writer = self._window_writer(len(columns), size)
     for row in zip(*columns, strict=True):

@@ -6,7 +6,6 @@ apart because a graph must not write to a TensorFlow buffer from inside
 and the ops of `write_op` store them.
 """
 
-import abc
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -18,13 +17,13 @@ from relabel.episodes import errors, fragments, nest
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
-from relabel.replay import internals, queues, specs
+from relabel.replay import internals, queues, specs, tf_data
 
 # Like `tf.numpy_function`, with the caller's lock held around the function.
 Callback = Callable[[Callable[..., Any], list[Any], list[Any]], list[Any]]
 
 
-class Sink(abc.ABC):
+class Sink:
   """Takes whole episodes for one buffer.
 
   Attributes:
@@ -44,6 +43,7 @@ class Sink(abc.ABC):
   ) -> None:
     self.spec = spec
     self.capacity = capacity
+    self._conform = spec.conform if spec else lambda frames: frames
     self.queues = queues.RowQueues(rows)
     self.last_step: Any = None
     self.cursor = -1
@@ -61,24 +61,17 @@ class Sink(abc.ABC):
     limit = self.capacity or float('inf')
     held: list[tuple[Frames, np.ndarray]] = []
     total = released = 0
-
-    def release() -> None:
-      for frames, lengths in held:
-        self.queues.push(frames, lengths)
-      held.clear()
-
     for chunk in filter(len, chunks):
       filler = chunk.boundaries[chunk.facts['filler']]
       frames = fragments.mark_filler(chunk.frames, filler)
-      frames = self.spec.conform(frames) if self.spec else frames
-      held.append((frames, chunk.lengths))
+      held.append((self._conform(frames), chunk.lengths))
       total += self._size(chunk)
       if write and total - released > limit:
-        release()
+        self.queues.push(held)
         self.write(flush=False)
-        released = total
+        held, released = [], total
     errors.check_fit(total, limit, self.unit)
-    release()
+    self.queues.push(held)
     return total
 
   def ready(self) -> bool:
@@ -103,29 +96,18 @@ class Sink(abc.ABC):
       )
     self.queues = queues.RowQueues(len(self.queues.sizes))
     for row, stored in waiting.items():
-      frames = Frames(*stored)
-      self.queues.append(
-        row, self.spec.conform(frames) if self.spec else frames
-      )
+      self.queues.append(row, self._conform(Frames(*stored)))
     self.cursor = cursor
 
-  def close(self) -> None:  # noqa: B027
+  def close(self) -> None:
     """Releases what the sink holds. It may still be used afterwards."""
 
   def _size(self, episodes: Episodes) -> int:
     return episodes.num_frames
 
-  def _pop(self, flush: bool, like: Frames | None = None) -> Frames:
-    """Returns a block [rows, n, ...]; failing that, 0 frames like `like`."""
-    block = self.queues.pop(flush)
-    if block is None:  # Another thread has flushed it since `ready`.
-      rows = len(self.queues.sizes)
-      return nest.map(lambda x: x[None, :0].repeat(rows, axis=0), like)
-    return block
-
-  @abc.abstractmethod
   def _write(self, flush: bool) -> None:
     """Writes, given that there is something to write."""
+    raise NotImplementedError
 
 
 class RingSink(Sink):
@@ -140,35 +122,41 @@ class RingSink(Sink):
     self.in_graph = isinstance(ring, internals.TFRing)
 
   def _write(self, flush: bool) -> None:
-    ring, rewind = self._ring, 0
-    if ring.cursor() != self.cursor:
-      rewind = self._follow(ring.newest(2))
-    block = self.queues.pop(flush, piecewise=True)
-    assert block is not None
-    ring.write(block, rewind)
+    ring, cursor = self._ring, self._ring.cursor()
+    if self.cursor < 0 and not ring.is_open():
+      self.cursor = cursor  # There is nothing to mend.
+    ring.write(*self._plan(cursor, lambda: ring.newest(2), flush, True))
     self.cursor = ring.cursor()
 
   def write_op(self, callback: Callback, like: Frames) -> Any:
-    ring = self._ring
-    assert isinstance(ring, internals.TFRing)
-
     def plan(cursor: np.ndarray, *tail: np.ndarray) -> list[Any]:
-      rewind = 0
-      if cursor != self.cursor:
-        newest = self.spec.pack([leaf.copy() for leaf in tail])
-        rewind = self._follow(newest)
-      block = self._pop(False, self.spec.empty)
-      advance = block.step_type.shape[1] - rewind
-      self.cursor = int(cursor) + advance
-      leaves = [leaf[:, -ring.length :] for leaf in nest.flatten(block)]
-      return [np.int64(advance), *leaves]
+      leaves, advance = self._plan(
+        int(cursor), lambda: self.spec.pack([x.copy() for x in tail]), False
+      )
+      return [*leaves, np.int64(advance)]
 
-    cursor, tail = ring.newest_op(2)
-    dtypes = [tf.int64, *[leaf.dtype for leaf in tail]]
-    advance, *leaves = callback(plan, [cursor, *tail], dtypes)
-    for leaf, model in zip(leaves, tail, strict=True):
-      leaf.set_shape([ring.rows, None, *model.shape[2:]])
-    return ring.write_op(leaves, tf.reshape(advance, []))
+    assert isinstance(self._ring, internals.TFRing)
+    cursor, tail = self._ring.newest_op(2)
+    types = [
+      *tf_data.types(self.spec.empty, self._ring.rows, None),
+      tf.TensorSpec([], tf.int64),
+    ]
+    *leaves, advance = tf_data.typed(callback, plan, [cursor, *tail], types)
+    return self._ring.write_op(leaves, advance)
+
+  def _plan(
+    self,
+    cursor: int,
+    newest: Callable[[], Frames],
+    flush: bool,
+    one: bool = False,
+  ) -> tuple[list[np.ndarray], int]:
+    """Returns the next leaves to write, and how far they move the cursor."""
+    rewind = 0 if cursor == self.cursor else self._follow(newest())
+    block = self.queues.pop(flush, self.spec.empty, piecewise=one)
+    advance = block.step_type.shape[1] - rewind
+    self.cursor = cursor + advance
+    return [x[:, -self._ring.length :] for x in nest.flatten(block)], advance
 
   def _follow(self, newest: Frames) -> int:
     """Prepares to write after another writer; returns how far to rewind."""
@@ -199,8 +187,12 @@ class AddBatchSink(Sink):
     self.in_graph = any(_holds_tensors(part) for part in parts)
 
   def _write(self, flush: bool) -> None:
-    if self._ring and self.cursor < 0:
-      self._warn_if_open(self._ring.newest(1))
+    if self._ring and self.cursor < 0 and self._ring.is_open():
+      errors.warn(
+        'A row of the target buffer ends in the middle of an episode, which '
+        "can't be closed through add_batch. Sample it with relabel.as_dataset, "
+        'which never joins two episodes.'
+      )
     block = self._pop(flush)
     for time in range(block.step_type.shape[1]):
       frames = nest.map(operator.itemgetter(np.s_[:, time]), block)
@@ -208,14 +200,10 @@ class AddBatchSink(Sink):
 
   def write_op(self, callback: Callback, like: Frames) -> Any:
     like = self.spec.empty if self.spec else like
-    models = nest.flatten(like)
-    leaves = callback(
-      lambda: nest.flatten(self._pop(False, like)),
-      [],
-      [tf.as_dtype(model.dtype) for model in models],
+    types = tf_data.types(like, len(self.queues.sizes), None)
+    leaves = tf_data.typed(
+      callback, lambda: nest.flatten(self._pop(False, like)), [], types
     )
-    for leaf, model in zip(leaves, models, strict=True):
-      leaf.set_shape([len(self.queues.sizes), None, *model.shape[1:]])
 
     def add(time: Any) -> list[Any]:
       frames = nest.pack(like, [leaf[:, time] for leaf in leaves])
@@ -223,21 +211,12 @@ class AddBatchSink(Sink):
       return [time + 1]
 
     count = tf.shape(leaves[0])[1]
-    return tf.while_loop(lambda t: t < count, add, [0], parallel_iterations=1)[
-      0
-    ]
+    loop = tf.while_loop(lambda t: t < count, add, [0], parallel_iterations=1)
+    return loop[0]
 
   def _pop(self, flush: bool, like: Frames | None = None) -> Frames:
     self.cursor = 0  # From now on, a row may be open because we left it so.
-    return super()._pop(flush, like)
-
-  def _warn_if_open(self, newest: Frames) -> None:
-    if (newest.step_type != frames_lib.LAST).any():
-      errors.warn(
-        'A row of the target buffer ends in the middle of an episode, which '
-        "can't be closed through add_batch. Sample it with relabel.as_dataset, "
-        'which never joins two episodes.'
-      )
+    return self.queues.pop(flush, like)
 
 
 class EpisodicSink(Sink):
@@ -249,33 +228,22 @@ class EpisodicSink(Sink):
 
   def __init__(self, slots: internals.EpisodeSlots) -> None:
     super().__init__(slots.spec, slots.capacity)
-    self._specs = [
-      tf.TensorSpec([None, *model.shape[1:]], model.dtype)
-      for model in nest.flatten(slots.spec.empty)
-    ]
-    self._add = tf.function(
-      slots.write_op,
-      input_signature=[self._specs, tf.TensorSpec([None], tf.int64)],
-      autograph=False,
-    )
+    lengths = tf.TensorSpec([None], tf.int64)
+    self._types = [lengths, *tf_data.types(slots.spec.empty, None)]
+    self._add = tf.function(slots.write_op, [self._types], autograph=False)
 
   def _size(self, episodes: Episodes) -> int:
     return len(episodes)
 
   def _write(self, flush: bool) -> None:
-    lengths, *leaves = self._take()
-    self._add(leaves, lengths)
+    self._add(self._take())
 
   def write_op(self, callback: Callback, like: Frames) -> Any:
-    dtypes = [tf.int64, *[spec.dtype for spec in self._specs]]
-    lengths, *leaves = callback(self._take, [], dtypes)
-    for leaf, spec in zip(leaves, self._specs, strict=True):
-      leaf.set_shape(spec.shape)
-    return self._add(leaves, tf.reshape(lengths, [-1]))
+    return self._add(tf_data.typed(callback, self._take, [], self._types))
 
   def _take(self) -> list[np.ndarray]:
     """Empties the queue. Returns the episodes' lengths, and then the leaves."""
-    frames = nest.map(lambda x: x[0], self._pop(True, self.spec.empty))
+    frames = nest.map(lambda x: x[0], self.queues.pop(True, self.spec.empty))
     return [frames_lib.lengths_of(frames), *nest.flatten(frames)]
 
 
@@ -292,9 +260,6 @@ class DirectSink(Sink):
     batch = list(chunks)
     self._add(batch)
     return sum(map(self._size, batch))
-
-  def _write(self, flush: bool) -> None:
-    """Nothing ever waits in the queues."""
 
 
 def _holds_tensors(part: Any) -> bool:

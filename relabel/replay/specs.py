@@ -15,6 +15,8 @@ class Spec:
 
   Attributes:
     empty: No frames, with the spec's nests, dtypes and shapes.
+    fields: The field of each leaf, in the order of `tf.nest.flatten`.
+    pack: Returns such leaves as frames.
   """
 
   def __init__(self, data_spec: Any) -> None:
@@ -26,7 +28,8 @@ class Spec:
     self.empty = empty_frames(data_spec)
     self._types = nest.row_types(self.empty)
     self._signature = _signature(nest.named(self.empty))
-    self._pack = nest.packer(self.empty)
+    self.fields = [name.split('/')[0] for name in self._types]
+    self.pack = nest.packer(self.empty)
 
   def conform(self, frames: Frames) -> Frames:
     """Checks frames [N, ...], and returns them in the spec's own nests."""
@@ -40,10 +43,6 @@ class Spec:
         '`episodes.replace(field=...)`.'
       )
     return self.pack([columns[name] for name in self._types])
-
-  def pack(self, leaves: list[Any]) -> Frames:
-    """Returns leaves, in the order of `tf.nest.flatten`, as frames."""
-    return self._pack(leaves)
 
 
 def empty_frames(data_spec: Any) -> Frames:

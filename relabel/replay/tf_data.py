@@ -32,26 +32,19 @@ class SampleOp:
   ) -> None:
     self._sample = sample
     outer = (count,) if num_steps is None else (count, num_steps)
-    frames = nest.map(
-      lambda x: tf.TensorSpec((*outer, *x.shape[1:]), x.dtype), like
-    )
     info = windows.SampleInfo(
       tf.TensorSpec([count], tf.int64),
       tf.TensorSpec([count]),
       tf.TensorSpec([count]),
       tf.TensorSpec([count, windows.size_of(num_steps) - 1]),
     )
-    self._specs = nest.flatten((frames, info))
-    self._pack = nest.packer((frames_lib.as_trajectory(frames), info))
+    self._specs = [*types(like, *outer), *info]
+    self._pack = nest.packer((frames_lib.as_trajectory(like), info))
 
   def __call__(self) -> tuple[Any, windows.SampleInfo]:
     if tf.executing_eagerly():
-      return self._pack(list(map(_to_tensor(), self._leaves())))
-    dtypes = [spec.dtype for spec in self._specs]
-    values = tf.numpy_function(self._leaves, [], dtypes)
-    for value, spec in zip(values, self._specs, strict=True):
-      value.set_shape(spec.shape)
-    return self._pack(values)
+      return self._pack(list(map(_constructor(), self._leaves())))
+    return self._pack(typed(tf.numpy_function, self._leaves, [], self._specs))
 
   def _leaves(self) -> list[Any]:
     return list(map(nest.contiguous, nest.flatten(self._sample())))
@@ -87,8 +80,26 @@ class Endless(tf.data.Dataset):
     return iterator
 
 
+def types(like: Frames, *outer: int | None) -> list[tf.TensorSpec]:
+  """Returns specs for the leaves of frames [N, ...], with other first axes."""
+  leaves = nest.flatten(like)
+  return [tf.TensorSpec((*outer, *x.shape[1:]), x.dtype) for x in leaves]
+
+
+def typed(callback: Any, fn: Any, inputs: list[Any], specs: Any) -> list[Any]:
+  """Calls the like of `tf.numpy_function`, and gives its results shapes."""
+  values = callback(fn, inputs, [spec.dtype for spec in specs])
+  for value, spec in zip(values, specs, strict=True):
+    value.set_shape(spec.shape)
+  return values
+
+
+def to_tensor(array: Any) -> Any:
+  return _constructor()(array)
+
+
 @functools.cache
-def _to_tensor() -> Callable[[Any], Any]:
+def _constructor() -> Callable[[Any], Any]:
   """Returns `tf.constant` or, if it works, the quick constructor behind it."""
   sample = tf.constant([1.5])
   with contextlib.suppress(Exception):

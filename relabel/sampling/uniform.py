@@ -1,11 +1,11 @@
 """Draws clean windows from a ring of frames that anyone may have written."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from relabel.episodes import errors, nest
+from relabel.episodes import errors, nest, ranges
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.frames import LAST, Frames
 from relabel.sampling import windows as windows_lib
@@ -16,10 +16,11 @@ _SCAN_FRAMES = 1 << 14
 # How often a batch is drawn again because a writer got in its way.
 _ATTEMPTS = 100
 _KINDS = ('step_type', 'next_step_type', 'discount')
+_OTHERS = ('observation', 'action', 'policy_info', 'reward')
 
 
 class Ring(Protocol):
-  """Rows of frames. The frame with id i lies at i % `length` in each."""
+  """Rows of frames. Frame i of a row lies at row * length + i % length."""
 
   rows: int
   length: int
@@ -27,16 +28,15 @@ class Ring(Protocol):
   def cursor(self) -> int:
     """Returns how many frames each row has been given."""
 
-  def gather(
-    self, row: np.ndarray, ids: np.ndarray, fields: Sequence[str] = ...
-  ) -> Frames:
-    """Returns new arrays for those fields, by default all; () for others."""
+  def gather(self, positions: np.ndarray, fields: Sequence[str]) -> Frames:
+    """Returns new arrays for the leaves of those fields, and () for others."""
 
-  def settled(self, row: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    """Says which of the frames below the cursor are completely written."""
+  def settled(self, positions: np.ndarray, ids: np.ndarray) -> bool:
+    """Says whether those frames, below the cursor, are completely written."""
+    return True  # Where writers and readers share a lock.
 
 
-class Sampler:
+class RingSampler:
   """Gives every stored step the same chance to start a window.
 
   It keeps no index, so it stays right when the ring is cleared or restored. It
@@ -61,15 +61,30 @@ class Sampler:
       oldest = max(end - ring.length, 0)
       if lost:  # Keep ahead of the writer that overtook the last attempt.
         oldest = max(oldest, min(oldest + lost, end - ring.length // 2))
-      row, first, total = self._starts(count, oldest, end)
-      ids = first[:, None] + np.arange(self._num_steps)
-      stored = np.minimum(ids, end - 1)
-      settled = ring.settled(row[:, None], stored).all()
-      windows = ring.gather(row[:, None], stored)
+      size = (end - oldest) * ring.rows
+      trials = int((count + 4 * count**0.5 + 8) / self._share)
+      total = 0.0
+      if size > max(_SCAN_FRAMES, trials):
+        numbers = self._rng.integers(
+          oldest * ring.rows, end * ring.rows, trials
+        )
+      else:
+        every = self._all_steps(oldest, end)
+        numbers, total = self._rng.choice(every, count), len(every)
+        self._share = total / size
+      positions, ids, stored = self._locate(numbers, self._num_steps, end)
+      settled = ring.settled(positions, ids)
+      kinds = ring.gather(positions, _KINDS)
+      steps, filler = _real_steps(kinds, stored)
+      found = steps.nonzero()[0]
+      if not total:
+        self._share = max(len(found), 1) / trials
+      found = found[:count]
+      windows = ring.gather(positions.take(found, 0), _OTHERS)
       now = ring.cursor()
-      steps, filler = _real_steps(windows, ids < end)
-      intact = settled and now >= end and first.min() >= now - ring.length
-      if intact and steps.all():
+      numbers = numbers[found]
+      whole = settled and len(found) == count and now >= end
+      if whole and numbers.min() // ring.rows >= now - ring.length:
         break
       lost = 2 * max(now - end, 0)
     else:
@@ -77,51 +92,46 @@ class Sampler:
         'The buffer is overwritten faster than a batch can be read from it. '
         'Use a larger buffer.'
       )
-    ended = filler.nonzero()[0]
+    windows = windows._replace(
+      **{name: getattr(kinds, name).take(found, 0) for name in _KINDS}
+    )
+    steps, ended = steps[found], filler[found].nonzero()[0]
     for column in nest.flatten(windows.observation) if len(ended) else ():
       column[ended, steps[ended]] = column[ended, steps[ended] - 1]
-    flat = nest.map(lambda x: x.reshape(ids.size, *x.shape[2:]), windows)
+    frames = count * self._num_steps
+    flat = nest.map(lambda x: x.reshape(frames, *x.shape[2:]), windows)
     windows_lib.pad(flat, steps, self._discount)
     return windows, windows_lib.SampleInfo(
-      ids=first * ring.rows + row,
-      probabilities=np.full(count, 1 / total, np.float32),
+      ids=numbers,
+      probabilities=np.full(count, 1 / (total or size * self._share), 'f4'),
       weights=np.ones(count, np.float32),
       mask=windows_lib.mask(steps, self._num_steps),
     )
 
-  def _starts(
-    self, count: int, oldest: int, end: int
-  ) -> tuple[np.ndarray, np.ndarray, float]:
-    """Returns rows [count] and ids [count] of steps, and how many there are."""
-    size = (end - oldest) * self._ring.rows
-    trials = int(1.5 * count / self._share) + 64
-    while size > max(_SCAN_FRAMES, trials):
-      row, ids = self._steps_among(
-        self._rng.integers(size, size=trials), oldest, end
-      )
-      self._share = max(len(ids), 1) / trials
-      if len(ids) >= count:
-        return row[:count], ids[:count], size * self._share
-      trials *= 4
-    row, ids = self._steps_among(np.arange(size), oldest, end)
-    if not len(ids):
+  def _all_steps(self, oldest: int, end: int) -> np.ndarray:
+    """Returns the number, id * rows + row, of each frame that begins a step."""
+    numbers = np.arange(oldest * self._ring.rows, end * self._ring.rows)
+    positions, _, stored = self._locate(numbers, 2, end)
+    steps, _ = _real_steps(self._ring.gather(positions, _KINDS), stored)
+    if not steps.any():
       raise errors.InputError(
         'The buffer holds no step to sample. Collect a whole episode first. If '
         'an observer writes into several rows, call its flush().'
       )
-    self._share = len(ids) / size
-    chosen = self._rng.integers(len(ids), size=count)
-    return row[chosen], ids[chosen], len(ids)
+    return numbers[steps > 0]
 
-  def _steps_among(
-    self, numbers: np.ndarray, oldest: int, end: int
-  ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the rows and ids of those numbered frames that begin a step."""
-    first, row = np.divmod(numbers, self._ring.rows)
-    ids = (first + oldest)[:, None] + np.arange(2)
-    pairs = self._ring.gather(row[:, None], ids, _KINDS)
-    is_step = _real_steps(pairs, ids < end)[0] > 0
-    return row[is_step], ids[is_step, 0]
+  def _locate(
+    self, numbers: np.ndarray, size: int, end: int
+  ) -> tuple[Any, ...]:
+    """Returns windows' positions and ids [B, size], and which are stored."""
+    rows, length = self._ring.rows, self._ring.length
+    ids = ranges.runs(numbers // rows, size).reshape(-1, size)
+    stored = ids < end
+    ids = np.minimum(ids, end - 1)
+    positions = ids - ids // length * length  # Quicker than %.
+    if rows > 1:
+      positions += (numbers % rows * length)[:, None]
+    return positions, ids, stored
 
 
 def _real_steps(
@@ -137,14 +147,17 @@ def _real_steps(
     The `steps` [B] for `windows.pad`, and whether [B] the last of them is a
     termination whose final observation is missing.
   """
-  kind, after = windows.step_type, windows.next_step_type
-  before = windows._replace(
-    step_type=kind[:, :-1], next_step_type=after[:, :-1]
-  )
-  goes_on = frames_lib.continues(before, kind[:, 1:]) & stored[:, 1:]
-  steps = np.logical_and.accumulate(goes_on, axis=1).sum(axis=1)
-  last = np.arange(len(steps)), steps
-  begins_step = kind[last] != LAST
-  inside = steps < kind.shape[1] - 1
-  terminal = begins_step & (after[last] == LAST) & (windows.discount[last] == 0)
-  return steps + (terminal | (begins_step & ~inside)), terminal & inside
+  # Time goes first: NumPy is slow along a short last axis.
+  kind, after = windows.step_type.T.copy(), windows.next_step_type.T.copy()
+  before = windows._replace(step_type=kind[:-1], next_step_type=after[:-1])
+  goes_on = frames_lib.continues(before, kind[1:]) & stored.T[1:]
+  unbroken = np.ones_like(goes_on[0])
+  steps = np.zeros(len(unbroken), int)
+  for row in goes_on:
+    unbroken &= row
+    steps += unbroken
+  last = np.arange(0, kind.size, len(kind)) + steps
+  begins_step = windows.step_type.take(last) != LAST
+  terminal = begins_step & (windows.next_step_type.take(last) == LAST)
+  terminal &= windows.discount.take(last) == 0
+  return steps + (terminal | (begins_step & unbroken)), terminal & ~unbroken

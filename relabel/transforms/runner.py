@@ -13,6 +13,8 @@ from relabel.episodes.episodes import Episodes
 from relabel.transforms import run as run_lib
 from relabel.transforms import summary as summary_lib
 
+_TOTALS = ('episodes_in', 'frames_in', 'episodes_out', 'frames_out')
+
 
 class Chain:
   """Applies transforms one after the other, chunk by chunk.
@@ -112,10 +114,7 @@ class Runner:
       for side in ('in', 'out')
     ]
     return summary_lib.Summary(
-      episodes_in=self.totals['episodes_in'],
-      frames_in=self.totals['frames_in'],
-      episodes_out=self.totals['episodes_out'],
-      frames_out=self.totals['frames_out'],
+      **{name: self.totals[name] for name in _TOTALS},
       copies=sum(counts['copies'] for counts in every),
       success_before=before,
       success_after=after,
