@@ -51,7 +51,8 @@ def _from_numpy(data: bytes) -> _Arrays:
       table = npz.open_table(io.BytesIO(data), stack)
     else:
       raise errors.InputError(f'It is a spreadsheet or a zip file. {_REMEDY}')
-    return {name: column.read_all() for name, column in table.items()}
+    arrays = {name: column.read_all() for name, column in table.items()}
+  return arrays
 
 
 def _from_text(data: bytes, shapes: _Shapes) -> _Arrays:
@@ -193,7 +194,7 @@ def _parts(arrays: _Arrays, shapes: _Shapes) -> list[np.ndarray]:
       raise errors.InputError(
         f'It holds {len(arrays)} arrays, not one. {_REMEDY}'
       )
-    return [_check('', *arrays.values(), shapes[''])]
+    return [_check('', next(iter(arrays.values())), shapes[''])]
   if arrays.keys() != shapes.keys():
     raise errors.InputError(
       f'A goal has the parts {", ".join(shapes)}, but the file names '
