@@ -219,7 +219,7 @@ def as_table(goals: values.Goals, like: values.Goals) -> values.Goals:
   wanted = nest.named(like)
   parts = []
   for name, part in nest.named(goals).items():
-    if part.ndim == 1 and np.ndim(wanted.get(name)) == 2:
+    if part.ndim == 1 and np.ndim(wanted.get(name, 0)) == 2:
       part = part[:, None] if wanted[name].shape[1] == 1 else part[None]
     parts.append(part)
   return values.cast(nest.pack(goals, parts), like)

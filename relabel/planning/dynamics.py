@@ -334,7 +334,7 @@ class Dynamics(models.Model):
     change = tf.math.divide_no_nan(
       targets[0] - network.change_center, network.change_scale
     )
-    losses = inference.surprise(change - mean, deviation)
+    losses = inference.negative_log_likelihood(change - mean, deviation)
     # A plain likelihood neglects the mean wherever the variance is high. This
     # is the remedy of Seitzer et al. 2022 (beta-NLL), with a mean weight of 1.
     weights = tf.stop_gradient(deviation)

@@ -53,7 +53,9 @@ class Grid:
       rollouts.repeat(context, count)._replace(latent=latent),
       tf.repeat(action, count, axis=0),
     )
-    losses = surprise(tf.repeat(change, count, axis=0) - mean, deviation)
+    losses = negative_log_likelihood(
+      tf.repeat(change, count, axis=0) - mean, deviation
+    )
     result = -tf.reshape(tf.reduce_sum(losses, axis=1), [-1, count])
     return result - tf.reduce_max(result, axis=1, keepdims=True)
 
@@ -65,7 +67,9 @@ class Grid:
     return Latent(mean, tf.sqrt(tf.einsum('nm,nml->nl', weights, squares)))
 
 
-def surprise(error: tf.Tensor, deviation: tf.Tensor) -> tf.Tensor:
+def negative_log_likelihood(
+  error: tf.Tensor, deviation: tf.Tensor
+) -> tf.Tensor:
   """Returns minus Gaussian log-densities, less a constant; 0 if no spread."""
   safe = tf.where(deviation > 0, deviation, 1.0)
   return tf.square(tf.math.divide_no_nan(error, deviation)) / 2 + tf.math.log(

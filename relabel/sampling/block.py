@@ -110,7 +110,7 @@ class CompiledBlock(Block):
     goals = Places(numbers[1, :count], goal.table)
     self.steps = steps_lib.Steps(source, numbers[0, :count], goals)
     for i, name in enumerate(_GOALS if len(runs.goal) else (), 1):
-      records = np.ndarray(count, runs.record, data[i])
+      records: Any = np.ndarray(count, runs.record, data[i])
       parts = map(records.__getitem__, runs.record.names or ())
       setattr(self.steps, name, runs.pack(list(parts)))
 

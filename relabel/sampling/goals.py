@@ -48,8 +48,7 @@ class GoalDraws:
     return pool_lib.ask(strategy.draw, pool, time)[:2]
 
   def _uniform(self, episode: np.ndarray, draw: np.ndarray | int) -> np.ndarray:
-    both = episode if isinstance(draw, int) else np.broadcast(episode, draw)
-    return self._rng.random(np.shape(both))
+    return self._rng.random(np.broadcast(episode, draw).shape)
 
   def _anywhere(self, count: int) -> np.ndarray:
     """Returns uniform candidates of all episodes; none if there is none."""

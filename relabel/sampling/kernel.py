@@ -21,9 +21,10 @@ WIDE = 1024
 _AHEAD = 6
 # The 4-byte words in a cache line.
 _LINE = 16
-_compiled = numba.njit(nogil=True, cache=True, error_model='numpy')
+_OPTIONS: Any = {'nogil': True, 'cache': True, 'error_model': 'numpy'}
+_compiled = numba.njit(**_OPTIONS)
 # For loops that allocate nothing, and so need count no references.
-_uncounted = numba.njit(nogil=True, cache=True, error_model='numpy', _nrt=False)
+_uncounted = numba.njit(**_OPTIONS, _nrt=False)  # type: ignore[call-overload]
 # Callers leave out an intrinsic's first argument, which no type can express.
 _intrinsic: Any = extending.intrinsic
 
