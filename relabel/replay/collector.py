@@ -18,6 +18,7 @@ _MAX_BYTES = 1 << 30
 # So many first frames are checked for an observation that changes in place.
 _WATCHED_FRAMES = 64
 _TYPE = operator.attrgetter('dtype', 'shape')
+_TO_BYTES = np.ndarray.tobytes
 # A row; a range of the history; whether to make its last frame a boundary.
 _Span = tuple[int, int, int, bool]
 
@@ -39,6 +40,15 @@ class Collector:
   Attributes:
     conforms: Whether the episodes have the nests and types of `like`.
   """
+
+  _starts: list[int]
+  _end: int  # How much of the history is in use.
+  _as_bytes: bool
+  _types: Any  # Those of the latest frame, which were checked.
+  _expected: Any  # Its next step types, as a list.
+  _all_mid: Any  # What those are in the middle of all episodes.
+  _next_type: int  # Their position among the leaves.
+  _first_cut: int  # Until the history is longer, no episode is cut.
 
   def __init__(
     self,
@@ -82,21 +92,22 @@ class Collector:
       self._types = types
     if self._end == len(self._history):
       self._make_room()
+    end = self._end
     if self._as_bytes:  # Three times as fast, if nothing needs a cast.
-      raw = b''.join(map(np.ndarray.tobytes, arrays))
-      self._bytes[self._end * len(raw) : (self._end + 1) * len(raw)] = raw
+      raw = b''.join(map(_TO_BYTES, arrays))
+      at = end * len(raw)
+      self._bytes[at : at + len(raw)] = raw
     else:
-      self._history[self._end] = arrays
+      self._history[end] = arrays
     if self._to_watch and watch:
       self._watch_for_reuse(leaves)
     kinds, expected = arrays[0].tolist(), self._expected
     self._expected = arrays[self._next_type].tolist()
-    self._end += 1
-    if kinds == expected == self._all_mid and self._end <= self._first_cut:
+    self._end = end + 1
+    if kinds == expected == self._all_mid and end < self._first_cut:
       return None
-    if not arrays[0].ndim:
-      kinds = [kinds]
-    return self._end_episodes(kinds)
+    kinds = kinds if arrays[0].ndim else [kinds]
+    return self._end_episodes(kinds) if end or LAST in kinds else None
 
   def reset(self, last_step: Any = None) -> Episodes | None:
     """Ends all open episodes, with `last_step` or else as fragments."""
@@ -107,7 +118,7 @@ class Collector:
         cast = self._cast({'observation': observation})
         last_step = last_step._replace(observation=nest.pack(observation, cast))
       spans = [(i, at, self._end, False) for i, at in enumerate(self._starts)]
-      episodes = self._with_extras(self._episodes(spans, last_step))
+      episodes = self._episodes(spans, last_step)
     self.restore({})  # Another batch size may follow.
     return episodes
 
@@ -123,10 +134,8 @@ class Collector:
   def restore(self, snapshot: dict[str, Any]) -> None:
     """Takes what `snapshot` returned; with {}, drops the open episodes."""
     self._history, self._end, self._starts = np.zeros(0), 0, [0]
-    self._types: Any = None  # Those of the latest frame, which were checked.
-    self._expected: Any = None  # Its next step types.
+    self._types, self._expected, self._first_cut = None, None, 0
     self._watched: list[tuple[int, np.ndarray, bytes]] = []
-    self._first_cut = 0  # Until the history is longer, no episode is cut.
     if snapshot:
       frames, sizes = Frames(*snapshot['frames']), snapshot['sizes']
       self._allocate(nest.map(lambda x: x[:, 0], frames), int(sizes.max()))
@@ -173,8 +182,7 @@ class Collector:
           starts[row], whole = end - 1 - lag, False
     episodes = None
     if spans:
-      episodes = self._plain(*spans[0][:3]) if whole and not spans[1:] else None
-      episodes = self._with_extras(episodes or self._episodes(spans))
+      episodes = self._episodes(spans, plain=whole and len(spans) == 1)
       if resets:
         episodes.fragments['reset'] += resets
     if min(starts) == end:
@@ -186,25 +194,25 @@ class Collector:
   def _frames(self, *index: Any) -> Frames:
     return self._pack([column[index] for column in self._columns])
 
-  def _plain(self, row: int, start: int, end: int) -> Episodes | None:
-    """Returns an unbroken episode quickly, if it has nothing to be mended."""
-    frames = self._pack([x[start:end, row].copy() for x in self._columns])
-    if not fragments.is_plain_episode(frames):
-      return None
-    lengths = np.array([end - start])
-    return episodes_lib.unchecked(frames, lengths, {}, self._facts)
-
-  def _episodes(self, spans: list[_Span], last_step: Any = None) -> Episodes:
-    rows, starts, ends, cut = map(np.array, zip(*spans, strict=True))
-    sizes = ends - starts
-    frames = self._frames(ranges.spans(starts, sizes), rows.repeat(sizes))
-    if cut.any():
-      every, boundaries = np.arange(sizes.sum()), sizes.cumsum()[cut] - 1
-      frames = frames_lib.gather_episodes(frames, every, boundaries)
-    split = fragments.split(frames, sizes, last_step=last_step)
-    return episodes_lib.from_split(split)
-
-  def _with_extras(self, episodes: Episodes) -> Episodes:
+  def _episodes(
+    self, spans: list[_Span], last_step: Any = None, plain: bool = False
+  ) -> Episodes:
+    """Copies spans out. A `plain` one is alone, unbroken and ends with LAST."""
+    if plain:
+      row, start, end, _ = spans[0]
+      frames = self._pack([x[start:end, row].copy() for x in self._columns])
+    if plain and fragments.is_plain_episode(frames):  # Usual, and quick.
+      sizes = np.array([end - start])
+      episodes = episodes_lib.unchecked(frames, sizes, {}, self._facts)
+    else:
+      rows, starts, ends, cut = map(np.array, zip(*spans, strict=True))
+      sizes = ends - starts
+      frames = self._frames(ranges.spans(starts, sizes), rows.repeat(sizes))
+      if cut.any():
+        every, boundaries = np.arange(sizes.sum()), sizes.cumsum()[cut] - 1
+        frames = frames_lib.gather_episodes(frames, every, boundaries)
+      split = fragments.split(frames, sizes, last_step=last_step)
+      episodes = episodes_lib.from_split(split)
     if not self._infos:
       return episodes
     policy_info, infos = episodes.policy_info
@@ -213,8 +221,7 @@ class Collector:
   def _check(self, frame: Any, arrays: Any) -> None:
     """Checks a frame whose types are new; the first one sets them."""
     mid = np.full(arrays[0].shape, MID).tolist()
-    if not arrays[0].ndim:
-      arrays = [array[None] for array in arrays]
+    arrays = arrays if arrays[0].ndim else [array[None] for array in arrays]
     if not len(self._history):
       self._allocate(frames_lib.as_frames(nest.pack(frame, arrays)), 1)
     elif len(arrays) != len(self._columns) or not all(
@@ -257,7 +264,8 @@ class Collector:
     self._observations = range(1, 1 + len(nest.flatten(frame.observation)))
     self._next_type = len(nest.flatten(frame[:4]))
     ours = nest.map(lambda x: x[:0], self._pack(leaves))
-    self.conforms = nest.map(_TYPE, ours) == nest.map(_TYPE, self._like)
+    a, b = [(nest.map(_TYPE, x), [*nest.named(x)]) for x in (ours, self._like)]
+    self.conforms = a == b
     record = np.dtype([('', x.dtype, x.shape) for x in leaves])
     if not self._stated:
       self._limit = max(min(_MAX_STEPS, _MAX_BYTES // record.itemsize), 1)

@@ -1,5 +1,7 @@
 """Checks the collector against `fragments.split` of each row's whole stream."""
 
+import collections
+
 import numpy as np
 from absl.testing import absltest, parameterized
 
@@ -63,6 +65,18 @@ class CollectorTest(parameterized.TestCase):
     found = listed(collect(frames, max_steps))
     self.assertEqual(max(len(e[0]) for e in found), max_steps + 1)
     self.assertEqual(listed(collect(frames, max_steps, range(5, 99, 9))), found)
+
+  def test_fields_in_another_order_do_not_conform(self):
+    frames = stream(np.random.default_rng(0), 1, 1, False)
+    like, other = [
+      frames._replace(observation=kind(frames.action, frames.action))
+      for kind in (collections.namedtuple('P', x) for x in ('a b', 'b a'))
+    ]
+    for given in like, other:
+      current = collector.Collector(None, nest.map(lambda x: x[0, :0], like))
+      frame = nest.map(lambda x: x[0], given)
+      current.observe(frame, nest.flatten(frame))
+      self.assertEqual(current.conforms, given is like)
 
 
 if __name__ == '__main__':

@@ -1,5 +1,6 @@
 """`HindsightReplayBuffer`: relabeling at sample time, as a TF-Agents buffer."""
 
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -135,7 +136,7 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     return len(episodes)
 
   def _add_batch(self, items: Any) -> tuple[()]:
-    return self._state(items)
+    return self._state.__call__(items)  # Quicker than calling the object.
 
   def _num_frames(self) -> Any:
     core = self._state.core
@@ -160,16 +161,12 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     time_stacked: bool,
   ) -> Callable[[], Any]:
     """Returns an op for batches in any of the shapes that `get_next` offers."""
-    state = self._state
+    core, like = self._state.core, self._state.spec.empty
     count = 1 if sample_batch_size is None else sample_batch_size
     errors.whole_number('sample_batch_size', count)
-    windows.boundary_discount(windows.size_of(num_steps), state.core.gamma)
-    op = tf_data.SampleOp(
-      lambda: state.core.sample(count, num_steps),
-      state.spec.empty,
-      count,
-      num_steps,
-    )
+    windows.boundary_discount(windows.size_of(num_steps), core.gamma)
+    sample = functools.partial(core.sample, count, num_steps)
+    op = tf_data.SampleOp(sample, like, count, num_steps)
 
     def cut(nests: Any, key: Any) -> Any:
       return tf.nest.map_structure(lambda tensor: tensor[key], nests)

@@ -50,14 +50,8 @@ class BufferCore:
         f'rescore must be a Rescore, not a {type(rescore).__name__}. Pass '
         'relabel.Rescore(reward).'
       )
-    if (
-      hindsight
-      and rescore
-      and (
-        rewards.is_learned(hindsight.reward)
-        != rewards.is_learned(rescore.reward)
-      )
-    ):
+    scorers: Any = filter(None, (hindsight, rescore))
+    if len({rewards.is_learned(each.reward) for each in scorers}) > 1:
       errors.warn(
         'Only one of hindsight and rescore has a learned reward, so a batch '
         'mixes two scales. Give both the same reward.'
@@ -71,10 +65,8 @@ class BufferCore:
     self.gamma = windows.check_gamma(gamma)
     self._run = run_lib.Run(runner.resolve_seed(seed))
     self._rng = np.random.default_rng(self._run.seed)
-    source = self._source(Episodes(like, []))
-    self._store = store_lib.Store(
-      Frames(*like), capacity, store_source.index_columns(source)
-    )
+    index = store_source.index_columns(self._source(Episodes(like, [])))
+    self._store = store_lib.Store(Frames(*like), capacity, index)
     self._priorities = None
     if priority_exponent is not None:
       exponent = errors.number('priority_exponent', priority_exponent, 0, 1)
@@ -128,15 +120,15 @@ class BufferCore:
 
   def sample(self, count: int, num_steps: int | None) -> sampler.Batch:
     """Returns windows [count, num_steps, ...], which may be strided views."""
-    short = num_steps is None or num_steps == 1
+    size = windows.size_of(num_steps)
     with self.lock:
-      batch = self._sampler.sample(
-        count, 2 if short else num_steps, self.probability
-      )
+      batch = self._sampler.sample(count, size, self.probability)
     if self._priorities:
       weights = batch[1].weights
       np.power(weights, np.float32(-self.importance_exponent), out=weights)
-    return (windows.shorten(batch[0], num_steps), batch[1]) if short else batch
+    if size == num_steps:
+      return batch
+    return windows.shorten(batch[0], num_steps), batch[1]
 
   def stored_pairs(
     self, rng: np.random.Generator, count: int, gap: int
@@ -179,9 +171,7 @@ class BufferCore:
     with self.lock:
       self._sampler.changed()
       self._store.clear()
-      if self._priorities:
-        self._priorities.fill(0, np.zeros(self._store.capacity))
-        self._priorities.highest = 1.0
+      self._restore_priorities({})
 
   def episodes(self) -> Episodes:
     """Returns a copy of the stored episodes, oldest first."""
@@ -210,30 +200,29 @@ class BufferCore:
     return state
 
   def restore(self, state: dict[str, Any]) -> None:
-    exponent = self._priorities.exponent if self._priorities else None
-    if exponent is not None and state.get('exponent', exponent) != exponent:
-      raise errors.InputError(
-        f'The checkpoint has priority_exponent {state["exponent"]}, not '
-        f'{exponent}. Restore into a buffer made with the same arguments.'
-      )
-    stored = state['store']
+    stored, ours = state['store'], self._priorities
     names = sorted(stored.get('infos', {}))
+    if ours and state.get('exponent', ours.exponent) != ours.exponent:
+      raise store_lib.mismatch(
+        f'has priority_exponent {state["exponent"]}, not {ours.exponent}'
+      )
     if stored['counts'][1] and names != sorted(self._infos):
-      raise errors.InputError(
-        f'The checkpoint holds the infos {names}, not {sorted(self._infos)}. '
-        'Restore into a buffer made with the same arguments.'
+      raise store_lib.mismatch(
+        f'holds the infos {names}, not {sorted(self._infos)}'
       )
     with self.lock:
-      self._store.restore(state['store'])
+      self._store.restore(stored)
       self._sampler.restart()
       self._rng.bit_generator.state = json.loads(state['rng'].item())
-      if self._priorities:
-        self._priorities.highest = float(state.get('highest', 1))
-        self._priorities.fill(
-          0, state.get('mass', np.zeros(self._store.capacity))
-        )
-        if 'mass' not in state:
-          self._reset_priorities(self._store.oldest, self._store.oldest)
+      self._restore_priorities(state)
+
+  def _restore_priorities(self, state: dict[str, Any]) -> None:
+    """Takes those of a snapshot; if it has none, all steps start anew."""
+    if priorities := self._priorities:
+      priorities.highest = float(state.get('highest', 1))
+      priorities.fill(0, state.get('mass', np.zeros(self._store.capacity)))
+      if 'mass' not in state:
+        self._reset_priorities(self._store.oldest, self._store.oldest)
 
   def _infos_of(self, episodes: Episodes) -> dict[str, np.ndarray]:
     found = nest.named(episodes.extras.get('infos', {})) if self._infos else {}

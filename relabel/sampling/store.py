@@ -116,13 +116,12 @@ class Store:
     else:
       time, filler = ranges.spans(0, lengths), filler.repeat(lengths)
       to_end = (lengths - 1).repeat(lengths) - time
-    columns = self._leaves
     leaves = nest.flatten((episodes.frames, extras or ()))
-    leaves += time, to_end, filler
-    if infos:
-      self._allocate(infos)
-      columns = columns + [self.infos[name] for name in infos]
-      leaves += infos.values()
+    columns, leaves = self._leaves, [*leaves, time, to_end, filler]
+    for name, leaf in (infos or {}).items():
+      if name not in self.infos:
+        self.infos[name] = _blank(leaf, self.capacity)
+      columns, leaves = [*columns, self.infos[name]], [*leaves, leaf]
     while size := len(time):
       at = self.end % self.capacity
       room = self.capacity - at
@@ -142,11 +141,6 @@ class Store:
       if count == size:
         break
       time, leaves = time[count:], [leaf[count:] for leaf in leaves]
-
-  def _allocate(self, infos: Mapping[str, np.ndarray]) -> None:
-    for name, leaf in infos.items():
-      if name not in self.infos:
-        self.infos[name] = _blank(leaf, self.capacity)
 
   def check(
     self, episodes: Episodes, infos: Mapping[str, np.ndarray] | None = None
@@ -294,16 +288,13 @@ class Store:
       {**nest.row_types(self.columns), 'capacity': str(self.capacity)},
     )
     if problem:
-      raise errors.InputError(
-        f"The checkpoint doesn't match this buffer: {problem}. Restore into a "
-        'buffer made with the same arguments.'
-      )
+      raise mismatch(f"doesn't match this buffer: {problem}")
     stored = nest.named(rows)
     for name, column in nest.named(self.columns).items():
       column[: len(stored[name])] = stored[name]
     self.infos.clear()
-    self._allocate(snapshot.get('infos', {}))
     for name, column in snapshot.get('infos', {}).items():
+      self.infos[name] = _blank(column, self.capacity)
       self.infos[name][: len(column)] = column
     counts = snapshot['counts'].tolist()
     self.oldest, self.end, self.num_steps, self.num_frames = counts
@@ -318,6 +309,13 @@ class Store:
       self.num_steps -= int(np.count_nonzero(to_end[part]))
       self.num_frames -= int(np.count_nonzero(time[part] | to_end[part]))
     self.oldest = stop
+
+
+def mismatch(problem: str) -> errors.InputError:
+  return errors.InputError(
+    f'The checkpoint {problem}. Restore into a buffer made with the same '
+    'arguments.'
+  )
 
 
 def steps_among(
