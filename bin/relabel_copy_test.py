@@ -52,6 +52,12 @@ class RelabelCopyTest(parameterized.TestCase):
     np.testing.assert_array_equal(got.reward, np.tile(one.reward, 2))
     self.assertLen(set(got.facts['id']), 2 * len(one))
 
+  def test_a_users_own_words_are_never_taken_for_flags(self):
+    self.assert_refused('(?<!-)boundary_terminates: No', 'boundary_terminates')
+    self.output = self.folder / 'my salvage=True file.npz'
+    self.output.write_text('old')
+    self.assert_refused('my salvage=True file.npz exists. Pass --over', _SAMPLE)
+
   def test_the_output_is_checked_first(self):
     self.output.write_text('old')
     self.assert_refused('out.npz exists. Pass --overwrite to', 'missing.npz')

@@ -215,7 +215,7 @@ class RelabelGoalsTest(parameterized.TestCase):
     ('--tolerance=nan', 'tolerance must be a number'),
     ('TASK --goal_dims=0,5', '--goal_dims [0, 5]'),
     ('TASK --goal_dims=x', '--goal_dims takes whole numbers'),
-    ('TASK --stratgy=final', 'Did you mean: strategy'),
+    ('TASK --stratgy=final', 'Did you mean: --strategy'),
     ('TASK --strategy=last', 'final|preset'),
     ('TASK --strategy=preset', 'Pass --goals'),
     ('TASK --goals=a.csv', '--goals has no use'),

@@ -143,7 +143,7 @@ class WrappedTest(absltest.TestCase):
     naive = relabel.ConcatLayout(3)
     for layout, advice in (
       (naive, 'Wrap the layout in StackedLayout.'),
-      (relabel.StackedLayout(naive), 'Set desired_start=3 in the layout.'),
+      (relabel.StackedLayout(naive), 'Set desired_start=3.'),
       (_WRAPPED, 'Set success_reward=0 and failure_reward=-10,'),
     ):
       (text,) = _stored(spec, frames, _hindsight(layout, _reward(1)))[1]

@@ -137,12 +137,13 @@ def writer_for(
   kind = WRITABLE[name] if name else suffixes.get(ending)
   if suffixes.get(ending, kind) is not kind:
     raise errors.InputError(
-      f'{path} ends in {ending}, which contradicts format={name}. Change one.'
+      f'{path} ends in {ending}, which contradicts \0[format=]{name}. Change '
+      'one.'
     )
   if kind is None:
     raise errors.InputError(
       f'{path} names no format that can be written. End the name in '
-      f'{" or ".join(suffixes)}, or pass format={"|".join(WRITABLE)}.'
+      f'{" or ".join(suffixes)}, or pass \0[format=]{"|".join(WRITABLE)}.'
     )
   atomic.check(path, overwrite, kind)
   return kind
@@ -279,8 +280,8 @@ def read(
       remedy = 'No whole episode can be salvaged: copy or write it again.'
       if count:
         remedy = (
-          'Copy it again, or pass salvage=True for the whole episodes before '
-          'the damage.'
+          'Copy it again, or pass \0[salvage=True] for the whole episodes '
+          'before the damage.'
         )
       raise errors.InputError(f'{error} {remedy}') from error
 
@@ -302,9 +303,10 @@ def detect(source: base.Input) -> base.Format:
     raise errors.InputError('The file is empty. Copy or write it again.')
   if held := ', '.join(sorted(columns_lib.roots(source.table))[:12]):
     raise errors.InputError(
-      f'Its format is unknown (it holds {held}). Map its names with columns=, '
-      'to those of a Trajectory (step_type, observation, ...), of transitions '
-      '(observations, actions, terminals, ...) or of episodes (obs, acs, done).'
+      f'Its format is unknown (it holds {held}). Map its names with '
+      '\0[columns=], to those of a Trajectory (step_type, observation, ...), '
+      'of transitions (observations, actions, terminals, ...) or of episodes '
+      '(obs, acs, done).'
     )
   raise errors.InputError(
     'Its format is unknown. Pass '
@@ -318,7 +320,7 @@ def naming(path: str) -> Iterator[None]:
   try:
     yield
   except errors.InputError as error:
-    raise errors.InputError(f'{path}: {error}') from error.__cause__
+    raise errors.InputError(f'{path}: {error.marked}') from error.__cause__
   except OSError as error:
     raise errors.InputError(
       f'{path}: {error.strerror or error}. Name a file that can be read.'

@@ -48,7 +48,7 @@ def usual(table: columns.Table, keys: Iterable[str]) -> columns.Table:
     if len(found) > 1:
       raise errors.InputError(
         f'It has both {found[0]} and {found[1]}. Map one to extras/NAME with '
-        'columns=.'
+        '\0[columns=].'
       )
     names.update(dict.fromkeys(found, key))
   result = {}
@@ -63,7 +63,7 @@ def warn_of_marks(unread: Iterable[str]) -> None:
   if marks := [n for n in unread if n.lower().removesuffix('s') in _MARKS]:
     errors.warn(
       f'{", ".join(marks)} may mark where or how episodes end, but played no '
-      'part in that. With columns=, map a column that is 1 in last rows to '
+      'part in that. With \0[columns=], map a column that is 1 in last rows to '
       'terminals or timeouts, and any other to extras/NAME.'
     )
 

@@ -74,9 +74,9 @@ class ConcatLayout(_Slotted):
       )
       if abs(desired_start - achieved_start) < goal_size:
         raise errors.InputError(
-          f'With goal_size {goal_size}, the goals at achieved_start '
-          f'{achieved_start} and desired_start {desired_start} overlap. Give '
-          'the column at which each begins.'
+          f'With \0[goal_size] {goal_size}, the goals at \0[achieved_start] '
+          f'{achieved_start} and \0[desired_start] {desired_start} overlap. '
+          'Give the column at which each begins.'
         )
 
   def achieved(self, observation: nest.Nest) -> np.ndarray:
@@ -95,21 +95,21 @@ class ConcatLayout(_Slotted):
   def _checked(self, observation: nest.Nest) -> np.ndarray:
     if not isinstance(observation, np.ndarray):
       raise errors.InputError(
-        'goal_size is for an observation that is one array, but this one has '
-        f'the fields {list(nest.named(observation))}. Name the goals with '
-        'achieved_key and desired_key (DictLayout).'
+        '\0[goal_size] is for an observation that is one array, but this one '
+        f'has the fields {list(nest.named(observation))}. Name the goals with '
+        '\0[achieved_key] and \0[desired_key] (DictLayout).'
       )
     width = observation.shape[-1] if observation.ndim > 1 else 1
     start = self.desired_start
     if start is None:
       start = self.achieved_start + self.goal_size
     if max(self.achieved_start, start) + self.goal_size > width:
-      also = self.desired_start and f' and desired_start {start}'
+      also = self.desired_start and f' and \0[desired_start] {start}'
       raise errors.InputError(
         f'The observation has {width} columns: too few for an achieved and a '
-        f'desired goal of goal_size {self.goal_size} with achieved_start '
-        f'{self.achieved_start}{also or ""}. Set goal_size to the length of '
-        'one goal.'
+        f'desired goal of \0[goal_size] {self.goal_size} with '
+        f'\0[achieved_start] {self.achieved_start}{also or ""}. Set '
+        '\0[goal_size] to the length of one goal.'
       )
     return observation
 
@@ -136,13 +136,13 @@ class DictLayout(_Slotted):
     every = achieved + list(set(desired))
     if not (achieved and desired) or len(set(every)) < len(every):
       raise errors.InputError(
-        'achieved_key and desired_key must name different fields; got '
+        '\0[achieved_key] and \0[desired_key] must name different fields; got '
         f'{achieved_key!r} and {desired_key!r}.'
       )
     if len(achieved) > 1 and len(set(desired)) != len(achieved):
       raise errors.InputError(
-        f'The goal has the parts {achieved}, so give a desired_key for each, '
-        f'in that order; got {desired_key!r}.'
+        f'The goal has the parts {achieved}, so give a \0[desired_key] for '
+        f'each, in that order; got {desired_key!r}.'
       )
 
   @property
@@ -164,8 +164,8 @@ class DictLayout(_Slotted):
     stored = values.shapes(DictLayout.desired(self, observation))
     if values.shapes(goal) != stored:
       raise errors.InputError(
-        f'The desired_key {self.desired_key!r} has shape {stored}, but goals '
-        f'have {values.shapes(goal)}. List only fields that hold the goal.'
+        f'The \0[desired_key] {self.desired_key!r} has shape {stored}, but '
+        f'goals have {values.shapes(goal)}. List only fields that hold one.'
       )
     return super().set_goal(observation, goal)
 
@@ -174,7 +174,7 @@ class DictLayout(_Slotted):
     for key, other in zip(self._keys[1][1:], others, strict=True):
       if values.shapes(other) != values.shapes(first):
         raise errors.InputError(
-          f'The desired_key {key!r} has shape {values.shapes(other)}, but '
+          f'The \0[desired_key] {key!r} has shape {values.shapes(other)}, but '
           f'goals have {values.shapes(first)}. List only fields that hold it.'
         )
     each = map(values.parts, (first, *others))

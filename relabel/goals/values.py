@@ -46,8 +46,8 @@ def cast(goals: Goals, like: Goals) -> Goals:
   if shapes(goals) != shapes(like):
     raise errors.InputError(
       f'Each new goal has shape {shapes(goals)}, but the goals in the '
-      f'observation have {shapes(like)}. Give one goal a row, or correct '
-      'the layout (goal_size).'
+      f'observation have {shapes(like)}. Give one goal a row, or correct the '
+      'layout (\0[goal_size]).'
     )
   if not single:
     given = nest.named(goals)

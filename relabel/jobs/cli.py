@@ -18,29 +18,6 @@ from relabel.episodes.episodes import Episodes
 from relabel.formats import base, files
 from relabel.jobs import file_job
 
-# How the library's messages name an argument, where that is not a flag's name.
-_PHRASES = {
-  r'(?<= )(format|columns)=': r'--\1=',
-  r'(?<![\w/-])dims(?= )': 'goal_dims',
-  r'`success` \(--success_fn\)': 'success_fn',
-  r'turn (\w+) on\b': r'pass \1=True',
-  r'turn (\w+) off\b': r'pass \1=False',
-  r'; or pass vectorized=True[^.]*': '',
-  r'Wrap the layout in StackedLayout': 'Pass --stacked',
-  r'Chain TimeLimits\((\d+)[^)]*\) first': (
-    r'Run relabel-goals with --time_limit=\1'
-  ),
-  r'Chain SplitOnGoalChange\(layout\) first': (
-    'Run relabel-goals with --split_on_goal_change'
-  ),
-  r'Chain SplitOnGoalChange\(layout, late=True\) first': (
-    'Run relabel-goals with --split_on_goal_change --late_goal'
-  ),
-  r' A HindsightReplayBuffer gets it[^.]*\.': '',
-  r'(_start=\d+) in the layout': r'\1',
-}
-_ARGUMENT = re.compile(r"(?<![\w/.'-])([a-z_]+)(=True|=False)?(?![\w/]|\.\w)")
-
 
 class Flags:
   """The flags of one run of a binary. absl's global flags are left alone.
@@ -99,9 +76,10 @@ class Flags:
         self.passed_on, rest = rest, []
       rest = self._values([argv[0], *rest])[1:]  # Refuses unknown flags.
     except flags.Error as error:
-      text = re.sub(r' \?$', '?', str(error).rstrip('.'))
-      stop = '' if text.endswith('?') else '.'
-      raise errors.InputError(f'{text}{stop} See --help.') from None
+      text, asks, near = str(error).partition('. Did you mean: ')
+      near = ', '.join(f'--{name}' for name in near.rstrip(' ?').split(', '))
+      text = f'{text}{asks}{near}?' if asks else f'{text.rstrip(".")}.'
+      raise errors.InputError(f'{text} See --help.') from None
     if rest:
       raise errors.InputError(
         f'{rest[0]!r} belongs to no flag. Write --name=value, and lists with '
@@ -122,18 +100,9 @@ class Flags:
     return '\n'.join(lines)
 
   def reword(self, message: object) -> str:
-    """Puts a message of the library on one line, and in terms of flags."""
-
-    def as_flag(match: re.Match[str]) -> str:
-      name, value = match.groups()
-      if name in self._names and (value or '_' in name):  # Else it is prose.
-        return f'--no{name}' if value == '=False' else f'--{name}'
-      return match[0]
-
-    text = ' '.join(str(message).splitlines())
-    for phrase, wording in _PHRASES.items():
-      text = re.sub(phrase, wording, text)
-    return _ARGUMENT.sub(as_flag, text)
+    """Puts an error, a warning or marked text on one line, naming flags."""
+    marked = getattr(message, 'marked', str(message))
+    return ' '.join(errors.spell(marked, self._names).splitlines())
 
 
 def main(

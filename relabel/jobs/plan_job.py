@@ -103,7 +103,7 @@ def _plot_path(values: cli.Flags, output: str) -> str | None:
   except errors.InputError as error:
     if values.plot:
       raise
-    errors.warn(f'There will be no plot. {error}')
+    errors.warn(f'There will be no plot. {error.marked}')
     return None
   return path
 

@@ -140,7 +140,7 @@ class GoalClassifier(reward.LearnedReward):
     self._sampler.check(
       classes,
       'the training data',
-      'Add some' + (', or pass held_out=0' if held.size else ''),
+      'Add some' + (', or pass \0[held_out=0]' if held.size else ''),
     )
     for step in range(steps):
       loss = self._learn(classes)

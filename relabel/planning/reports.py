@@ -83,14 +83,14 @@ def specs(windows: Windows, low: Any, high: Any) -> tuple[Any, Any]:
   ):
     if given is not None and len(given) not in (1, len(seen)):
       raise errors.InputError(
-        f'{name} has {len(given)} numbers. Pass 1, or one for each of the '
+        f'\0[{name}] has {len(given)} numbers. Pass 1, or one for each of the '
         f"action's {len(seen)}."
       )
     bounds.append(np.broadcast_to(seen if given is None else given, seen.shape))
   if (bounds[0] > bounds[1]).any():
     raise errors.InputError(
       f'The least action {bounds[0]} lies above the greatest, {bounds[1]}. '
-      'Correct action_min or action_max.'
+      'Correct \0[action_min] or \0[action_max].'
     )
   if any(leaf.dtype.kind != 'f' for leaf in nest.flatten(like)):
     raise errors.InputError(

@@ -27,7 +27,8 @@ def choose(action_spec: Any, settings: settings_lib.Settings) -> str:
     elif np.abs([*low.flat, *high.flat]).max() < np.finfo(np.float32).max:
       if settings.n_step > 1:
         raise errors.InputError(
-          'n_step must be 1 for continuous actions: SAC has no n-step return.'
+          '\0[n_step] must be 1 for continuous actions: SAC has no n-step '
+          'return.'
         )
       return 'SAC'
   raise errors.InputError(

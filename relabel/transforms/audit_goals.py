@@ -18,8 +18,8 @@ _PLACES = 8
 _STILL_EPISODES = 4
 # Ends all advice that names a transform.
 HOW_TO_CHAIN = (
-  ' A HindsightReplayBuffer gets it if you fill it through '
-  'RelabelObserver(buffer, transform).'
+  '\0[ A HindsightReplayBuffer gets it if you fill it through '
+  'RelabelObserver(buffer, transform).|]'
 )
 
 
@@ -43,9 +43,9 @@ def stacked(sample: Sample) -> str:
   ):
     shape = goals[0][0].shape[1:]
     return (
-      f'Each observation is a stack of the last {shape[0]} frames, but the '
-      f'layout takes all of them for one goal of shape {shape}, as at '
-      f'{sample.example(frame[0])}. Wrap the layout in StackedLayout.'
+      f'Each observation stacks the last {shape[0]} frames, but the layout '
+      f'takes them for one goal, as at {sample.example(frame[0])}. \0[Wrap the '
+      'layout in StackedLayout|Pass --stacked].'
     )
   if not _places(sample):
     return ''
@@ -61,7 +61,7 @@ def stacked(sample: Sample) -> str:
           f'Each observation is the last {count} frames side by side, so the '
           'layout mixes the goals of different frames, as at '
           f'{sample.example(frame[0])}. Store them as a stack of shape '
-          f'{a.shape[1:]}. Wrap the layout in StackedLayout.'
+          f'{a.shape[1:]}. \0[Wrap the layout in StackedLayout|Pass --stacked].'
         )
   return ''
 
@@ -119,7 +119,7 @@ def misplaced(sample: Sample) -> str:
     return ''
   return (
     f'{sign}. Columns {start} to {start + places[2] - 1} stay constant, so the '
-    f'goal is most likely there. Set desired_start={start} in the layout.'
+    f'goal is most likely there. Set \0[desired_start=]{start}.'
   )
 
 
@@ -127,8 +127,8 @@ def _swap(places: tuple[int, int, int] | None) -> str:
   if places is None:
     return 'Swap the achieved and the desired goal in the layout.'
   return (
-    f'Set desired_start={places[0]} in the layout, and say where the achieved '
-    f'goal begins: achieved_start={places[1]}, if the two are only swapped.'
+    f'Set \0[desired_start=]{places[0]}, and say where the achieved goal '
+    f'begins: \0[achieved_start=]{places[1]}, if the two are only swapped.'
   )
 
 
@@ -218,10 +218,10 @@ def changes_late(sample: Sample) -> str:
     return ''
   at = frame[rows[late.argmax()]]
   return (
-    'The goal changes within an episode, and the observation shows the new one '
-    f'a frame late: {sample.example(at)} is judged by a goal that the step '
-    'before has reached already, so a success may be paid twice. Chain '
-    f'SplitOnGoalChange(layout, late=True) first.{HOW_TO_CHAIN}'
+    'The goal changes within an episode, and is observed a frame late: '
+    f'{sample.example(at)} is judged by a goal already reached, and may be '
+    'paid twice. \0[Chain SplitOnGoalChange(layout, late=True) first|Run '
+    f'relabel-goals with --split_on_goal_change --late_goal].{HOW_TO_CHAIN}'
   )
 
 
@@ -233,9 +233,9 @@ def changes(sample: Sample) -> str:
     return ''
   return (
     f'The goal changes within an episode: after {sample.example(at[0])} it is '
-    f'{audit_sample.show(sample.source.desired(at[:1] + 1))}. An episode is '
-    'taken to have one goal, so copies would run across the change. Chain '
-    f'SplitOnGoalChange(layout) first.{HOW_TO_CHAIN}'
+    f'{audit_sample.show(sample.source.desired(at[:1] + 1))}. Copies would run '
+    'across the change. \0[Chain SplitOnGoalChange(layout) first|Run '
+    f'relabel-goals with --split_on_goal_change].{HOW_TO_CHAIN}'
   )
 
 
@@ -271,7 +271,7 @@ def stale(sample: Sample) -> str:
         return (
           f'{name} equals the desired goal in every audited frame, but the '
           'layout leaves it unchanged. If it is a copy of the goal, add it to '
-          'desired_key, or write it in set_goal.'
+          '\0[desired_key], or write it in set_goal.'
         )
     if (
       isinstance(observation, np.ndarray) and observation.ndim == part.ndim == 2
@@ -289,7 +289,7 @@ def stale(sample: Sample) -> str:
           f'The columns from {same.argmax()} hold the desired goal too, but '
           'the layout leaves them unchanged. If frames were stacked and then '
           'flattened, flatten each first, then stack them, and name the '
-          'columns of one frame. Wrap the layout in StackedLayout. Otherwise '
-          'write every copy of the goal in set_goal.'
+          'columns of one frame. \0[Wrap the layout in StackedLayout|Pass '
+          '--stacked]. Otherwise write every copy of the goal in set_goal.'
         )
   return ''

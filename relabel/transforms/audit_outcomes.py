@@ -44,10 +44,10 @@ def scaled(sample: Sample) -> str:
   example = _mismatch(sample, sample.differs.argmax())
   return (
     f'The stored rewards are {times}{plus}: {example}. {advice}; '
-    'keep_other_rewards does not mend this.'
+    '\0[keep_other_rewards] does not mend this.'
     if exact
     else f'The stored rewards are about {times}, with other terms: {example}. '
-    f'{advice}, and set keep_other_rewards.'
+    f'{advice}, and set \0[keep_other_rewards].'
   )
 
 
@@ -55,7 +55,7 @@ def _rescale(sample: Sample, scale: float, shift: float = 0.0) -> str:
   reward, names = sample.rules.reward, ('success_reward', 'failure_reward')
   if all(hasattr(reward, name) for name in names):
     return 'Set ' + ' and '.join(
-      f'{name}={scale * getattr(reward, name) + shift + 0.0:g}'
+      f'\0[{name}=]{scale * getattr(reward, name) + shift + 0.0:g}'
       for name in names
     )
   return (
@@ -185,7 +185,7 @@ def other_rewards(sample: Sample, originals: bool) -> str:
     ': by them, no audited step is a success.'
     if missed
     else ', which may scale its rewards; if the stored reward has other terms, '
-    'set keep_other_rewards.'
+    'set \0[keep_other_rewards].'
   )
 
 
@@ -236,11 +236,11 @@ def time_limit(sample: Sample) -> str:
   spare = ', reward, layout=layout' if sample.rules.terminate else ''
   return (
     f'{count} audited episodes fail with discount 0 after exactly {longest} '
-    'steps, and none is longer: see '
-    f'{sample.example(sample.frame[last[shown[0]]])}. That is most likely a '
-    'time limit, yet copies would terminate there. Chain '
-    f'TimeLimits({longest}{spare}) first.{audit_goals.HOW_TO_CHAIN} If the '
-    'task really ends then, its observation should hold the time.'
+    'steps, and none is longer. That is most likely a time limit, yet copies '
+    f'would end there: see {sample.example(sample.frame[last[shown[0]]])}. '
+    f'\0[Chain TimeLimits({longest}{spare}) first|Run relabel-goals with '
+    f'--time_limit={longest}].{audit_goals.HOW_TO_CHAIN} If the task really '
+    'ends then, its observation should hold the time.'
   )
 
 
@@ -280,20 +280,20 @@ def endings(sample: Sample, originals: bool) -> str:
   if terminate and len(went_on):
     return (
       'Copies are cut at their first success, but the source goes on after one '
-      f'at {sample.example(went_on[0])}. If the environment does not stop at '
-      'a success, turn terminate off.'
+      f'at {sample.example(went_on[0])}. If the environment does not stop at a '
+      'success, pass \0[terminate=False].'
     )
   if not (terminate or sample.add('went_on', len(went_on))) and len(stopped):
     return (
       'Copies go on after a success, but the source terminates with its first, '
-      f'at {sample.example(stopped[0])}. If the environment stops there, '
-      'turn terminate on.'
+      f'at {sample.example(stopped[0])}. If the environment stops there, pass '
+      '\0[terminate=True].'
     )
   if terminate and originals and len(uncut):
     return (
       'Copies terminate at a success, but an imagined original does not, at '
-      f'{sample.example(uncut[0])}. Imagine with a reward and terminate=True, '
-      'or turn keep_original off.'
+      f'{sample.example(uncut[0])}. Imagine with a reward and '
+      '\0[terminate=True], or pass \0[keep_original=False].'
     )
   return ''
 
@@ -305,5 +305,5 @@ def unused_labels(sample: Sample) -> str:
     return ''
   return (
     'These episodes have unsafe labels, but crashes may become goals and be '
-    f'rewarded. To prevent that, set unsafe_key to {key!r}.'
+    f'rewarded. To prevent that, set \0[unsafe_key] to {key!r}.'
   )

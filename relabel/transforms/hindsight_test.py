@@ -337,9 +337,9 @@ class AuditTest(absltest.TestCase):
 
   def test_terminate_disagrees(self):
     (text,) = self.warnings(data.line([0, 1, 2], goal=1))
-    self.assertIn('terminate off', text)
+    self.assertIn('pass terminate=False', text)
     (text,) = self.warnings(data.line([0, 1], 1, discount=0), terminate=False)
-    self.assertIn('terminate on', text)
+    self.assertIn('pass terminate=True', text)
 
   def test_other_rewards_do_not_hide_missed_successes(self):
     episodes = data.line([0, 1, 2]).replace(reward=np.float32([-1, 0, 0]))

@@ -48,9 +48,9 @@ def _marks_success(table: columns.Table, options: base.Options) -> bool:
     return True
   if has_mark and 'timeouts' in table:
     errors.warn(
-      'terminals equals rewards, and is read as terminations. With columns=, '
-      'map terminals to terminals to confirm that, or to extras/terminals if '
-      'episodes go on after a success.'
+      'terminals equals rewards, and is read as terminations. With '
+      '\0[columns=], map terminals to terminals to confirm that, or to '
+      'extras/terminals if episodes go on after a success.'
     )
   return False
 

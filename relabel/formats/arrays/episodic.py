@@ -134,8 +134,8 @@ def _refuse_inner_ends(what: str, ends: np.ndarray, sizes: np.ndarray) -> None:
     raise errors.InputError(
       f'{what} at row {inner[0] - ranges.starts(sizes)[episode]} of episode '
       f'{episode}, which has {sizes[episode]:,} rows. Save whole episodes with '
-      'no padding, not [time, environments]; or map that column to '
-      'extras/NAME with columns=.'
+      'no padding, not [time, environments]; or map that column to extras/NAME '
+      'with \0[columns=].'
     )
 
 

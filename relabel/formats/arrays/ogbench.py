@@ -25,8 +25,9 @@ def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
   if _SIGNS.isdisjoint(source.table):
     errors.warn(
       'With no rewards, it is read as OGBench data: terminals marks final '
-      'observations, and no episode terminates. With columns=, map terminals '
-      'to timeouts to confirm that, or to terminals if it marks terminations.'
+      'observations, and no episode terminates. With \0[columns=], map '
+      'terminals to timeouts to confirm that, or to terminals if it marks '
+      'terminations.'
     )
   found['timeouts'] = found.pop('terminals')  # Its episodes never terminate.
   if 'valids' in found:  # The compact form, which marks the last step too.

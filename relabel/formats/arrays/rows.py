@@ -45,7 +45,8 @@ def require(found: Mapping[str, Any], needed: Sequence[str]) -> None:
   if missing := [name for name in needed if name not in found]:
     raise errors.InputError(
       f'It has no {", ".join(missing)}, only {", ".join(list(found)[:20])}. '
-      f'This format needs {", ".join(needed)}; map other names with columns=.'
+      f'This format needs {", ".join(needed)}; map other names with '
+      '\0[columns=].'
     )
 
 

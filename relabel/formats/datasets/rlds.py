@@ -131,7 +131,7 @@ def _episodes(
   if 'observation' not in {**fields, **steps}:
     raise errors.InputError(
       f'Its steps have no observation, only {", ".join(steps)}. Map one of '
-      "them with columns={'observation': NAME}."
+      "them with \0[columns=]{'observation': NAME}."
     )
   size = len(nest.flatten((steps, fields.get('discount', ())))[0])
   position = np.arange(size)
