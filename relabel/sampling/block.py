@@ -102,10 +102,14 @@ class CompiledBlock(Block):
     # The steps' discounts, achieved goals and desired goals.
     data = np.empty((3, 8 * total * (runs.record.itemsize // 8 + 1)), np.uint8)
     stored = store.packed, *store.columns[3:], self.start, goal.row
-    count = optional.kernels().gather(rows, *stored, *runs[:3], numbers, data)
+    size, gather = (
+      None if self.size == 2 else self.size,
+      optional.kernels().gather,
+    )
+    count = gather(rows, *stored, *runs[:3], numbers, data, size)
     boundary = source.boundary(self._padding)
-    self._written = rows, self.mask, numbers, runs.fields, boundary
-    self.offsets = numbers[2]
+    self._written = rows, self.mask, numbers, runs.fields, boundary, size
+    self._finish, self.offsets = optional.kernels().finish, numbers[2]
     self.discount = np.ndarray(count, np.float32, data)
     goals = Places(numbers[1, :count], goal.table)
     self.steps = steps_lib.Steps(source, numbers[0, :count], goals)
@@ -122,4 +126,4 @@ class CompiledBlock(Block):
     return self._source.store.leaves(self._rows, outer)
 
   def finish(self, part: slice, *verdict: np.ndarray) -> None:
-    optional.kernels().finish(*self._written, part.start, part.stop, *verdict)
+    self._finish(*self._written, part.start, part.stop, *verdict)

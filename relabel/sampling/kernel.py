@@ -71,20 +71,15 @@ def _copy(
       )
       for i in (0, 2)
     ]
-    small = builder.icmp_unsigned(
-      '<=', builder.sub(args[4], args[4].type(4)), args[4].type(12)
-    )
+    n = args[4]
+    small = builder.icmp_unsigned('<=', builder.sub(n, n.type(8)), n.type(8))
     with builder.if_else(small) as (few, many):
-      with few:  # Four words, which may overlap, are quicker than a call.
-        last = builder.sub(args[4], args[4].type(4))
-        for offset in map(args[4].type, (0, 4, 8, 12)):
-          at = builder.select(
-            builder.icmp_signed('<', offset, last), offset, last
-          )
+      with few:  # Two words, which may overlap, are quicker than a call.
+        for at in (n.type(0), builder.sub(n, n.type(8))):
           to, given = (builder.gep(x, [at]) for x in (target, source))
-          cgutils.raw_memcpy(builder, to, given, args[4].type(4), 1)
+          cgutils.raw_memcpy(builder, to, given, n.type(8), 1)
       with many:
-        cgutils.raw_memcpy(builder, target, source, args[4], 1)
+        cgutils.raw_memcpy(builder, target, source, n, 1)
 
   return numba.void(target, to, source, at, n), generate
 
@@ -136,10 +131,12 @@ def gather(
   fields: np.ndarray,
   numbers: np.ndarray,
   data: np.ndarray,
+  length: int | None,
 ) -> int:
   """The compiled `Block._gather`. For the arguments, see `CompiledBlock`."""
   count, (capacity, width) = len(start), packed.shape
-  size, after, discount = len(rows) // count, fields[1, 0], fields[3, 0]
+  size = 2 if length is None else length  # Pairs get code of their own.
+  after, discount = fields[1, 0], fields[3, 0]
   frames, goals, offsets, num_steps = (
     numbers[0],
     numbers[1],
@@ -159,12 +156,11 @@ def gather(
       # A prefetch never faults, wherever it points.
       ahead = min(i + _AHEAD, count - 1)
       at = start[ahead] * width
-      for byte in range(0, min(size * width, 512) + 63, 64):
-        _prefetch(packed, at + byte)
+      for line in range(6):
+        _prefetch(packed, at + min(64 * line, size * width))
       _prefetch(packed, at + size * width + fetched)
       _prefetch(packed, goal[ahead] * width + fetched)
       _prefetch(to_end, start[ahead])
-      _prefetch(filler, start[ahead])
 
       frame, new, to = start[i], goal[i], i * size * width
       if frame + size <= capacity and not (wide and new >= 0):
@@ -180,9 +176,11 @@ def gather(
           for k in range(len(splice) if new >= 0 else 0):
             at = new * width + splice[k, 1]
             _copy(rows, to + t * width + splice[k, 0], packed, at, splice[k, 2])
-      usable = to_end[frame] - (filler[frame] & (new >= 0))
-      if filler[frame] and new >= 0 and usable == size:
-        _store(rows, to + (size - 1) * width + after, np.int32(LAST))
+      usable = to_end[frame]
+      if usable <= size + 1 and new >= 0 and filler[frame]:
+        usable -= 1
+        if usable == size:
+          _store(rows, to + (size - 1) * width + after, np.int32(LAST))
       for t in range(size):  # Those past the end are overwritten.
         frames[m + t], goals[m + t] = frame + t, new
       num_steps[i] = real = min(usable, size)
@@ -192,8 +190,9 @@ def gather(
       slot, given, run = splice[k, 0], splice[k, 1], splice[k, 2]
       for i in range(low, high):
         at = goal[i] * width + given
-        for t in range(size if goal[i] >= 0 else 0):
-          _copy(rows, (i * size + t) * width + slot, packed, at, run)
+        if at >= 0:
+          for t in range(size):
+            _copy(rows, (i * size + t) * width + slot, packed, at, run)
     for j in range(first, m):
       _copy(discounts, 4 * j, packed, frames[j] * width + discount, 4)
     done = 0
@@ -215,6 +214,7 @@ def finish(
   numbers: np.ndarray,
   fields: np.ndarray,
   boundary: np.ndarray,
+  length: int | None,
   first: int,
   stop: int,
   rewards: np.ndarray,
@@ -222,7 +222,8 @@ def finish(
   ends: np.ndarray,
 ) -> None:
   """The compiled `Block.finish`. It takes its padding from `boundary`."""
-  size, width, offsets = mask.shape[1] + 1, rows.shape[1], numbers[2]
+  size = 2 if length is None else length
+  width, offsets = rows.shape[1], numbers[2]
   after, reward, discount = fields[1, 0], fields[2, 0], fields[3, 0]
   base, num_steps = offsets[first], numbers[3]
   for i in range(first, stop):
@@ -230,7 +231,7 @@ def finish(
     for t in range(size):
       _prefetch(rows, to + (3 * _AHEAD * size + t) * width + reward)
     m = offsets[i] - base
-    for t in range(offsets[i + 1] - offsets[i]):
+    for t in range(min(offsets[i + 1] - offsets[i], size)):
       _store(rows, to + t * width + reward, rewards[m + t])
       _store(rows, to + t * width + discount, discounts[m + t])
       if ends[m + t]:

@@ -148,7 +148,7 @@ class WindowSampler:
     wanted = self._rng.random(len(start), np.float32) < probability
     wanted, *episodes = self._store.episodes_of(start, wanted)
     found, goal = self._goals(self._hindsight.strategy, *episodes)
-    chosen = wanted[found]
+    chosen = wanted.take(found)
     if self._rules.filters:
       keep = self._rules.keeps(self._source, start[chosen], goal)
       chosen, goal = chosen[keep], goal[keep]
