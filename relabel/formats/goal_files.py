@@ -181,9 +181,21 @@ def _by_header(
         f'The heading {heading[:40]!r} names no one part of a goal. {remedy}'
       )
     found.setdefault(fits[0], []).append((given[longest:], column))
-  for entries in found.values():
-    if all(word.isdecimal() for index, _ in entries for word in index):
+  for name, entries in found.items():
+    suffixes = [tuple(index) for index, _ in entries]
+    odd = len(set(suffixes)) < len(suffixes)
+    if all(word.isdecimal() for index in suffixes for word in index):
       entries.sort(key=lambda entry: list(map(int, entry[0])))
+      numbers = [int(index[0]) for index, _ in entries if len(index) == 1]
+      odd |= bool(numbers) and numbers[-1] - numbers[0] >= len(entries)
+    elif len(entries) == 1:
+      odd = True
+    if odd:
+      given = ', '.join(header[column][:40] for _, column in entries[:8])
+      raise errors.InputError(
+        f"The headings {given} don't number the columns of {name} once each. "
+        + remedy
+      )
   return {k: table[:, [column for _, column in v]] for k, v in found.items()}
 
 

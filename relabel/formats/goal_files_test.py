@@ -116,7 +116,10 @@ class GoalFilesTest(parameterized.TestCase):
   @parameterized.parameters(
     ('1,2,3', 'No header'),
     ('x,y,door\n1,2,3', "heading 'x'"),
-    ('arm/tip,door,door\n1,2,3', r'shape \[1, 1\] for arm/tip'),
+    ('arm/tip,door_0,door_1\n1,2,3', r'shape \[1, 1\] for arm/tip'),
+    ('arm/tip_0,arm/tip_0,door\n1,2,3', 'columns of arm/tip once each'),
+    ('arm/tip_0,arm/tip_2,door\n1,2,3', 'columns of arm/tip once each'),
+    ('arm/tip_0,arm/tip_1,door_speed\n1,2,3', 'columns of door once each'),
     ('[[1, 2, 3]]', 'parts arm/tip, door, but the file names none'),
     ('{"door": [1]}', 'names door'),
     ('{"door": [1, 0], "arm/tip": [1, 2]}', '1 for arm/tip, 2 for door'),

@@ -56,7 +56,14 @@ def measure(
     )
   limits = dict.fromkeys(a, tolerance)
   if isinstance(tolerance, Mapping):
-    limits = nest.named(tolerance)
+    given = nest.named(
+      tolerance
+    )  # A dictionary's tolerance holds for its parts.
+    limits = {
+      name: limit
+      for key, limit in given.items()
+      for name in [x for x in a if f'{x}/'.startswith(f'{key}/')] or [key]
+    }
   if set(limits) != set(a):
     raise errors.InputError(
       f'tolerance has the parts {list(limits)}, but goals have '
@@ -101,7 +108,7 @@ def _distance(achieved: Any, desired: Any, dims: Dims) -> Any:
     gap = gap[..., columns]
   if gap.ndim != 2:
     gap = values.flat(gap)
-  if gap.shape[1] > _SUMMED_IN_ORDER:
+  if not 0 < gap.shape[1] <= _SUMMED_IN_ORDER:
     return np.sqrt(np.einsum('ij,ij->i', gap, gap))
   gap *= gap
   return np.sqrt(functools.reduce(np.add, gap.T))

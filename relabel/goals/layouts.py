@@ -1,6 +1,6 @@
 """Layouts: where an observation keeps its achieved and its desired goal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -79,10 +79,12 @@ class ConcatLayout(_Slotted):
           'Give the column at which each begins.'
         )
 
+  @purity.pure(lambda x: (x.goal_size, x.achieved_start, x.desired_start))
   def achieved(self, observation: nest.Nest) -> np.ndarray:
     start = self.achieved_start
     return self._checked(observation)[..., start : start + self.goal_size]
 
+  @purity.pure()
   def desired(self, observation: nest.Nest) -> np.ndarray:
     start = self.desired_start
     if start is None:
@@ -149,13 +151,17 @@ class DictLayout(_Slotted):
   def _keys(self) -> tuple[Any, list[Any]]:
     """The achieved goal and each desired one, as nests of keys."""
     achieved, desired = _listed(self.achieved_key), _listed(self.desired_key)
-    if len(achieved) == 1:
+    if not isinstance(self.achieved_key, list | tuple):
       return achieved[0], desired
-    return {k: k for k in achieved}, [dict(zip(achieved, desired, strict=True))]
+    each = [desired] if len(achieved) > 1 else [[key] for key in desired]
+    named = [dict(zip(achieved, keys, strict=True)) for keys in each]
+    return {key: key for key in achieved}, named
 
+  @purity.pure(lambda self: (self.achieved_key, self.desired_key))
   def achieved(self, observation: nest.Nest) -> Any:
     return _find(observation, self._keys[0])
 
+  @purity.pure()
   def desired(self, observation: nest.Nest) -> Any:
     return _find(observation, self._keys[1][0])
 
@@ -182,17 +188,22 @@ class DictLayout(_Slotted):
 
 
 def _listed(keys: str | Sequence[str]) -> list[str]:
-  return [keys] if isinstance(keys, str) else list(keys)
+  many = isinstance(keys, Iterable) and not isinstance(keys, str)
+  return list(keys) if many else [keys]  # type: ignore[list-item]
 
 
 def _find(observation: nest.Nest, key: str | dict[str, str]) -> values.Goals:
   """Returns the array, or the dictionary of arrays, that a path names."""
-  if not isinstance(key, str):
+  if isinstance(key, dict):
     return {name: _find(observation, path) for name, path in key.items()}
   found = observation
   try:
-    for name in [key] if key in found.keys() else key.split('/'):  # noqa: SIM118
-      found = found[name]
+    for name in (
+      [key] if key in getattr(found, 'keys', tuple)() else key.split('/')
+    ):
+      found = (
+        found[name] if isinstance(found, Mapping) else found._asdict()[name]
+      )
   except (AttributeError, LookupError, TypeError):
     return nest.field(observation, key)
   return found
@@ -212,9 +223,11 @@ class StackedLayout:
     errors.instance('layout', layout, 'achieved', 'desired', 'set_goal')
     self.layout = layout
 
+  @purity.pure(lambda self: purity.settings(self.layout.achieved))
   def achieved(self, observation: nest.Nest) -> Any:
     return self.layout.achieved(_frames(observation, [-1])[0])
 
+  @purity.pure(lambda self: purity.settings(self.layout.desired))
   def desired(self, observation: nest.Nest) -> Any:
     return self.layout.desired(_frames(observation, [-1])[0])
 

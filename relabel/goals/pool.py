@@ -245,13 +245,15 @@ def by_position(
   return mark
 
 
-def ask(method: Any, pool: GoalPool, *args: Any) -> Copies:
+def ask(
+  method: Any, pool: GoalPool, *args: Any, single: bool = False
+) -> Copies:
   """Calls a strategy's `propose` or `draw`. The goals come as `Places`."""
   checks, pool._checks = pool._checks, not purity.is_marked(method)
   try:
     if pool._checks:
       name = type(getattr(method, '__self__', method)).__name__
-      return _checked(method(pool, *args), pool, name, bool(args))
+      return _checked(method(pool, *args), pool, name, single)
     return method.__wrapped__(method.__self__, pool, *args)
   finally:
     pool._checks = checks
@@ -284,6 +286,10 @@ def _checked(copies: Any, pool: GoalPool, name: str, single: bool) -> Copies:
         f"The parts of {name}'s goals differ in length. Give each a row for "
         'each copy.'
       )
+  elif goal.row.ndim != 1 or goal.row.dtype.kind not in 'iu':
+    raise errors.InputError(
+      f'{name} must give pool.at whole frames, one a copy.'
+    )
 
   def integers(field: str, high: np.ndarray | int) -> np.ndarray:
     given = np.asarray(getattr(copies, field))

@@ -20,6 +20,10 @@ class Reward(Protocol):
     """Returns rewards [N], and booleans [N] that mark the successes."""
 
 
+def _measure(reward: Any) -> tuple[Any, ...]:
+  return reward.tolerance, None if reward.dims is None else tuple(reward.dims)
+
+
 class SparseReward:
   """One reward within `tolerance` of the goal, and another elsewhere.
 
@@ -47,9 +51,7 @@ class SparseReward:
       'failure_reward', failure_reward, -_LARGEST, _LARGEST
     )
 
-  @purity.pure(
-    lambda x: (x.tolerance, x.dims, x.success_reward, x.failure_reward)
-  )
+  @purity.pure(lambda x: (*_measure(x), x.success_reward, x.failure_reward))
   def __call__(self, steps: steps_lib.Steps) -> tuple[Any, Any]:
     plain = self.dims is None and not isinstance(self.tolerance, dict)
     if plain and (images := steps_lib.images(steps)):
@@ -82,7 +84,7 @@ class DistanceReward:
     self.dims = distances.check_dims(dims)
     self.tolerance = None if tolerance is None else _check_tolerance(tolerance)
 
-  @purity.pure(lambda self: (self.tolerance, self.dims))
+  @purity.pure(_measure)
   def __call__(self, steps: steps_lib.Steps) -> tuple[Any, Any]:
     limit = -1.0 if self.tolerance is None else self.tolerance
     goals = steps.achieved_goal, steps.desired_goal

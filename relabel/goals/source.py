@@ -83,7 +83,9 @@ class Source(abc.ABC):
   def same_types(self) -> bool:
     """Whether an achieved goal is a desired one, byte for byte."""
     achieved = self.achieved(np.arange(0))
-    return nest.row_types(achieved) == nest.row_types(self.no_goals)
+    goals = achieved, self.no_goals
+    a, b = [(type(x), *nest.row_types(x).items()) for x in goals]
+    return a == b
 
 
 class EpisodeSource(Source):
@@ -163,7 +165,7 @@ class EpisodeSource(Source):
       raise errors.InputError(
         f'For {count} frames the layout gives achieved goals {shapes[0]} and '
         f'desired goals {shapes[1]}. Each must have a row for each frame, and '
-        'both the same parts and shapes.'
+        'both the same parts and shapes. Put parts in a dictionary, not a list.'
       )
     return self._finite('achieved', achieved), self._finite('desired', desired)
 

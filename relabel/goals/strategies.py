@@ -41,7 +41,7 @@ class Final:
 
   @by_position(lambda self: purity.settings(self.propose))
   def draw(self, pool: GoalPool, step: np.ndarray) -> Copies:
-    return pool_lib.ask(self.propose, pool)
+    return pool_lib.ask(self.propose, pool, single=True)
 
 
 class Current:
@@ -183,7 +183,8 @@ class Preset(_Random):
     ):
       raise errors.InputError(
         'The preset goals must be an array of finite numbers, with one goal '
-        f'a row and at least one row; got {self.goals!r:.200}.'
+        f'a row and at least one row, or a list of dictionaries; got '
+        f'{self.goals!r:.200}.'
       )
     self._tables: dict[Any, tuple[values.Goals, np.ndarray]] = {}
 
@@ -284,7 +285,7 @@ class Mixture:
     for index, strategy in enumerate(self.weights):
       if len(rows := (choice == index).nonzero()[0]):
         part = pool_lib.subset(pool, rows, pool.state)
-        copies = pool_lib.ask(strategy.draw, part, step[rows])
+        copies = pool_lib.ask(strategy.draw, part, step[rows], single=True)
         episodes.append(rows[copies.episode])
         goals.append(copies.goal)
     return Copies(np.concatenate(episodes), pool_lib.join(pool, goals))

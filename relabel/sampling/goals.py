@@ -1,34 +1,29 @@
 """Draws the goals of steps that were themselves drawn at random."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from relabel.goals import pool as pool_lib
-from relabel.goals.source import Places, Source
+from relabel.goals.source import Places
+from relabel.sampling.store_source import StoreSource
 
 
+@dataclasses.dataclass
 class GoalDraws:
   """Asks strategies where the goals of some steps of `source` are.
 
-  Args:
-    source: The stored frames.
-    safe: Their index, if any may be unsafe.
-    rng: The source of all random numbers.
+  Attributes:
     frames: Draws a number of positions uniformly, or for None gives them all.
+    state: What a strategy keeps from one draw to the next.
   """
 
-  def __init__(
-    self,
-    source: Source,
-    safe: pool_lib.SafeFrames | None,
-    rng: np.random.Generator,
-    frames: Callable[[int | None], np.ndarray],
-  ) -> None:
-    self._source, self._safe = source, safe
-    self._rng, self._frames = rng, frames
-    self._state: dict[str, Any] = {}
+  source: StoreSource
+  rng: np.random.Generator
+  frames: Callable[[int | None], np.ndarray]
+  state: dict[str, Any]
 
   def __call__(
     self, strategy: Any, *steps: np.ndarray
@@ -43,25 +38,27 @@ class GoalDraws:
     first, num_steps, time = steps
     if not len(first):
       return first, Places(first)
-    draws = self._uniform, self._state, self._anywhere
-    pool = pool_lib.GoalPool(self._source, first, num_steps, self._safe, *draws)
-    return pool_lib.ask(strategy.draw, pool, time)[:2]
+    draws = self._uniform, self.state, self._anywhere
+    pool = pool_lib.GoalPool(
+      self.source, first, num_steps, self.source.safe, *draws
+    )
+    return pool_lib.ask(strategy.draw, pool, time, single=True)[:2]
 
   def _uniform(self, episode: np.ndarray, draw: np.ndarray | int) -> np.ndarray:
-    return self._rng.random(np.broadcast(episode, draw).shape)
+    return self.rng.random(np.broadcast(episode, draw).shape)
 
   def _anywhere(self, count: int) -> np.ndarray:
     """Returns uniform candidates of all episodes; none if there is none."""
     found = np.arange(0)
     for attempt in range(4):
-      trials = self._frames(((count + count // 8) << attempt) + 16)
+      trials = self.frames(((count + count // 8) << attempt) + 16)
       found = np.append(found, self._candidates(trials))
       if len(found) >= count:
         return found[:count]
-    found = self._candidates(self._frames(None))
-    return self._rng.choice(found, count) if len(found) else found
+    found = self._candidates(self.frames(None))
+    return self.rng.choice(found, count) if len(found) else found
 
   def _candidates(self, frame: np.ndarray) -> np.ndarray:
-    source = self._source
+    source = self.source
     frame = frame[(source.time(frame) > 0) & (source.usable_steps(frame) >= 0)]
     return frame if source.unsafe is None else frame[~source.unsafe[frame]]

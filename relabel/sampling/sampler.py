@@ -51,15 +51,9 @@ class WindowSampler:
     self._store, self._priorities = store, priorities
     self._hindsight, self._rescore = hindsight, rescore
     self._gamma, self._rng = gamma, rng
-    layout = hindsight and hindsight.layout
-    self._source = source = store_source.StoreSource(store, layout)
-    self._stored = store_source.StoreSource(store, rescore and rescore.layout)
-    frames = functools.partial(store.draw_frames, rng)
-    self._goals = goals.GoalDraws(source, source.safe, rng, frames)
+    self._state: dict[str, Any] = {}  # The strategy's.
     self._pack = nest.packer((like, windows.SampleInfo(0, 0, 0, 0)))
-    # Those under which the work ahead was done.
-    self._settings: Any = None
-    self._options: Any = None
+    self._settings: Any = None  # Those under which the work ahead was done.
     self.restart()
 
   def restart(self) -> None:
@@ -76,26 +70,18 @@ class WindowSampler:
 
   def sample(self, count: int, size: int, probability: float) -> Batch:
     """Returns windows [count, size, ...]. Their weights await an exponent."""
-    hindsight: Any = self._hindsight
-    strategy = hindsight and purity.settings(hindsight.strategy.draw)
-    reward = hindsight and purity.settings(hindsight.reward.__call__)
-    settings = (count, size, probability, strategy, reward)
-    options = hindsight and vars(hindsight)
-    if settings != self._settings or options != self._options:
-      errors.whole_number('The batch size', count)
-      self._discount = windows.boundary_discount(size, self._gamma)
-      self.changed()
-      self._settings, self._options = (
-        copy.deepcopy(settings),
-        copy.copy(options),
+    settings: Any = (count, size, probability)
+    if hindsight := self._hindsight:
+      settings += (
+        purity.settings(hindsight.strategy.draw),  # type: ignore[attr-defined]
+        purity.settings(hindsight.reward.__call__),
+        purity.settings(hindsight.layout.achieved),
+        *map(id, vars(hindsight).values()),
       )
-      self._pure, self._ahead = not self._rescore, True
-      if hindsight:
-        self._rules = hindsight_lib.rules_of(hindsight)
-        self._pure &= reward is not None and self._source.slots is not None
-        # With a filter, the reward has a say in which windows get a goal.
-        waits = self._rules.filters and not self._pure
-        self._ahead = strategy is not None and not waits
+    if settings != self._settings:
+      self._settings = None
+      self._prepare(*settings[:5])
+      self._settings = copy.deepcopy(settings)
     if not self._batches:
       # As many as were used between the last two changes, or ever more.
       wanted = abs(self._served_before - self._served) * self._ahead
@@ -106,6 +92,27 @@ class WindowSampler:
     if self._unfinished:
       self._finish(*self._unfinished.pop())
     return batch
+
+  def _prepare(self, count: int, size: int, _: float, *pure: Any) -> None:
+    """Starts afresh, given the settings of the strategy and of the reward."""
+    errors.whole_number('The batch size', count)
+    self._discount = windows.boundary_discount(size, self._gamma)
+    self.changed()
+    store, rescore = self._store, self._rescore
+    # The copy also keeps the ids in the settings from being used again.
+    self._prepared = hindsight = copy.copy(self._hindsight)
+    layout = hindsight and hindsight.layout
+    self._source = source = store_source.StoreSource(store, layout)
+    self._stored = store_source.StoreSource(store, rescore and rescore.layout)
+    frames = functools.partial(store.draw_frames, self._rng)
+    self._goals = goals.GoalDraws(source, self._rng, frames, self._state)
+    self._pure, self._ahead = not rescore, True
+    if hindsight:
+      self._rules = hindsight_lib.rules_of(hindsight)
+      self._pure &= pure[1] is not None and source.slots is not None
+      # With a filter, the reward has a say in which windows get a goal.
+      waits = self._rules.filters and not self._pure
+      self._ahead = pure[0] is not None and not waits
 
   def _draw(self, batches: int, count: int, size: int, share: float) -> None:
     store, rng, total = self._store, self._rng, batches * count

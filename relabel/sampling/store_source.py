@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relabel.episodes import errors, nest
-from relabel.goals import layouts, values
+from relabel.goals import layouts, purity, values
 from relabel.goals import pool as pool_lib
 from relabel.goals import source as source_lib
 from relabel.sampling import optional, windows
@@ -46,7 +46,7 @@ class StoreSource(source_lib.Source):
     if self.unsafe is not None:
       self.safe = pool_lib.SafeFrames(index['rank'], index['select'])
     self.boundary = functools.cache(self._boundary)
-    self._views = functools.cache(self._find_views)
+    self._makes_views = functools.cache(self._probe)
 
   @property
   def extras(self) -> Mapping[str, nest.Nest]:  # type: ignore[override]
@@ -73,14 +73,18 @@ class StoreSource(source_lib.Source):
 
   @property
   def achieved_column(self) -> values.Goals | None:
-    return self._views('achieved')
+    views = self._makes_views('achieved')
+    return self._find('achieved', self.frames.observation) if views else None
 
   @functools.cached_property
   def slots(self) -> layouts.Slots | None:
-    """The layout's, if it only picks and copies parts of the observation."""
-    if self.layout is None or self.achieved_column is None:
+    """The layout's, if all that it does is pure."""
+    layout: Any = self.layout
+    if layout is None or None in map(
+      purity.settings, (layout.achieved, layout.desired)
+    ):
       return None
-    return layouts.slots(self.layout, self.frames.observation)
+    return layouts.slots(layout, self.frames.observation)
 
   @functools.cached_property
   def runs(self) -> Any:
@@ -92,8 +96,9 @@ class StoreSource(source_lib.Source):
       return None
     fields = np.array([find(x) for x in nest.flatten((marks, frames[2:4]))])
     runs = Runs(np.zeros((0, 3), np.int64), fields[:0], fields)
-    if self.layout is None or (goals := self.achieved_column) is None:
+    if self.layout is None or purity.settings(self.layout.achieved) is None:
       return runs
+    goals = self._find('achieved', frames.observation)
     parts = values.parts(goals)
     found: Any = list(map(find, parts))
     if not (self.same_types and all(found)):
@@ -119,20 +124,17 @@ class StoreSource(source_lib.Source):
     find = getattr(source_lib.required(self.layout), name)
     return values.convert(find(observation))
 
-  def _find_views(self, name: str) -> values.Goals | None:
-    """Returns the goals of all frames, if the layout only makes views."""
+  def _probe(self, name: str) -> bool:
+    """Says whether a method of the layout only makes views."""
     with np.errstate(all='ignore'):  # The rows may still be blank.
       two = self._find(name, nest.map(lambda x: x[:2], self.frames.observation))
-    if all(
-      np.may_share_memory(x, self.store.packed) for x in values.parts(two)
-    ):
-      return self._find(name, self.frames.observation)
-    return None
+    packed = self.store.packed
+    return all(np.may_share_memory(x, packed) for x in values.parts(two))
 
   def _read(self, name: str, frame: np.ndarray) -> values.Goals:
-    if (views := self._views(name)) is None:
-      return self._find(name, nest.take(self.frames.observation, frame))
-    return nest.take(views, frame)
+    if self._makes_views(name):
+      return nest.take(self._find(name, self.frames.observation), frame)
+    return self._find(name, nest.take(self.frames.observation, frame))
 
 
 def index_columns(source: source_lib.EpisodeSource) -> dict[str, Any]:
