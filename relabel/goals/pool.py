@@ -11,9 +11,6 @@ from relabel.goals import purity, values
 from relabel.goals import source as source_lib
 from relabel.goals.source import Places
 
-# Bounds the scratch array of `GoalPool.distinct`.
-_SHUFFLE_ENTRIES = 1 << 22
-
 
 class Copies(NamedTuple):
   """C copies to make. Those of one episode are made in the order given.
@@ -163,20 +160,23 @@ class GoalPool:
     Returns:
       The episode of each draw, in order, and the integers drawn.
     """
-    taken = np.minimum(sizes, limit)
+    taken = np.minimum(sizes, min(limit, 1 << 62))
     episode, draw = ranges.owners(taken), ranges.spans(0, taken)
     partner = draw + self.integers(episode, draw, sizes[episode] - draw)
-    offsets = ranges.starts(taken)
-    drawn = np.empty(len(episode), np.int64)
-    # The first steps of a Fisher-Yates shuffle, in many episodes at once.
-    for group in ranges.groups(sizes, _SHUFFLE_ENTRIES):
-      deck, top = ranges.spans(0, sizes[group]), ranges.starts(sizes[group])
-      for i in range(taken[group].max()):
-        active = taken[group] > i
-        out = offsets[group][active] + i
-        other = top[active] + partner[out]
-        drawn[out] = deck[other]
-        deck[other] = deck[top[active] + i]
+    # The first steps of a Fisher-Yates shuffle, in all episodes at once. The
+    # deck holds only the cards that are touched: the top ones, and partners.
+    offsets, far = ranges.starts(taken), partner >= taken[episode]
+    most = sizes.max(initial=1)
+    cards, card = np.unique(
+      (episode * most + partner)[far], return_inverse=True
+    )
+    other = offsets[episode] + partner
+    other[far] = len(draw) + card
+    deck, drawn = np.append(draw, cards % most), np.empty_like(draw)
+    for i in range(taken.max(initial=0)):
+      top = offsets[taken > i] + i
+      drawn[top] = deck[other[top]]
+      deck[other[top]] = deck[top]
     return episode, drawn
 
   def _of(self, column: np.ndarray, episode: np.ndarray) -> np.ndarray:

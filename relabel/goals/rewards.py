@@ -11,6 +11,8 @@ from relabel.goals import distances, purity
 from relabel.goals import steps as steps_lib
 
 _LARGEST = sys.float_info.max
+# TF-Agents keeps rewards as float32.
+_LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 
 class Reward(Protocol):
@@ -45,10 +47,10 @@ class SparseReward:
     self.tolerance = _check_tolerance(tolerance)
     self.dims = distances.check_dims(dims)
     self.success_reward = errors.number(
-      'success_reward', success_reward, -_LARGEST, _LARGEST
+      'success_reward', success_reward, -_LARGEST_REWARD, _LARGEST_REWARD
     )
     self.failure_reward = errors.number(
-      'failure_reward', failure_reward, -_LARGEST, _LARGEST
+      'failure_reward', failure_reward, -_LARGEST_REWARD, _LARGEST_REWARD
     )
 
   @purity.pure(lambda x: (*_measure(x), x.success_reward, x.failure_reward))
@@ -189,11 +191,15 @@ def score(
       f'{success[(success != 0) & (success != 1)][0]}. Compare it with a '
       'threshold.'
     )
-  cast = values.astype(dtype)
-  if dtype.kind != 'f' and (cast != values).any():
+  if values.dtype == dtype:
+    return values.copy(), success.astype(bool)
+  with np.errstate(over='ignore', invalid='ignore'):
+    cast = values.astype(dtype)
+  lost = np.isinf(cast) if dtype.kind == 'f' else cast != values
+  if 1 in lost.tobytes():
     raise errors.InputError(
       f"The stored rewards are {dtype}, which can't hold the new reward "
-      f'{values[cast != values][0]}. Store rewards as float32.'
+      f'{values[lost][0]}. Store rewards as float32, and keep within its range.'
     )
   return cast, success.astype(bool)
 

@@ -144,5 +144,14 @@ class UsersRewardTest(absltest.TestCase):
         under(1, reward)
 
 
+class RangeTest(absltest.TestCase):
+  def test_no_reward_becomes_infinite(self):
+    with self.assertRaisesRegex(relabel.InputError, 'success_reward'):
+      relabel.SparseReward(0, success_reward=1e39)
+    huge = relabel.ObservationReward(lambda obs: 1e39, lambda obs: False)
+    with self.assertRaisesRegex(relabel.InputError, "float32, which can't"):
+      relabel.apply(relabel.Rescore(huge), data.line([0, 1]))
+
+
 if __name__ == '__main__':
   absltest.main()

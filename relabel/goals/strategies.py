@@ -16,6 +16,9 @@ from relabel.goals import purity, reservoir, values
 from relabel.goals.pool import Copies, GoalPool, by_position
 from relabel.goals.source import Places
 
+# Merely listing more copies at once would take tens of gigabytes.
+_MOST_COPIES = 200_000_000
+
 
 class Strategy(Protocol):
   """Chooses the copies to make.
@@ -80,6 +83,14 @@ class _Random:
   def __init__(self, num_goals: int = 4) -> None:
     self.num_goals = errors.whole_number('num_goals', num_goals)
 
+  def _check_copies(self, count: int) -> None:
+    if count * self.num_goals > _MOST_COPIES:
+      raise errors.InputError(
+        f'\0[num_goals] {self.num_goals:,} makes {count * self.num_goals:,} '
+        f'copies of one chunk of episodes; the limit is {_MOST_COPIES:,}. Ask '
+        'for fewer, or relabel at sample time.'
+      )
+
 
 class Visited(_Random):
   """Like `EveryState`, for `num_goals` distinct random frames."""
@@ -123,6 +134,7 @@ class Future(_Random):
 
   @by_position()
   def propose(self, pool: GoalPool) -> Copies:
+    self._check_copies(max(int(pool.num_steps.sum()), 1))
     draws = pool.num_steps * self.num_goals
     draw = ranges.spans(0, draws)
     episode, goal, step = _later(
@@ -149,6 +161,7 @@ class AnyEpisode(_Random):
 
   @by_position()
   def propose(self, pool: GoalPool) -> Copies:
+    self._check_copies(max(len(pool.episodes), 1))
     return reservoir.add_and_draw(pool, self.capacity, self.num_goals)
 
   @by_position()

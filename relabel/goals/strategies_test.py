@@ -114,6 +114,14 @@ class StrategiesTest(parameterized.TestCase):
       drawn(relabel.Visited(), episodes, seed=None),
     )
 
+  def test_huge_numbers_of_goals(self):
+    line = data.line(range(3))
+    self.assertLen(drawn(relabel.Visited(10**30), line)[0], 2)
+    for kind in (relabel.Future, relabel.AnyEpisode):
+      for count in (10**12, 10**30):
+        with self.assertRaisesRegex(relabel.InputError, 'num_goals.*limit'):
+          drawn(kind(count), line)
+
   def test_bad_arguments(self):
     for call in (
       lambda: relabel.Future(0),
