@@ -74,7 +74,9 @@ class _Store(localfilesystem.LocalFileSystem):
 
   def rename(self, sources, targets):
     for source, target in zip(sources, targets, strict=True):
-      os.rename(source[8:], target[8:])
+      shutil.copy(source[8:], target[8:])  # As on GCS and S3.
+      _fail_once(f'{self.markers}/copy')
+      os.remove(source[8:])
       _fail_once(f'{self.markers}/rename')
 
   def delete(self, paths):
@@ -164,7 +166,7 @@ class PipelineTest(parameterized.TestCase):
     self.assertNotEqual(relabel.beam.Apply(_FUTURE).seed, step.seed)
 
   def test_failures_in_each_step_are_retried(self):
-    markers = [self.folder / name for name in ('feed', 'create', 'rename')]
+    markers = [self.folder / x for x in ('feed', 'create', 'copy', 'rename')]
 
     def flaky(episodes, run):
       yield from _FUTURE(episodes, run)

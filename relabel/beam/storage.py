@@ -16,6 +16,7 @@ from relabel.episodes import errors
 from relabel.formats import files
 
 _SIDECARS = {ending for known in files.FORMATS for ending in known.sidecars}
+_GLOB = r'[*?[]'
 # Otherwise Beam would guess from a name like `.gz`.
 _AS_IT_IS = filesystem.CompressionTypes.UNCOMPRESSED
 
@@ -61,18 +62,38 @@ def starting_with(prefix: str) -> list[str]:
   """Returns the files whose paths are `prefix` and the rest of a name."""
   if is_local(prefix):
     return glob.glob(glob.escape(prefix) + '*')
-  return _match(prefix + '*')
+  return list(_match(prefix + '*'))
 
 
-def _match(pattern: str) -> list[str]:
-  return [file.path for file in FileSystems.match([pattern])[0].metadata_list]
+def _match(pattern: str) -> dict[str, int]:
+  """Returns the size of each match. HDFS can't search a missing folder."""
+  folder = re.split(_GLOB, pattern)[0].rpartition('/')[0] + '/'
+  if _has_folders(folder) and not FileSystems.exists(folder):
+    return {}
+  found = FileSystems.match([pattern])[0].metadata_list
+  return {file.path: file.size_in_bytes for file in found}
 
 
-def _under(folder: str) -> list[str]:
-  if re.search(r'[*?[]', folder):
-    return []
-  found = _match(folder.rstrip('/') + '/**')
-  return [path for path in found if not path.endswith('/')]
+def _has_folders(path: str) -> bool:
+  return FileSystems.get_filesystem(path).has_dirs()
+
+
+def _under(folder: str) -> list[str] | None:
+  """Returns a folder's files, at any depth. For a file it is None or empty."""
+  if re.search(_GLOB, folder):
+    return None
+  try:
+    found = _match(folder.rstrip('/') + '/**')
+  except filesystem.BeamIOError:
+    if _has_folders(folder):
+      return None  # Beam shows a file on HDFS only by failing to list it.
+    raise
+  result: list[str] = []
+  for path, size in found.items():
+    # HDFS lists one level, in which a folder looks like an empty file.
+    inside = _under(path) if not size and _has_folders(path) else None
+    result += [path] if inside is None else inside
+  return [path for path in result if not path.endswith('/')]
 
 
 @contextlib.contextmanager

@@ -206,11 +206,16 @@ def _publish(
       f'The draft of {min(lost)} is gone. Write to a place that all workers '
       'share.'
     )
-  # The old shards leave first, so that they are never seen beside new ones.
-  if old := [path for path in existing if path not in moved]:
-    output.check(old)
-    storage.delete(old)
+  # An object store renames by copying and then deleting, so a shard may be ours
+  # though its draft still waits. This file says that no old shard is left.
+  cleared = FileSystems.join(output.scratch, 'cleared')
   if rest := [draft for draft in moves if draft in waiting]:
+    if cleared not in waiting:
+      # The old shards leave first, so that they are never seen beside new ones.
+      if old := [path for path in existing if path not in moved]:
+        output.check(old)
+        storage.delete(old)
+      FileSystems.create(cleared).close()
     FileSystems.rename(rest, [moves[draft] for draft in rest])
   storage.delete_folder(output.scratch)
   return list(shards.values())
