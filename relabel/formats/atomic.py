@@ -8,7 +8,9 @@ import shutil
 from collections.abc import Iterator
 
 from relabel.episodes import errors
-from relabel.formats import base
+from relabel.formats import base, guards
+
+_SCRATCH = '.relabel-{}.partial'
 
 
 def check(path: str, overwrite: bool, kind: base.Format | None = None) -> None:
@@ -17,6 +19,7 @@ def check(path: str, overwrite: bool, kind: base.Format | None = None) -> None:
   folder = os.path.dirname(target)
   if kind and kind.folder:
     _check_folder(path, overwrite, kind)
+    folder = target if os.path.isdir(target) else folder
   else:
     for name in (path, *[target + e for e in (kind.sidecars if kind else ())]):
       if os.path.exists(name) and not os.path.isfile(name):
@@ -33,6 +36,15 @@ def check(path: str, overwrite: bool, kind: base.Format | None = None) -> None:
     )
 
 
+def entries(folder: str) -> list[str]:
+  """Lists a folder, but for drafts and what a new file system comes with."""
+  return [
+    name
+    for name in os.listdir(folder)
+    if name != 'lost+found' and not fnmatch.fnmatch(name, _SCRATCH.format('*'))
+  ]
+
+
 def _check_folder(path: str, overwrite: bool, kind: base.Format) -> None:
   target = os.path.realpath(path)
   if not os.path.exists(target):
@@ -42,9 +54,13 @@ def _check_folder(path: str, overwrite: bool, kind: base.Format) -> None:
       f'{path} is a file, but {kind.name} is written as a folder. Choose '
       'another name.'
     )
-  if not os.listdir(target):
+  if not entries(target):
     return
-  held = (os.path.relpath(name, target) for name in _files(target))
+  held = (
+    os.path.relpath(name, target)
+    for entry in entries(target)
+    for name in _files(os.path.join(target, entry))
+  )
   foreign = (
     name
     for name in held
@@ -70,11 +86,16 @@ def _check_folder(path: str, overwrite: bool, kind: base.Format) -> None:
 def replacing(
   path: str, overwrite: bool, kind: base.Format | None = None
 ) -> Iterator[str]:
-  """Yields a name beside `path` to write to, and moves it on success."""
+  """Yields a name to write to, and moves what was written on success.
+
+  A folder that exists stays, and gets new contents: it may be a mount point, or
+  someone's working directory.
+  """
   target = os.path.realpath(path)
   folder, name = os.path.split(target)
+  fills = bool(kind and kind.folder and os.path.isdir(target))
   draft = scratch = os.path.join(
-    folder, f'.relabel-{secrets.token_hex(8)}.partial'
+    target if fills else folder, _SCRATCH.format(secrets.token_hex(8))
   )
   endings = (*(kind.sidecars if kind else ()), '')
   try:
@@ -87,33 +108,69 @@ def replacing(
         with open(written, 'r+b') as file:
           os.fsync(file.fileno())
     check(path, overwrite, kind)  # Something may have appeared meanwhile.
-    leaving = [e for e in endings[::-1] if os.path.exists(target + e)]
+    if kind and fills:
+      main = kind.folder[0].split('/')[0]
+      _swap(draft, entries(draft), target, entries(target), main, scratch)
+      return
+    leaving = [e for e in endings if os.path.exists(target + e)]
     for ending in leaving:
       shutil.copymode(target + ending, draft + ending)
     if draft == scratch:
       os.replace(draft, target)
     else:
-      # The old data leaves first and the new comes last, so that data is never
-      # seen beside the wrong sidecar.
-      old = os.path.join(scratch, 'old')
-      _move_all(
-        [(target + e, old + e) for e in leaving]
-        + [(draft + e, target + e) for e in endings]
-      )
+      old, new = ([name + e for e in some] for some in (leaving, endings))
+      _swap(os.path.dirname(draft), new, folder, old, name, scratch)
   finally:
-    shutil.rmtree(scratch, ignore_errors=True)
-    if os.path.isfile(scratch):
-      os.remove(scratch)
+    with guards.signals_held():
+      shutil.rmtree(scratch, ignore_errors=True)
+      if os.path.isfile(scratch):
+        os.remove(scratch)
+
+
+@contextlib.contextmanager
+def making(folder: str) -> Iterator[None]:
+  """Creates a folder if need be, and takes it back if nothing is put there."""
+  is_new = not os.path.isdir(folder)
+  try:
+    os.makedirs(folder, exist_ok=True)
+    yield
+  finally:
+    if is_new and os.path.isdir(folder) and not os.listdir(folder):
+      os.rmdir(folder)
+
+
+def _swap(
+  new: str,
+  coming: list[str],
+  folder: str,
+  leaving: list[str],
+  main: str,
+  scratch: str,
+) -> None:
+  """Moves `leaving` from `folder` to `scratch/old`, and `coming` in from `new`.
+
+  The entry `main`, by which readers know the output, leaves first and comes
+  last, so that it is never seen beside the wrong files.
+  """
+  old = os.path.join(scratch, 'old')
+  os.mkdir(old)
+  out = sorted(leaving, key=lambda name: name != main)
+  into = sorted(coming, key=lambda name: name == main)
+  join = os.path.join
+  _move_all(
+    [(join(folder, name), join(old, name)) for name in out]
+    + [(join(new, name), join(folder, name)) for name in into]
+  )
 
 
 def _move_all(moves: list[tuple[str, str]]) -> None:
-  """Renames in order, and undoes it all after an error or an interrupt."""
+  """Renames in order, and undoes it all after an error."""
 
   def undo(source: str, target: str) -> None:
     if not os.path.exists(source):
       os.rename(target, source)
 
-  with contextlib.ExitStack() as stack:
+  with guards.signals_held(), contextlib.ExitStack() as stack:
     for source, target in moves:
       stack.callback(undo, source, target)
       os.rename(source, target)

@@ -144,8 +144,8 @@ class Format(NamedTuple):
       move into place with it, and globs skip them.
     folder: Empty if `write` creates a file. Otherwise it creates a folder, and
       these `fnmatch` patterns cover the relative path of each file in such a
-      one. A folder is replaced only if it is empty, or if it is detected, is
-      ours and holds nothing else.
+      one, first that by which it is detected. A folder is filled only if it is
+      empty, or if it is detected, is ours and holds nothing else.
     is_ours: Says whether `write` created a detected folder. Another program's
       holds metadata that would be lost.
     names: What `Options.columns` may map to, besides `extras/NAME`.

@@ -168,7 +168,7 @@ def expand(paths: Any, output: str | None = None) -> list[str]:
         os.stat(path)  # A mistyped name should not wait for those before it.
       result.append(path)
       continue
-    found = set(glob.glob(path, recursive=True))
+    found = set(glob.glob(_pattern(path), recursive=True))
     found -= {name + ending for name in found for ending in sidecars}
     if not found:
       raise errors.InputError(f'{path} matches nothing. Check the pattern.')
@@ -185,6 +185,14 @@ def expand(paths: Any, output: str | None = None) -> list[str]:
   if not result:
     raise errors.InputError('The list of paths is empty. Name a file.')
   return result
+
+
+def _pattern(path: str) -> str:
+  """Escapes the folders that exist as they are spelled, as in `run[1]/*`."""
+  folder = os.path.dirname(path)
+  while folder != os.path.dirname(folder) and not os.path.isdir(folder):
+    folder = os.path.dirname(folder)
+  return glob.escape(folder) + path[len(folder) :]
 
 
 def _lies_in(path: str, other: str) -> bool:

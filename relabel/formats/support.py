@@ -1,8 +1,12 @@
 """What all formats share: damage, losses, optional libraries and limits."""
 
+import contextlib
+import errno
 import importlib
 import math
-from collections.abc import Iterable, Sequence
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from relabel.episodes import errors
@@ -46,6 +50,22 @@ def require(module: str, extra: str) -> Any:
       f'This needs {module}, which failed to import ({error}). In the folder '
       f'of relabel, run: pip install ".[{extra}]"'
     ) from error
+
+
+@contextlib.contextmanager
+def tensorflow_writing() -> Iterator[None]:
+  """Turns TensorFlow's failures to write, as on a full disk, into `OSError`."""
+  import tensorflow as tf
+
+  try:
+    yield
+  except tf.errors.OpError as error:
+    # Its file system says 'PATH; CAUSE', and each layer above adds to that.
+    said = error.message
+    for number in errno.errorcode:
+      if re.search(rf'; {re.escape(os.strerror(number))}\b(?! [a-z])', said):
+        raise OSError(number, os.strerror(number)) from error
+    raise
 
 
 def check_limit(what: str, found: int, limit: int) -> None:

@@ -152,6 +152,9 @@ def main(
         raise
       say('error', error)
       return 1
+    except OSError as error:
+      say('error', error)
+      return 1
     except MemoryError:
       say('error', 'Out of memory. Split the input, or save it as an .npz.')
       return 1

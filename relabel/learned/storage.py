@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from relabel.episodes import errors, versions
-from relabel.formats import atomic
+from relabel.formats import atomic, results
 
 _NAME = 'model.npz'
 _VERSION = 1
@@ -43,12 +43,12 @@ def write(
     **arrays,
   }
   try:
-    os.makedirs(model_dir, exist_ok=True)
     with (
+      atomic.making(model_dir),
       atomic.replacing(os.path.join(model_dir, _NAME), overwrite) as draft,
       open(draft, 'wb') as file,
     ):
-      np.savez(file, **contents)
+      results.savez(file, contents)
   except OSError as error:
     raise errors.InputError(
       f'{model_dir} was not written: {error.strerror or error}. Save the model '

@@ -1,8 +1,10 @@
 """A run in a folder: its record, checkpoint, TensorBoard logs and picture."""
 
+import contextlib
 import dataclasses
 import json
 import os
+import shutil
 import time
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +13,7 @@ import tensorflow as tf
 from tf_agents.utils import common
 
 from relabel.episodes import errors, versions
-from relabel.formats import atomic
+from relabel.formats import atomic, guards, support
 from relabel.training import curves, tasks
 from relabel.training import settings as settings_lib
 from relabel.training import trainer as trainer_lib
@@ -48,18 +50,34 @@ def train(
   }
   curve = _earlier_curve(folder, record, resume)
   trainer = trainer_lib.Trainer(task, settings)
+  path = os.path.join(folder, 'checkpoint')
   try:
-    os.makedirs(folder, exist_ok=True)
-    _write(folder, record, curve)
+    with atomic.making(folder):
+      _write(folder, record, curve)
+    os.makedirs(path, exist_ok=True)
+    with support.tensorflow_writing(), guards.no_pattern(path) as alias:
+      checkpointer = _restore(path, alias, trainer)
+      return _run(trainer, checkpointer, settings, folder, record, curve, say)
   except OSError as error:
     raise errors.InputError(
-      f"{folder} can't be written: {error.strerror}. Choose another folder."
-    ) from None
-  checkpointer = _restore(folder, trainer)
+      f"{folder} can't be written: {error.strerror or error}. Make room and "
+      'pass \0[resume=True], or choose another folder.'
+    ) from error
+
+
+def _run(
+  trainer: trainer_lib.Trainer,
+  checkpointer: common.Checkpointer,
+  settings: settings_lib.Settings,
+  folder: str,
+  record: dict[str, Any],
+  curve: curves.Curve,
+  say: Callable[[str], object],
+) -> curves.Curve:
   start = int(trainer.steps.numpy())
   # The record is written first, so it may be ahead of the checkpoint.
   curve = [point for point in curve if point.steps <= start]
-  title = f'{trainer.algorithm} on {task.name}'
+  title = f'{trainer.algorithm} on {record["task"]}'
   say(f'{title}, from step {start:,} of {settings.steps:,}')
   if not curves.can_plot():
     errors.warn('No picture is drawn without: pip install ".[plot]"')
@@ -77,7 +95,7 @@ def train(
     writer.flush()
     is_due = time.monotonic() - saved >= _SECONDS_BETWEEN_CHECKPOINTS
     if is_due or len(curve) == 1 or point.steps >= settings.steps:
-      checkpointer.save(point.steps)
+      _save(checkpointer, point.steps)
       saved = time.monotonic()
     if curves.can_plot():
       label = f'relabel={settings.relabel}'
@@ -88,6 +106,21 @@ def train(
     )
   writer.close()
   return curve
+
+
+def _save(checkpointer: common.Checkpointer, steps: int) -> None:
+  """Saves, and removes what TensorFlow leaves of a checkpoint that failed."""
+  folder = checkpointer.manager.directory
+  before = set(os.listdir(folder))
+  with guards.signals_held():
+    try:
+      checkpointer.save(steps)
+    except tf.errors.OpError:
+      for name in set(os.listdir(folder)) - before:
+        shutil.rmtree(os.path.join(folder, name), ignore_errors=True)
+        with contextlib.suppress(FileNotFoundError):
+          os.remove(os.path.join(folder, name))
+      raise
 
 
 def _write(folder: str, record: dict[str, Any], curve: curves.Curve) -> None:
@@ -103,7 +136,7 @@ def _earlier_curve(
   folder: str, record: dict[str, Any], resume: bool
 ) -> curves.Curve:
   """Returns the curve that the folder holds, if it is of this same run."""
-  if not os.path.isdir(folder) or not os.listdir(folder):
+  if not os.path.isdir(folder) or not atomic.entries(folder):
     return []
   path = os.path.join(folder, _RECORD)
   if not resume or not os.path.exists(path):
@@ -140,10 +173,11 @@ def _earlier_curve(
   return curve
 
 
-def _restore(folder: str, trainer: trainer_lib.Trainer) -> common.Checkpointer:
-  path = os.path.join(folder, 'checkpoint')
+def _restore(
+  path: str, alias: str, trainer: trainer_lib.Trainer
+) -> common.Checkpointer:
   try:
-    checkpointer = common.Checkpointer(path, max_to_keep=1, **trainer.state())
+    checkpointer = common.Checkpointer(alias, max_to_keep=1, **trainer.state())
   except (tf.errors.OpError, ValueError, IndexError) as error:
     raise errors.InputError(
       f"The checkpoint in {path} can't be read ({error!s:.200}). Delete it to "

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from relabel.episodes import errors
-from relabel.formats import base, columns, support
+from relabel.formats import base, columns, guards, support
 
 SIGNATURE = b'\x89HDF\r\n\x1a\n'
 # What h5py turns the library's errors into.
@@ -20,7 +20,8 @@ _DAMAGE = (KeyError, OSError, RuntimeError, TypeError, ValueError)
 @contextlib.contextmanager
 def _reading(place: str) -> Iterator[None]:
   try:
-    yield
+    with guards.signals_held():
+      yield
   except errors.InputError:
     raise
   except _DAMAGE as error:

@@ -15,7 +15,7 @@ import numpy as np
 
 from relabel.episodes import assembly, errors, nest
 from relabel.episodes.episodes import Episodes
-from relabel.formats import base, names, support
+from relabel.formats import base, guards, names, support
 from relabel.formats.containers import hdf5
 from relabel.formats.datasets import minari_writer, rlds_minari
 from relabel.formats.datasets.minari_writer import ATTRIBUTES, DATA, METADATA
@@ -314,7 +314,8 @@ def _each(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
     )
   for index in range(total):
     try:
-      reader.survey(index)
+      with guards.signals_held():
+        reader.survey(index)
     except errors.InputError:
       raise
     except _HDF5_ERRORS as error:
@@ -323,7 +324,8 @@ def _each(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
   count, first = 0, None
   for index in range(total):
     try:
-      episodes = reader.episodes(reader.arrays(index), options, count)
+      with guards.signals_held():
+        episodes = reader.episodes(reader.arrays(index), options, count)
     except errors.InputError as error:
       if not index:
         raise

@@ -18,7 +18,7 @@ import numpy as np
 from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
 from relabel.formats import support
-from relabel.formats.containers import hdf5
+from relabel.formats.containers import hdf5_output
 from relabel.formats.datasets import rlds_minari
 
 DATA, METADATA = 'main_data.hdf5', 'metadata.json'
@@ -202,17 +202,15 @@ def _repeats(array: np.ndarray) -> bool:
 
 def write(chunks: Iterable[Episodes], path: str) -> None:
   """Creates the folder `path`, whose name gives the dataset's id."""
-  h5py = support.require('h5py', 'minari')
   folder = os.path.join(path, 'data')
   os.makedirs(folder)
   writer = None
-  # From this version of the file format on, its indexes have checksums.
-  with h5py.File(os.path.join(folder, DATA), 'w', libver='v110') as file:
-    hdf5.limit_cache(file)
+  with hdf5_output.create(os.path.join(folder, DATA)) as (file, step):
     for chunk in chunks:
       writer = writer or _Writer(file, chunk)
       for episode in chunk:
-        writer.add(episode)
+        with step():
+          writer.add(episode)
   assert writer
   name = re.sub(r'[^-\w]', '_', os.path.basename(path))
   metadata = {

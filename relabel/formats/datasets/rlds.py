@@ -304,30 +304,25 @@ def _split_of(episode: Episodes) -> str:
 
 
 def _write(chunks: Iterable[Episodes], path: str) -> None:
-  import tensorflow as tf
-
   os.mkdir(path)
   schema = None
   splits: dict[str, _SplitWriter] = {}
-  try:
-    with contextlib.ExitStack() as stack:
-      for chunk in chunks:
-        if schema is None:
-          reserved = [STEPS + flag for flag in _FLAGS]
-          schema = rlds_minari.Schema(chunk, _place, reserved)
-          features = _features(chunk, schema)
-        for episode in chunk:
-          split = _split_of(episode)
-          if split not in splits:
-            splits[split] = _SplitWriter(path, split)
-            stack.callback(splits[split].close)
-          arrays = {**schema.arrays(episode), **_flags(episode)}
-          splits[split].add(rlds_features.encode(features, arrays))
-      if not splits:
-        splits['train'] = _SplitWriter(path, 'train')
-        splits['train'].close()
-  except tf.errors.OpError as error:  # As on a full disk.
-    raise OSError(error.message) from error
+  with support.tensorflow_writing(), contextlib.ExitStack() as stack:
+    for chunk in chunks:
+      if schema is None:
+        reserved = [STEPS + flag for flag in _FLAGS]
+        schema = rlds_minari.Schema(chunk, _place, reserved)
+        features = _features(chunk, schema)
+      for episode in chunk:
+        split = _split_of(episode)
+        if split not in splits:
+          splits[split] = _SplitWriter(path, split)
+          stack.callback(splits[split].close)
+        arrays = {**schema.arrays(episode), **_flags(episode)}
+        splits[split].add(rlds_features.encode(features, arrays))
+    if not splits:
+      splits['train'] = _SplitWriter(path, 'train')
+      splits['train'].close()
   assert schema
   info: dict[str, Any] = {
     'fileFormat': 'tfrecord',

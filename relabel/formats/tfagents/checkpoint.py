@@ -12,7 +12,7 @@ import numpy as np
 from relabel.episodes import errors, nest, ranges, versions
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
-from relabel.formats import base, support
+from relabel.formats import base, guards, support
 from relabel.formats.datasets import rlds_minari
 from relabel.formats.tfagents import checkpoint_graph, tfrecord_frames
 
@@ -117,8 +117,9 @@ def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
   if name == f'{_PREFIX}-0' and os.path.exists(os.path.join(folder, _NOTE)):
     note = rlds_minari.read_json(folder, _NOTE)
     versions.check(_NOTE, note.get('version', 1), _VERSION)
+  alias = source.stack.enter_context(guards.no_pattern(prefix))
   with _reading(name + _INDEX):
-    reader = tf.train.load_checkpoint(prefix)
+    reader = tf.train.load_checkpoint(alias)
     shapes = reader.get_variable_to_shape_map()
     dtypes = reader.get_variable_to_dtype_map()
   if _GRAPH not in shapes:
@@ -209,15 +210,13 @@ def _write(chunks: Iterable[Episodes], path: str) -> None:
       _id_table=tf.train.Checkpoint(_storage=ids),
       _last_id=tf.Variable(np.int64(size - 1)),
     )
-    try:
+    with support.tensorflow_writing():
       tf.train.CheckpointManager(
         tf.train.Checkpoint(**{_KEYWORD: buffer}),
         os.path.abspath(path),
         max_to_keep=1,
         checkpoint_name=_PREFIX,
       ).save(0)
-    except tf.errors.OpError as error:
-      raise OSError(error.message) from error
   note = {
     'version': _VERSION,
     'keyword': _KEYWORD,

@@ -216,7 +216,7 @@ def _write(chunks: Iterable[Episodes], path: str) -> None:
   as_record = frames_lib.as_trajectory
   if path.lower().endswith(_TRANSITIONS):
     as_record = tfrecord_frames.as_transition
-  try:
+  with support.tensorflow_writing():
     with tf.io.TFRecordWriter(path) as writer:
       for frames in tfrecord_frames.bare_frames(chunks, _HOLDER):
         frames, widened, dropped = _storable(frames)
@@ -227,8 +227,6 @@ def _write(chunks: Iterable[Episodes], path: str) -> None:
             for example in tfrecord_examples.encode(block):
               writer.write(example)
     tfrecord_examples.write_spec(path + _SPEC, record)
-  except (tf.errors.ResourceExhaustedError, tf.errors.UnknownError) as error:
-    raise OSError(error.message) from error
   support.left_out(_HOLDER, dropped)
   if widened:
     listed = ', '.join(f'{name} ({how})' for name, how in widened.items())
