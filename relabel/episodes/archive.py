@@ -1,7 +1,9 @@
 """Stores a nest of arrays as bytes, with a version, for use in checkpoints."""
 
+import importlib
 import io
 import json
+import zipfile
 from typing import Any
 
 import numpy as np
@@ -27,14 +29,23 @@ def dumps(state: nest.Nest, version: int) -> bytes:
 
 def loads(data: bytes, version: int) -> nest.Nest:
   """Reverses `dumps`, for data of `version` or older. Numbers become arrays."""
-  with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
-    versions.check('the checkpoint', arrays['format_version'], version)
+  # `np.load` searches a list for each name.
+  with zipfile.ZipFile(io.BytesIO(data)) as members:
+    names = set(members.namelist())
+
+    def read(name: str) -> np.ndarray:
+      with members.open(f'{name}.npy') as member:
+        return np.lib.format.read_array(member, allow_pickle=False)
 
     def leaf(name: str) -> np.ndarray:
-      if f'{name}.sizes' not in arrays:
-        return arrays[name]
-      sizes, text = arrays[f'{name}.sizes'], io.BytesIO(arrays[name].tobytes())
+      array = read(name)
+      if array.dtype == 'V2':  # How NumPy writes bfloat16.
+        return array.view(importlib.import_module('ml_dtypes').bfloat16)
+      if f'{name}.sizes.npy' not in names:
+        return array
+      sizes, text = read(f'{name}.sizes'), io.BytesIO(array.tobytes())
       items = [text.read(size) for size in sizes.flat]
       return np.array(items, object).reshape(sizes.shape)
 
-    return structure.build(json.loads(arrays['structure'].item()), leaf)
+    versions.check('the checkpoint', read('format_version'), version)
+    return structure.build(json.loads(read('structure').item()), leaf)

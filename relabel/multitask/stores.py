@@ -10,6 +10,7 @@ import numpy as np
 from relabel.episodes import archive, errors, nest
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
+from relabel.sampling import seeds, snapshots
 from relabel.sampling import store as store_lib
 from relabel.transforms import runner
 
@@ -122,7 +123,7 @@ class TaskStores:
 
   def snapshot(self) -> dict[str, Any]:
     """Returns a nest for `restored`, which shares memory with the stores."""
-    stores = {task: store.snapshot() for task, store in self.stores.items()}
+    stores = {task: snapshots.take(each) for task, each in self.stores.items()}
     return {'like': self._like or (), 'stores': stores}
 
   def restored(self, snapshot: dict[str, Any]) -> 'TaskStores':
@@ -132,8 +133,9 @@ class TaskStores:
       frames, extras = snapshot['like']
       result._like = (Frames(*frames), extras)
       for task, state in snapshot['stores'].items():
-        result.stores[task] = self._new_store(result._like)
-        result.stores[task].restore(state)
+        result.stores[task] = store = self._new_store(result._like)
+        snapshots.check(store, state)
+        snapshots.restore(store, state, snapshots.pieces(state))
     return result
 
   def _new_store(self, like: tuple[Frames, dict[str, Any]]) -> store_lib.Store:
@@ -156,6 +158,8 @@ class MultiStoreBuffer:
       self._settings[f'the {name} capacity'] = str(stores.capacity)
     self._rng = np.random.default_rng(runner.resolve_seed(seed))
     self._lock = threading.RLock()
+    if seed is None:
+      seeds.after_fork(self, lambda buffer: seeds.reseed(buffer._rng))
 
   def clear(self, tasks: Tasks | None = None) -> None:
     """Forgets all that is stored for `tasks`; by default, for every task."""

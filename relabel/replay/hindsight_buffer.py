@@ -1,7 +1,8 @@
 """`HindsightReplayBuffer`: relabeling at sample time, as a TF-Agents buffer."""
 
 import functools
-from collections.abc import Callable, Iterable
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,21 @@ from relabel.episodes import archive, errors
 from relabel.episodes import episodes as episodes_lib
 from relabel.episodes.episodes import Episodes
 from relabel.goals import goal_functions
-from relabel.replay import adder, collector, reverb_target, specs, tf_data
+from relabel.replay import (
+  adder,
+  checkpoints,
+  collector,
+  reverb_target,
+  specs,
+  tf_data,
+)
 from relabel.replay import infos as infos_lib
 from relabel.sampling import buffer as buffer_lib
-from relabel.sampling import windows
+from relabel.sampling import snapshots, windows
 from relabel.transforms import hindsight as hindsight_lib
 from relabel.transforms import rescore as rescore_lib
 
-_CHECKPOINT_VERSION = 1
+_CHECKPOINT_VERSION = 2
 
 
 class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
@@ -83,7 +91,12 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     )
     reader = None if env is None else infos_lib.Reader(env, names)
     frames = collector.Collector(max_episode_steps, spec.empty, rows, reader)
-    self._state = HindsightAdder(frames, spec, core)  # Checkpoints name it so.
+    # Checkpoints name it so.
+    self._state = HindsightAdder(frames, spec, core, rows)
+    if tf.compat.v1.executing_eagerly_outside_functions():
+      # A `Session` never runs the restoring of a registered saver.
+      saved = checkpoints.Piecewise(self._state)
+      self._track_trackable(saved, '_state', overwrite=True)
     self.importance_exponent = importance_exponent
 
   @property
@@ -134,6 +147,10 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     episodes = reverb_target.take_episodes(queue)
     self._state.add_each(episodes)
     return len(episodes)
+
+  def take_unwritten(self) -> list[Episodes]:
+    """Removes and returns the episodes that `add_batch` or `drain` refused."""
+    return self._state.take_unwritten()
 
   def _add_batch(self, items: Any) -> tuple[()]:
     return self._state.__call__(items)  # Quicker than calling the object.
@@ -215,9 +232,10 @@ class HindsightAdder(adder.Adder):
     frames: collector.Collector,
     spec: specs.Spec,
     core: buffer_lib.BufferCore,
+    rows: int,
   ) -> None:
     super().__init__(frames)
-    self.spec, self.core = spec, core
+    self.spec, self.core, self._rows = spec, core, rows
 
   def add(self, chunks: Iterable[Episodes]) -> None:
     self.core.add(map(self._conform, chunks))
@@ -225,10 +243,18 @@ class HindsightAdder(adder.Adder):
   def add_each(self, episodes: Episodes, conform: bool = True) -> None:
     """Adds episodes that no one else holds: a refused one costs no other."""
 
-    def add(one: Episodes) -> None:
-      self.core.add([self._conform(one) if conform else one], only_copy=True)
-
-    adder.try_each(add, [episodes] if len(episodes) == 1 else list(episodes))
+    failure = None
+    for one in [episodes] if len(episodes) == 1 else list(episodes):
+      parts = None
+      try:
+        parts = self.core.prepare([self._conform(one) if conform else one])
+        self.core.write(parts, only_copy=True)
+      except Exception as error:
+        failure = failure or error
+        if parts is None:
+          self._set_aside(one)
+    if failure:
+      raise failure
 
   def _take(self, episodes: Episodes, in_graph: bool) -> None:
     self.add_each(episodes, conform=not self._collector.conforms)
@@ -246,16 +272,43 @@ class HindsightAdder(adder.Adder):
 
   def serialize(self) -> bytes:
     with self._lock, self.core.lock:
-      state = {'core': self.core.snapshot(), 'open': self._collector.snapshot()}
-      return archive.dumps(state, _CHECKPOINT_VERSION)
+      return archive.dumps(self._snapshot(), _CHECKPOINT_VERSION)
 
   def deserialize(self, string_value: bytes) -> None:
-    state = archive.loads(string_value, _CHECKPOINT_VERSION)
+    self.read_pieces(iter([string_value]))
+
+  def write_pieces(self, write: Callable[[bytes], None]) -> None:
+    with self._lock, self.core.lock:
+      state = self._snapshot()
+      store = state['core']['store']
+      pieces = list(snapshots.pieces(store))
+      state['core']['store'] = snapshots.head(store)
+      for each in ({**state, 'pieces': len(pieces)}, *pieces):
+        write(archive.dumps(each, _CHECKPOINT_VERSION))
+
+  def read_pieces(self, pieces: Iterator[bytes]) -> None:
+    nests = (archive.loads(each, _CHECKPOINT_VERSION) for each in pieces)
+    state, rest = next(nests), None
+    if 'pieces' in state:
+      rest = itertools.islice(nests, int(state['pieces']))
     with self._lock:
-      if state['open']:
-        self._collector.check_rows(len(state['open']['sizes']))
-      self.core.restore(state['core'])
-      self._collector.restore(state['open'])
+      dropped = self.core.restore(state['core'], rest)
+      rows = len(state['open']['sizes']) if state['open'] else self._rows
+      self._collector.restore(state['open'] if rows == self._rows else {})
+    if rows != self._rows:
+      errors.warn(
+        f"The checkpoint's {rows} environments had episodes under way, which "
+        f'were dropped. To continue them, pass batch_size={rows}.'
+      )
+    if dropped:
+      errors.warn(
+        'This buffer is smaller than the checkpoint, so it kept the newest '
+        f'episodes and dropped {dropped:,} frames. To keep all, make '
+        f'batch_size * max_length at least {self.core.num_frames + dropped:,}.'
+      )
+
+  def _snapshot(self) -> dict[str, Any]:
+    return {'core': self.core.snapshot(), 'open': self._collector.snapshot()}
 
 
 def state_of(buffer: Any) -> HindsightAdder | None:

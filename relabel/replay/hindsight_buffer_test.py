@@ -10,7 +10,14 @@ from tf_agents.trajectories import trajectory
 from tf_agents.utils import common
 
 import relabel
-from relabel.testing import buffers, data, drivers, reference, reverb_tables
+from relabel.testing import (
+  buffers,
+  data,
+  drivers,
+  interrupts,
+  reference,
+  reverb_tables,
+)
 
 SPEC = buffers.spec_of(data.line([0, 1]).frames)
 FUTURE = relabel.Hindsight(data.LINE, data.MATCH, relabel.Future())
@@ -191,10 +198,33 @@ class HindsightReplayBufferTest(parameterized.TestCase):
       feed(each, data.line([30, 31, 32]), slice(2, 3))
     self.assertEqual(states(restored), [[20, 21, 22], [30, 31, 32]])
     np.testing.assert_equal(restored.sample(50), buffer.sample(50))
-    with self.assertRaisesRegex(relabel.InputError, 'capacity is 8 against 9'):
-      common.Checkpointer(folder, buffer=make(9))
     with self.assertRaisesRegex(relabel.InputError, 'priority_exponent 1'):
       common.Checkpointer(folder, buffer=make(8, priority_exponent=0.5))
+
+  def test_a_refused_episode_is_set_aside(self):
+    buffer = make(3)
+    with self.assertRaisesRegex(relabel.InputError, '4 frames'):
+      feed(buffer, data.line([0, 1, 2, 3]))
+    feed(buffer, data.line([5, 6]))
+    self.assertEqual(states(buffer), [[5, 6]])
+    (refused,) = buffer.take_unwritten()
+    self.assertEqual(refused.observation[:, 0].tolist(), [0, 1, 2, 3])
+    self.assertEmpty(buffer.take_unwritten())
+
+  @parameterized.parameters('add', 'restore', 'clear')
+  def test_interrupts_leave_true_moves(self, name):
+    saved = CHECKPOINT.read_bytes()
+    act = {
+      'add': lambda buffer: feed(buffer, data.line([30, 31, 32]), slice(2, 3)),
+      'restore': lambda buffer: buffer._state.deserialize(saved),
+      'clear': lambda buffer: buffer.clear(),
+    }[name]
+    within = ('relabel/replay/',)
+    for place, buffer in interrupts.at_each_line(half_filled, act, within, 1):
+      feed(buffer, data.line([40, 41, 42]))
+      self.assertEqual(states(buffer)[-1], [40, 41, 42], place)
+      for each in states(buffer):
+        self.assertEqual(set(np.diff(each)), {1}, place)
 
   def test_version_1_still_restores(self):
     buffer = make(8, priority_exponent=1)

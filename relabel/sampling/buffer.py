@@ -1,6 +1,7 @@
 """The NumPy core of `HindsightReplayBuffer`."""
 
 import json
+import sys
 import threading
 from collections.abc import Iterable
 from typing import Any
@@ -13,12 +14,14 @@ from relabel.episodes.frames import Frames
 from relabel.goals import labels, rewards
 from relabel.goals import source as source_lib
 from relabel.sampling import priorities as priorities_lib
-from relabel.sampling import sampler, store_source, windows
+from relabel.sampling import sampler, seeds, snapshots, store_source, windows
 from relabel.sampling import store as store_lib
 from relabel.transforms import audit, runner
 from relabel.transforms import hindsight as hindsight_lib
 from relabel.transforms import rescore as rescore_lib
 from relabel.transforms import run as run_lib
+
+_Parts = list[tuple[source_lib.EpisodeSource, dict[str, np.ndarray]]]
 
 
 class BufferCore:
@@ -71,6 +74,9 @@ class BufferCore:
     if priority_exponent is not None:
       exponent = errors.number('priority_exponent', priority_exponent, 0, 1)
       self._priorities = priorities_lib.Priorities(capacity, exponent)
+    # While priorities change, the first id that still needs one. If that is
+    # interrupted, the next call finds it set, and finishes the work.
+    self._unweighed: int | None = None
     self.lock = threading.RLock()
     self._sampler = sampler.WindowSampler(
       self._store,
@@ -83,6 +89,8 @@ class BufferCore:
     )
     self.set_probability(relabel_probability)
     self.importance_exponent = 0.0
+    if seed is None:
+      seeds.after_fork(self, BufferCore._reseed)
 
   @property
   def num_frames(self) -> int:
@@ -91,30 +99,42 @@ class BufferCore:
   def set_probability(self, value: float) -> None:
     self.probability = errors.number('relabel_probability', value, 0, 1)
 
-  def add(self, chunks: Iterable[Episodes], *, only_copy: bool = False) -> None:
-    """Stores episodes in the nests of `like`; if any is refused, none.
+  def add(self, chunks: Iterable[Episodes]) -> None:
+    """Stores episodes in the nests of `like`; if any is refused, none."""
+    self.write(self.prepare(chunks))
 
-    Args:
-      chunks: The episodes.
-      only_copy: Whether no one else has them. They are then stored even if the
-        audit finds that the reward function raises.
-    """
+  def prepare(self, chunks: Iterable[Episodes]) -> _Parts:
+    """Checks episodes, and changes nothing."""
     parts, total = [], 0
     for chunk in filter(len, chunks):
       parts.append((self._source(chunk), self._infos_of(chunk)))
       self._store.check(chunk, parts[-1][1])
       total += len(chunk.frames.step_type)
     errors.check_fit(total, self._store.capacity, 'frames')
+    return parts
+
+  def write(self, parts: _Parts, *, only_copy: bool = False) -> None:
+    """Stores what `prepare` returned.
+
+    Args:
+      parts: The episodes.
+      only_copy: Whether no one else has them. They are then stored even if the
+        audit finds that the reward function raises.
+    """
     with self.lock:
       if not only_copy:
         self._audit(parts)
+      if self._unweighed is not None:
+        self._mend()
       for source, infos in parts:
         self._sampler.changed()
         oldest, end = self._store.oldest, self._store.end
         index = store_source.index_columns(source)
+        self._unweighed = end
         self._store.add(source.episodes, index, infos)
         if self._priorities:
           self._reset_priorities(oldest, end)
+        self._unweighed = None
       if only_copy:
         self._audit(parts)
 
@@ -122,6 +142,8 @@ class BufferCore:
     """Returns windows [count, num_steps, ...], which may be strided views."""
     size = windows.size_of(num_steps)
     with self.lock:
+      if self._unweighed is not None:
+        self._mend()
       batch = self._sampler.sample(count, size, self.probability)
     if self._priorities:
       weights = batch[1].weights
@@ -162,16 +184,23 @@ class BufferCore:
         'finite and not negative. Pass absolute errors.'
       )
     with self.lock:
+      self._mend()
+      self._sampler.changed()
       store = self._store
       stored = (ids >= store.oldest) & (ids < store.end)
+      self._unweighed = store.end
       self._priorities.update(ids[stored] % store.capacity, values[stored])
-      self._sampler.changed()
+      self._unweighed = None
 
   def clear(self) -> None:
     with self.lock:
+      self._mend()
       self._sampler.changed()
+      self._unweighed = self._store.end
       self._store.clear()
-      self._restore_priorities({})
+      if self._priorities:
+        self._priorities.highest = 1.0
+      self._mend()
 
   def episodes(self) -> Episodes:
     """Returns a copy of the stored episodes, oldest first."""
@@ -189,40 +218,77 @@ class BufferCore:
     """Returns a nest for `restore`. Hold `lock` while it is in use."""
     # From here on, a restored buffer and this one draw the same batches.
     self._sampler.restart()
+    self._mend()
+    ours = self._priorities
     state: dict[str, Any] = {
-      'store': self._store.snapshot(),
+      'store': snapshots.take(self._store, ours.mass if ours else None),
       'rng': json.dumps(self._rng.bit_generator.state),
+      'relabel_probability': self.probability,
+      'importance_exponent': self.importance_exponent,
     }
-    if self._priorities:
-      state['mass'] = self._priorities.mass[: self._store.capacity]
-      state['exponent'] = self._priorities.exponent
-      state['highest'] = self._priorities.highest
+    if ours:
+      state.update(exponent=ours.exponent, highest=ours.highest)
     return state
 
-  def restore(self, state: dict[str, Any]) -> None:
+  def restore(
+    self,
+    state: dict[str, Any],
+    pieces: Iterable[snapshots.Snapshot] | None = None,
+  ) -> int:
+    """Takes a snapshot. A refusal changes nothing; a failure leaves it empty.
+
+    Args:
+      state: The snapshot. Without priorities in it, all steps start anew.
+      pieces: Those of its store, if `state` holds only the head.
+
+    Returns:
+      How many of the oldest frames found no room.
+    """
     stored, ours = state['store'], self._priorities
+    if 'mass' in state:  # Version 1.
+      stored = {**stored, 'mass': state['mass']}
     names = sorted(stored.get('infos', {}))
     if ours and state.get('exponent', ours.exponent) != ours.exponent:
-      raise store_lib.mismatch(
+      raise snapshots.mismatch(
         f'has priority_exponent {state["exponent"]}, not {ours.exponent}'
       )
-    if stored['counts'][1] and names != sorted(self._infos):
-      raise store_lib.mismatch(
+    if (names or stored['counts'][3]) and names != sorted(self._infos):
+      raise snapshots.mismatch(
         f'holds the infos {names}, not {sorted(self._infos)}'
       )
+    snapshots.check(self._store, stored)
+    if pieces is None:
+      pieces = snapshots.pieces(stored)
     with self.lock:
-      self._store.restore(stored)
+      self.clear()
       self._sampler.restart()
-      self._rng.bit_generator.state = json.loads(state['rng'].item())
-      self._restore_priorities(state)
+      self._rng.bit_generator.state = json.loads(str(state['rng']))
+      self.probability = float(
+        state.get('relabel_probability', self.probability)
+      )
+      self.importance_exponent = float(
+        state.get('importance_exponent', self.importance_exponent)
+      )
+      if ours:
+        ours.highest = float(state.get('highest', 1))
+      self._unweighed = sys.maxsize if 'mass' in stored else 0
+      mass = ours.mass if ours else None
+      snapshots.restore(self._store, stored, pieces, mass)
+      self._mend()
+      return int(stored['counts'][3]) - self.num_frames
 
-  def _restore_priorities(self, state: dict[str, Any]) -> None:
-    """Takes those of a snapshot; if it has none, all steps start anew."""
-    if priorities := self._priorities:
-      priorities.highest = float(state.get('highest', 1))
-      priorities.fill(0, state.get('mass', np.zeros(self._store.capacity)))
-      if 'mass' not in state:
-        self._reset_priorities(self._store.oldest, self._store.oldest)
+  def _mend(self) -> None:
+    """Brings the priorities into line with the store, if they may not be."""
+    if self._priorities and self._unweighed is not None:
+      end = self._store.end
+      free = end - self._store.capacity
+      self._reset_priorities(free, min(self._unweighed, end))
+      self._priorities.refresh()
+    self._unweighed = None
+
+  def _reseed(self) -> None:
+    seeds.reseed(self._rng)
+    self._sampler.restart()
 
   def _infos_of(self, episodes: Episodes) -> dict[str, np.ndarray]:
     found = nest.named(episodes.extras.get('infos', {})) if self._infos else {}
@@ -241,7 +307,7 @@ class BufferCore:
       source.check_goals()
     return source
 
-  def _audit(self, parts: list[tuple[source_lib.EpisodeSource, Any]]) -> None:
+  def _audit(self, parts: _Parts) -> None:
     for source, _ in parts:
       facts, counts = source.episodes.facts, self._run.counts
       copies = facts['id'].tolist() != facts['source_id'].tolist()

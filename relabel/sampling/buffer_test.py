@@ -319,7 +319,7 @@ class BufferTest(parameterized.TestCase):
     )
     for only_copy, frames in ((False, 0), (True, 2)):
       with self.assertRaisesRegex(relabel.InputError, 'nan'):
-        buffer.add([line], only_copy=only_copy)
+        buffer.write(buffer.prepare([line]), only_copy=only_copy)
       self.assertEqual(buffer.num_frames, frames)
 
   def test_copies_warn(self):

@@ -46,8 +46,8 @@ class Priorities:
     position, priority = position[is_step], priority[is_step]
     if len(position):
       mass = np.maximum(priority, _FLOOR) ** self.exponent
-      self.mass[position] = mass
       self.highest = max(self.highest, float(mass.max()))
+      self.mass[position] = mass
       self._refresh(position // self._width)
 
   def draw(
@@ -58,6 +58,10 @@ class Priorities:
     mass = self.mass[position]
     probabilities = (mass / self._totals.sum()).astype(np.float32)
     return position, probabilities, mass / self._least.min()
+
+  def refresh(self) -> None:
+    """Takes note of whatever was written into `mass`."""
+    self._refresh(np.arange(len(self._blocks)))
 
   def _refresh(self, block: np.ndarray) -> None:
     self._summarize(self._blocks, block, self._totals, self._least)

@@ -90,7 +90,7 @@ class WindowSampler:
     self._served += 1
     batch = self._batches.pop()
     if self._unfinished:
-      self._finish(*self._unfinished.pop())
+      self._finish(*self._unfinished[len(self._batches)])
     return batch
 
   def _prepare(self, count: int, size: int, _: float, *pure: Any) -> None:

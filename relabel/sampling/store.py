@@ -1,6 +1,5 @@
 """A ring of whole episodes, in which each frame is stored once."""
 
-import collections
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -12,9 +11,6 @@ from relabel.episodes import errors, nest, ranges
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
 from relabel.sampling import optional
-
-# The names under which checkpoints hold `Rows`.
-_Stored = collections.namedtuple('Rows', 'frames extras time rest filler')  # type: ignore[name-match]
 
 
 class Rows(NamedTuple):
@@ -45,6 +41,9 @@ class Store:
   All fields of a frame share one packed row of memory, because fetching a row
   costs about as much as fetching any one of them. The other columns are small
   arrays of their own, which stay in a cache. The store takes no lock.
+
+  Rows are written only where nothing is stored, and the counts change together
+  in `set_counts`, so an interrupt leaves whole episodes.
 
   Attributes:
     capacity: The most frames that it holds.
@@ -118,10 +117,10 @@ class Store:
       to_end = (lengths - 1).repeat(lengths) - time
     leaves = nest.flatten((episodes.frames, extras or ()))
     columns, leaves = self._leaves, [*leaves, time, to_end, filler]
-    for name, leaf in (infos or {}).items():
-      if name not in self.infos:
-        self.infos[name] = _blank(leaf, self.capacity)
-      columns, leaves = [*columns, self.infos[name]], [*leaves, leaf]
+    if infos:
+      self.add_infos(infos)
+      columns = [*columns, *map(self.infos.__getitem__, infos)]
+      leaves += infos.values()
     while size := len(time):
       at = self.end % self.capacity
       room = self.capacity - at
@@ -135,12 +134,21 @@ class Store:
       place = slice(at, at + count)
       for column, leaf in zip(columns, leaves, strict=True):
         column[place] = leaf if count == size else leaf[:count]
-      self.num_steps += int(np.count_nonzero(time[:count]))
-      self.num_frames += count
-      self.end += count
+      steps = self.num_steps + int(np.count_nonzero(time[:count]))
+      self.set_counts(
+        self.oldest, self.end + count, steps, self.num_frames + count
+      )
       if count == size:
         break
       time, leaves = time[count:], [leaf[count:] for leaf in leaves]
+
+  def add_infos(self, like: Mapping[str, np.ndarray]) -> None:
+    """Makes the columns of infos, unless they are there."""
+    if not self.infos:
+      self.infos.update({k: _blank(x, self.capacity) for k, x in like.items()})
+
+  def set_counts(self, *counts: int) -> None:
+    self.oldest, self.end, self.num_steps, self.num_frames = counts
 
   def check(
     self, episodes: Episodes, infos: Mapping[str, np.ndarray] | None = None
@@ -165,7 +173,7 @@ class Store:
       )
 
   def clear(self) -> None:
-    self.oldest, self.num_steps, self.num_frames = self.end, 0, 0
+    self.set_counts(self.end, self.end, 0, 0)
 
   def take(self, position: np.ndarray) -> Frames:
     """Returns a copy of the frames at `position` [N]."""
@@ -269,53 +277,17 @@ class Store:
       facts={'filler': rows.filler[first]},
     )
 
-  def snapshot(self) -> dict[str, Any]:
-    """Returns a nest for `restore`, which shares memory with the store."""
-    used = min(self.end, self.capacity)
-    rows = nest.map(lambda column: column[:used], _Stored(*self.columns))
-    counts = (self.oldest, self.end, self.num_steps, self.num_frames)
-    return {
-      'capacity': self.capacity,
-      'counts': np.array(counts),
-      'rows': rows,
-      'infos': {name: column[:used] for name, column in self.infos.items()},
-    }
-
-  def restore(self, snapshot: dict[str, Any]) -> None:
-    rows = Rows(*snapshot['rows'])
-    problem = nest.differences(
-      {**nest.row_types(rows), 'capacity': str(snapshot['capacity'])},
-      {**nest.row_types(self.columns), 'capacity': str(self.capacity)},
-    )
-    if problem:
-      raise mismatch(f"doesn't match this buffer: {problem}")
-    stored = nest.named(rows)
-    for name, column in nest.named(self.columns).items():
-      column[: len(stored[name])] = stored[name]
-    self.infos.clear()
-    for name, column in snapshot.get('infos', {}).items():
-      self.infos[name] = _blank(column, self.capacity)
-      self.infos[name][: len(column)] = column
-    counts = snapshot['counts'].tolist()
-    self.oldest, self.end, self.num_steps, self.num_frames = counts
-
   def _evict(self, before: int) -> None:
     """Drops each episode that has a frame with an id below `before`."""
     if before <= self.oldest:
       return
     time, to_end = self.columns.time, self.columns.steps_to_end
     stop = before + to_end.item((before - 1) % self.capacity)
+    steps, frames = self.num_steps, self.num_frames
     for part in self.slices(self.oldest, stop):
-      self.num_steps -= int(np.count_nonzero(to_end[part]))
-      self.num_frames -= int(np.count_nonzero(time[part] | to_end[part]))
-    self.oldest = stop
-
-
-def mismatch(problem: str) -> errors.InputError:
-  return errors.InputError(
-    f'The checkpoint {problem}. Restore into a buffer made with the same '
-    'arguments.'
-  )
+      steps -= int(np.count_nonzero(to_end[part]))
+      frames -= int(np.count_nonzero(time[part] | to_end[part]))
+    self.set_counts(stop, self.end, steps, frames)
 
 
 def steps_among(
