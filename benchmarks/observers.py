@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from absl import app
 from tf_agents.drivers import dynamic_step_driver, py_driver
 from tf_agents.environments import tf_py_environment
@@ -14,8 +15,10 @@ from tf_agents.utils import common, nest_utils
 import relabel
 from benchmarks import measure
 from relabel import envs
+from relabel.episodes import nest
 
 _STEPS = 1000
+_ROWS = (100, 1000, 10_000)
 _HINDSIGHT = relabel.Hindsight(
   relabel.ConcatLayout(2), relabel.SparseReward(0.1), relabel.Visited(4)
 )
@@ -77,6 +80,23 @@ def _graph() -> dict[str, float]:
   return {name: time / _STEPS for name, time in seconds.items()}
 
 
+def _rows() -> dict[str, float]:
+  """Times a frame, with many rows, whose episodes end at different times."""
+  episode = measure.walks(1, 49).to_trajectory()
+  spec = nest.map(
+    lambda x: tensor_spec.TensorSpec(x.shape[1:], x.dtype), episode
+  )
+
+  def run(rows: int) -> Callable[[], Any]:
+    buffer = tf_uniform_replay_buffer.TFUniformReplayBuffer(spec, rows, 200)
+    observer = relabel.RelabelObserver(buffer)
+    steps = [nest.take(episode, (np.arange(rows) + t) % 50) for t in range(50)]
+    return lambda: [observer(frames) for frames in steps]
+
+  seconds = measure.interleaved({str(n): run(n) for n in _ROWS}, rounds=3)
+  return {rows: time / (50 * int(rows)) for rows, time in seconds.items()}
+
+
 def main(argv: Sequence[str]) -> None:
   del argv
   for name, benchmark in (('PyDriver', _eager), ('graph', _graph)):
@@ -85,6 +105,8 @@ def main(argv: Sequence[str]) -> None:
       f'{name:9} add_batch {plain * 1e6:6.0f} us a step, observer '
       f'{ours * 1e6:6.0f} us: {ours / plain:.2f} x'
     )
+  for rows, time in _rows().items():
+    print(f'{int(rows):6,} rows {time * 1e6:6.2f} us a frame')
 
 
 if __name__ == '__main__':

@@ -39,8 +39,11 @@ class Collector:
 
   Attributes:
     conforms: Whether the episodes have the nests and types of `like`.
+    interrupted: Set it if a frame may be missing. `reset` must then come next.
   """
 
+  interrupted: bool
+  _columns: list[np.ndarray]
   _starts: list[int]
   _end: int  # How much of the history is in use.
   _as_bytes: bool
@@ -113,6 +116,8 @@ class Collector:
     """Ends all open episodes, with `last_step` or else as fragments."""
     episodes = None
     if min(self._starts) < self._end:
+      if self.interrupted:
+        last_step = None  # It may not follow the newest frame.
       if hasattr(last_step, '_replace'):
         observation = nest.to_numpy(last_step.observation)
         cast = self._cast({'observation': observation})
@@ -129,22 +134,25 @@ class Collector:
       return {}
     time = np.minimum(starts[:, None] + np.arange(longest), self._end - 1)
     frames = self._frames(time, np.arange(len(starts))[:, None])
-    return {'frames': frames, 'sizes': self._end - starts}
+    cut = {'interrupted': True} if self.interrupted else {}
+    return {'frames': frames, 'sizes': self._end - starts, **cut}
 
   def restore(self, snapshot: dict[str, Any]) -> None:
     """Takes what `snapshot` returned; with {}, drops the open episodes."""
+    self.interrupted = True  # Until the last line.
     self._history, self._end, self._starts = np.zeros(0), 0, [0]
     self._types, self._expected, self._first_cut = None, None, 0
     self._watched: list[tuple[int, np.ndarray, bytes]] = []
     if snapshot:
       frames, sizes = Frames(*snapshot['frames']), snapshot['sizes']
       self._allocate(nest.map(lambda x: x[:, 0], frames), int(sizes.max()))
-      self._end = len(self._history)
-      starts = self._end - sizes
-      time = np.maximum(np.arange(self._end)[:, None] - starts, 0)
+      end = len(self._history)
+      starts = end - sizes
+      time = np.maximum(np.arange(end)[:, None] - starts, 0)
       for column, x in zip(self._columns, nest.flatten(frames), strict=True):
         column[...] = x[np.arange(len(sizes)), time]
-      self._starts = starts.tolist()
+      self._end, self._starts = end, starts.tolist()
+    self.interrupted = 'interrupted' in snapshot
 
   def check_rows(self, rows: int) -> None:
     if self._rows not in (None, rows):
@@ -186,8 +194,8 @@ class Collector:
       if resets:
         episodes.fragments['reset'] += resets
     if min(starts) == end:
-      self._end, starts = 0, [0] * len(starts)
-    self._starts = starts
+      end, starts = 0, [0] * len(starts)
+    self._end, self._starts = end, starts
     self._first_cut = 0 if self._splitter else min(starts) + self._limit
     return episodes
 
@@ -269,7 +277,7 @@ class Collector:
     record = np.dtype([('', x.dtype, x.shape) for x in leaves])
     if not self._stated:
       self._limit = max(min(_MAX_STEPS, _MAX_BYTES // record.itemsize), 1)
-    self._use(np.zeros(room, record))
+    self._use(np.zeros(room, record), 0, self._starts)
 
   def _make_room(self) -> None:
     """Drops the frames that no open episode needs, and grows if need be."""
@@ -278,15 +286,16 @@ class Collector:
     room = len(kept) + min(len(kept), self._limit // 4) + 1
     history = np.zeros(max(room, self._end), kept.dtype)
     history[: len(kept)] = kept
-    self._use(history)
-    self._starts = [start - first for start in self._starts]
-    self._end, self._first_cut = len(kept), self._first_cut - first
+    self._use(history, len(kept), [start - first for start in self._starts])
+    self._first_cut -= first
 
-  def _use(self, history: np.ndarray) -> None:
-    self._columns = [history[name] for name in history.dtype.names or ()]
+  def _use(self, history: np.ndarray, end: int, starts: list[int]) -> None:
+    columns = [history[name] for name in history.dtype.names or ()]
     if not history.dtype.hasobject:
       self._bytes = history.view(np.uint8).data
-    self._history = history
+    # One statement, so that no interrupt comes between these.
+    new = history, columns, end, starts
+    self._history, self._columns, self._end, self._starts = new
 
   def _watch_for_reuse(self, leaves: list[Any]) -> None:
     """Warns if the environment has overwritten the last frame's observation."""

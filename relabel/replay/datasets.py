@@ -60,9 +60,8 @@ def as_dataset(
       'episodes shorter than a window, as most copies are.'
     )
   size = windows.size_of(num_steps)
-  sampler = uniform.RingSampler(
-    ring, size, windows.check_gamma(gamma), runner.resolve_seed(seed)
-  )
+  seed = None if seed is None else runner.resolve_seed(seed)
+  sampler = uniform.RingSampler(ring, size, windows.check_gamma(gamma), seed)
   lock = threading.Lock()
 
   def sample() -> tuple[Frames, windows.SampleInfo]:

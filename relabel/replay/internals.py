@@ -119,9 +119,6 @@ class TFRing(Ring):
 
   def write(self, leaves: list[Any], advance: int) -> None:
     """Advances the cursor, and puts leaves [rows, n <= length] before it."""
-    if not self._raw:
-      self.write_op(leaves, advance)
-      return
 
     def write() -> None:
       end = self.cursor() + advance
@@ -129,11 +126,18 @@ class TFRing(Ring):
       last, where, *values = map(
         tf_data.to_tensor, [np.int64(end - 1), positions, *leaves, ids]
       )
-      tf.raw_ops.AssignVariableOp(resource=self._last_id, value=last)
-      for column, value in zip(self._columns, values, strict=True):
-        tf.raw_ops.ResourceScatterUpdate(
-          resource=column.handle, indices=where, updates=value
-        )
+
+      def store() -> None:
+        tf.raw_ops.AssignVariableOp(resource=self._last_id, value=last)
+        if not self._raw:
+          self._write_tables(where, values[:-1], values[-1])
+          return
+        for column, value in zip(self._columns, values, strict=True):
+          tf.raw_ops.ResourceScatterUpdate(
+            resource=column.handle, indices=where, updates=value
+          )
+
+      _finish(store)
 
     self._locked(write)
 
@@ -143,14 +147,17 @@ class TFRing(Ring):
     def write() -> Any:
       end = buffer._last_id.assign_add(advance).read_value() + 1
       positions, ids = self._up_to(end, tf.shape(leaves[0], tf.int64)[1], tf)
-      frames = tf.nest.pack_sequence_as(buffer.data_spec, leaves)
-      # The ids go last: by them a sampler knows that a frame is complete.
-      written = buffer._data_table.write(positions, frames)
-      with tf.control_dependencies([written]):
-        buffer._id_table.write(positions, ids)
+      self._write_tables(positions, leaves, ids)
       return end
 
     return self._locked(write)
+
+  def _write_tables(self, positions: Any, leaves: list[Any], ids: Any) -> None:
+    frames = tf.nest.pack_sequence_as(self._buffer.data_spec, leaves)
+    # The ids go last: by them a sampler knows that a frame is complete.
+    written = self._buffer._data_table.write(positions, frames)
+    with tf.control_dependencies([written]):
+      self._buffer._id_table.write(positions, ids)
 
   def _locked(self, fn: Callable[[], Any]) -> Any:
     # Samplers read the cursor under this lock, so none starts during a write.
@@ -158,11 +165,9 @@ class TFRing(Ring):
     if not tf.executing_eagerly():
       with tf.device(self._buffer.device):
         return section.execute(fn)
-    lock = tf.raw_ops.MutexLock(mutex=section._handle)
-    try:
-      return fn()
-    finally:
-      del lock  # The mutex is held for as long as this tensor lives.
+    # The mutex is held for as long as this tensor lives. It has no name, or an
+    # interrupt's traceback, which a notebook keeps, could keep it alive.
+    return (tf.raw_ops.MutexLock(mutex=section._handle), fn())[1]
 
 
 class PyRing(Ring):
@@ -205,11 +210,16 @@ class PyRing(Ring):
     with self._buffer._lock:
       end = state.cur_id + advance
       positions = np.arange(end - leaves[0].shape[1], end) % self.length
-      for i, leaf in enumerate(leaves):
-        nest.put_rows(self._buffer._storage._array(i), positions, leaf[0])
-      state.size = np.int64(min(state.size + advance, self.length))
-      state.cur_id = np.int64(end % self.length)
-      state.item_count = np.int64(state.item_count + advance)
+      size = np.int64(min(state.size + advance, self.length))
+      count = np.int64(state.item_count + advance)
+
+      def store() -> None:
+        for i, leaf in enumerate(leaves):
+          nest.put_rows(self._buffer._storage._array(i), positions, leaf[0])
+        state.size, state.item_count = size, count
+        state.cur_id = np.int64(end % self.length)
+
+      _finish(store)
 
 
 class EpisodeSlots:
@@ -239,6 +249,10 @@ class EpisodeSlots:
       i: self.spec.pack(nest.to_numpy(tf.nest.flatten(values(i % size))))
       for i in ids.tolist()
     }
+
+  def newest_id(self) -> int:
+    handle = self._buffer._last_episode.handle
+    return int(tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.int64))
 
   def open_ids(self) -> list[int] | None:
     """Returns the id that each environment writes to, if the buffer knows."""
@@ -286,6 +300,15 @@ def episode_slots(buffer: Any) -> EpisodeSlots | None:
 def reverb_table(buffer: Any) -> tuple[str, int | None]:
   """Returns a `ReverbReplayBuffer`'s table name and sequence length."""
   return buffer._table_name, buffer._sequence_length
+
+
+def _finish(store: Callable[[], None]) -> None:
+  """Calls `store`, which may be repeated, to its end despite an interrupt."""
+  try:
+    store()
+  except (KeyboardInterrupt, SystemExit):
+    _finish(store)
+    raise
 
 
 def _read(variable: Any, positions: Any) -> np.ndarray:

@@ -1,7 +1,8 @@
 """Observers that take the place of `replay_buffer.add_batch` under a driver."""
 
 import collections
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -12,12 +13,13 @@ from relabel.episodes.episodes import Episodes
 from relabel.goals import goal_functions
 from relabel.replay import adder, collector, specs, targets, tf_data
 from relabel.replay import infos as infos_lib
+from relabel.sampling import seeds
 from relabel.transforms import run as run_lib
 from relabel.transforms import runner as runner_lib
 from relabel.transforms import summary as summary_lib
 from relabel.transforms import unsafe
 
-_CHECKPOINT_VERSION = 1
+_CHECKPOINT_VERSION = 2
 
 
 class RelabelObserver(adder.Adder):
@@ -48,6 +50,8 @@ class RelabelObserver(adder.Adder):
     infos: Iterable[str] = (),
   ) -> None:
     self._runner = runner_lib.Runner(transform, seed)
+    if seed is None:
+      seeds.after_fork(self._runner, runner_lib.Runner.reseed)
     self._sink = targets.open_sink(replay_buffer)
     spec = self._sink.spec
     names, first = goal_functions.info_names(infos), transform
@@ -62,7 +66,6 @@ class RelabelObserver(adder.Adder):
     super().__init__(frames)
     self._next_id = 0
     self._reported: collections.Counter[str] = collections.Counter()
-    self._unwritten: list[Episodes] = []
 
   def add(self, episodes: Episodes | Iterable[Episodes]) -> None:
     """Transforms and writes whole episodes, such as demonstrations."""
@@ -72,13 +75,21 @@ class RelabelObserver(adder.Adder):
       self._sink.write(flush=False)
 
   def flush(self) -> None:
-    """Writes all finished episodes, padding rows. Open episodes stay open."""
+    """Writes all finished episodes, padding rows. Open episodes stay open.
+
+    Those set aside are tried again. If they still fail, they stay, quietly.
+    """
     tf_data.require_eager('flush')
     with self._lock:
+      waiting = collections.deque(self.take_unwritten())
       try:
-        self._retry(write=True)
+        while waiting:
+          with contextlib.suppress(Exception):
+            self._store(self._queue, waiting.popleft())
       finally:
-        self._sink.write(flush=True)
+        for episodes in waiting:
+          self._set_aside(episodes)
+      self._sink.write(flush=True)
 
   def reset(self, last_step: Any = None) -> None:
     """Ends the open episodes, and writes them.
@@ -101,15 +112,6 @@ class RelabelObserver(adder.Adder):
         self._sink.write(flush=True)
       self.flush()
       self._sink.close()
-
-  def take_unwritten(self) -> list[Episodes]:
-    """Removes and returns the episodes on which a transform or check failed.
-
-    Until then they are tried again, and raise again, at each write.
-    """
-    with self._lock:
-      unwritten, self._unwritten = self._unwritten, []
-    return unwritten
 
   def summary(self) -> summary_lib.Summary:
     """Returns the counts of all episodes so far."""
@@ -165,10 +167,11 @@ class RelabelObserver(adder.Adder):
       self._reported = self._runner.successes()
       self._next_id = int(state['next_id'])
       self._collector.restore(state['open'])
-      self._unwritten = [
-        Episodes(frames, lengths, facts=facts, extras=dict(*extras))
-        for frames, lengths, facts, *extras in state['unwritten']
-      ]
+      self.take_unwritten()
+      for frames, lengths, facts, *extras in state['unwritten']:
+        self._set_aside(
+          Episodes(frames, lengths, facts=facts, extras=dict(*extras))
+        )
 
   def _ready(self) -> bool:
     return self._sink.ready()
@@ -195,21 +198,31 @@ class RelabelObserver(adder.Adder):
     tf.cond(ready, write, lambda: tf.constant(False))
 
   def _take(self, episodes: Episodes, in_graph: bool) -> None:
-    self._unwritten.append(self._numbered(episodes))
-    self._retry(write=not (in_graph and self._sink.in_graph))
-
-  def _retry(self, write: bool) -> None:
-    """Processes what is unwritten. What fails stays, and holds up no other."""
-
-    def process(episodes: Episodes) -> None:
-      self._process([episodes], write)
-      self._unwritten.remove(episodes)
-
+    write = not (in_graph and self._sink.in_graph)
     try:
-      adder.try_each(process, list(self._unwritten))
-    finally:
+      self._store(lambda x: self._queue(x, write), self._numbered(episodes))
+    except Exception:
       if write:
         self._sink.write(flush=False)
+      raise
+    if write:
+      self._sink.write(flush=False)
+
+  def _queue(self, episodes: Episodes, write: bool = True) -> None:
+    """Processes episodes that would be lost if their transform were stopped."""
+    transformed = False
+
+    def batch() -> Iterator[Episodes]:
+      nonlocal transformed
+      yield episodes
+      transformed = True
+
+    try:
+      self._process(batch(), write)
+    except (KeyboardInterrupt, SystemExit):
+      if not transformed:
+        self._set_aside(episodes)
+      raise
 
   def _process(self, batch: Iterable[Episodes], write: bool = True) -> None:
     """Queues a batch in the sink. After an error it is not counted."""

@@ -238,9 +238,10 @@ class ObserverTest(absltest.TestCase):
 
     rescore = relabel.Rescore(relabel.ObservationReward(reward))
     observer = relabel.RelabelObserver(self.buffer, rescore)
-    for episode in data.lines([0, 1], [10, 11]):
-      with self.assertRaises(KeyError):
-        feed(observer, episode)
+    with self.assertRaises(KeyError):
+      feed(observer, data.line([0, 1]))
+    feed(observer, data.line([10, 11]))
+    observer.flush()
     self.assertEqual(states(self.buffer), [[10, 11]])
     broken = False
     observer.flush()
@@ -375,6 +376,17 @@ class CheckpointTest(absltest.TestCase):
       feed(each, self.EPISODES, slice(13, None))
       each.close()
     reference.assert_same(buffers.rows_of(copy), buffers.rows_of(buffer))
+
+
+class Version2Test(absltest.TestCase):
+  def test_still_restores(self):
+    # [0, 1] failed its transform; [10, 11, 12] was open, then interrupted.
+    buffer = buffers.uniform(LIKE)
+    observer = relabel.RelabelObserver(buffer)
+    observer.deserialize(CHECKPOINT.with_name('observer_v2.npz').read_bytes())
+    feed(observer, data.line(range(10, 17)), slice(4, None))
+    observer.close()
+    self.assertEqual(states(buffer), [[10, 11, 12], [14, 15, 16], [0, 1]])
 
 
 class OtherBuffersTest(absltest.TestCase):

@@ -1,13 +1,30 @@
 """Queues that turn episodes into blocks for rows that share one cursor."""
 
 import heapq
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from relabel.episodes import errors, fragments, nest, ranges
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.frames import FIRST, LAST, Frames
+
+
+class _State(NamedTuple):
+  """What waits. A single row keeps `pieces[used:]`, and several share a pool.
+
+  With a pool, no work is done row by row, and a frame stays where it is until
+  it is written. Only the room after `used` is ever changed in place.
+  """
+
+  sizes: list[int]
+  padding: int = 0
+  used: int = 0
+  pieces: tuple[Frames, ...] = ()
+  pool: Any = None
+  # [4, n]: each run's row, place in that row, place in the pool, and length.
+  runs: np.ndarray = np.zeros((4, 0), int)
 
 
 class RowQueues:
@@ -18,39 +35,58 @@ class RowQueues:
       row 2   F L F M M | L           short rows with boundary frames.
 
   Attributes:
-    sizes: The number of frames in each queue.
-    padding: How many frames of padding have been handed out.
+    state: Each change replaces it whole, so an earlier one undoes the change.
   """
 
   def __init__(self, rows: int) -> None:
-    self._queues: list[list[Frames]] = [[] for _ in range(rows)]
-    self.sizes = [0] * rows
-    self.padding = 0
+    self.state = _State([0] * rows)
+
+  @property
+  def sizes(self) -> list[int]:
+    """The number of frames in each queue."""
+    return self.state.sizes
+
+  @property
+  def padding(self) -> int:
+    """How many frames of padding have been handed out."""
+    return self.state.padding
 
   def push(self, chunks: list[tuple[Frames, np.ndarray]]) -> None:
     """Appends each episode of (frames, lengths) to the shortest queue."""
-    for frames, lengths in chunks:
-      if len(self.sizes) == 1:
-        self.append(0, frames)
-        continue
-      heap = sorted((size, row) for row, size in enumerate(self.sizes))
-      chosen = [
-        heapq.heapreplace(heap, (heap[0][0] + length, heap[0][1]))[1]
+    parts = [frames for frames, _ in chunks]
+    if len(self.sizes) == 1 or not parts:
+      self._add_pieces(parts, front=False)
+      return
+    lengths = np.concatenate([lengths for _, lengths in chunks])
+    shortest = np.argsort(self.sizes, kind='stable')[: len(lengths)].tolist()
+    heap = [(self.sizes[row], row) for row in shortest]
+    times, rows = np.transpose(
+      [
+        heapq.heapreplace(heap, (heap[0][0] + length, heap[0][1]))
         for length in lengths.tolist()
       ]
-      rows, starts = np.array(chosen), ranges.starts(lengths)
-      for row in set(chosen):
-        index = ranges.spans(starts[rows == row], lengths[rows == row])
-        self.append(row, nest.take(frames, index))
+    )
+    self.state = _pooled(self.state, parts, rows, times, lengths)
 
   def append(self, row: int, frames: Frames) -> None:
-    self._queues[row].append(frames)
-    self.sizes[row] += len(frames.step_type)
+    if len(self.sizes) == 1:
+      self._add_pieces([frames], front=False)
+      return
+    run = np.array([[row], [self.sizes[row]], [len(frames.step_type)]])
+    self.state = _pooled(self.state, [frames], *run)
 
   def waiting(self) -> dict[int, Frames]:
     """Returns the frames of each queue that has any."""
+    state = self.state
+    if state.pool is None:
+      return {0: _join(state.pieces[state.used :])} if state.pieces else {}
+    _, _, starts, lengths = state.runs[:, np.lexsort(state.runs[1::-1])]
+    frames = nest.take(state.pool, ranges.spans(starts, lengths))
+    ends = np.cumsum(state.sizes)
     return {
-      row: _join(queue) for row, queue in enumerate(self._queues) if queue
+      row: _index(frames, np.s_[ends[row] - size : ends[row]])
+      for row, size in enumerate(state.sizes)
+      if size
     }
 
   def repeats(self, tail: Frames) -> bool:
@@ -87,14 +123,22 @@ class RowQueues:
       'buffer with several rows one writer, and let a driver finish its '
       'episodes before another writer begins.'
     )
-    for row, queue in enumerate(self._queues):
+    heads = []
+    for row in range(len(self.sizes)):
       frames = _index(tail, row)
       if is_open[row]:
         batched = np.ndim(getattr(last_step, 'step_type', 0))
         step = _index(nest.to_numpy(last_step), row) if batched else last_step
         frames = _close(frames, step)
-      queue.insert(0, frames)
-      self.sizes[row] += len(frames.step_type)
+      heads.append(frames)
+    if len(heads) == 1:
+      self._add_pieces(heads, front=True)
+    else:
+      lengths = np.array([len(frames.step_type) for frames in heads])
+      runs = self.state.runs.copy()
+      runs[1] += lengths[runs[0]]
+      rows, state = np.arange(len(heads)), self.state._replace(runs=runs)
+      self.state = _pooled(state, heads, rows, 0 * rows, lengths)
     return tail.step_type.shape[1]
 
   def pop(
@@ -107,35 +151,94 @@ class RowQueues:
       like: Frames, for an empty block if another thread has taken all.
       piecewise: Lets a single row give only its oldest piece, with no copy.
     """
-    if piecewise and len(self.sizes) == 1 and self.sizes[0]:
-      frames = self._queues[0].pop(0)
-      self.sizes[0] -= len(frames.step_type)
-      return _index(frames, None)
-    count = max(self.sizes) if flush else min(self.sizes)
+    state, width = self.state, len(self.sizes)
+    count = max(state.sizes) if flush else min(state.sizes)
     if not count:
-      return nest.map(lambda x: x[None, :0].repeat(len(self.sizes), 0), like)
-    # A queue ends with a boundary frame, which serves as a model for padding.
-    model = self._queues[self.sizes.index(max(self.sizes))][-1]
-    rows = []
-    for row, queue in enumerate(self._queues):
-      missing = count - self.sizes[row]
-      if missing > 0:
-        padding = nest.take(model, np.full(missing, -1))
-        frames_lib.mark_boundaries(padding, slice(None))
-        queue.append(padding)
-        self.padding += missing
-      frames = _join(queue)
-      rows.append(_index(frames, np.s_[None, :count]))
-      queue[:] = [_index(frames, np.s_[count:])] if missing < 0 else []
-      self.sizes[row] = max(-missing, 0)
-    return _join(rows)
+      return nest.map(lambda x: x[None, :0].repeat(width, 0), like)
+    if width == 1:
+      end = state.used + 1 if piecewise else len(state.pieces)
+      frames = _join(state.pieces[state.used : end])
+      left = [count - len(frames.step_type)]
+      self.state = (
+        _State(left, 0, end, state.pieces) if left[0] else _State(left)
+      )
+      return _index(frames, None)
+    rows, times, starts, lengths = state.runs
+    taken = np.clip(count - times, 0, lengths)
+    places = ranges.spans(rows * count + times, taken)
+    index = np.full(width * count, -1)
+    index[places] = ranges.spans(starts, taken)
+    missing = (index < 0).nonzero()[0]
+    if len(missing):  # A queue ends with a boundary: a model for padding.
+      last = (rows == np.argmax(state.sizes)) & (times + lengths == count)
+      index[missing] = (starts + lengths - 1)[last][0]
+    frames = nest.take(state.pool, index)
+    if len(missing):
+      frames_lib.mark_boundaries(frames, missing)
+    runs = np.array(
+      [rows, times + taken - count, starts + taken, lengths - taken]
+    )
+    sizes = np.maximum(np.array(state.sizes) - count, 0).tolist()
+    after = _State(sizes, state.padding + len(missing))
+    if any(sizes):
+      runs = runs[:, lengths > taken]
+      after = after._replace(used=state.used, pool=state.pool, runs=runs)
+    self.state = after
+    return nest.map(lambda x: x.reshape(width, count, *x.shape[1:]), frames)
+
+  def rewind(self, state: _State, written: int) -> None:
+    """Goes back to before a `pop`, of which only some frames were written."""
+    former = RowQueues(len(state.sizes))
+    former.state, rest = state, RowQueues(len(state.sizes))
+    for row, frames in former.waiting().items():
+      if len(frames.step_type) > written:
+        rest.append(row, _index(frames, np.s_[written:]))
+    self.state = rest.state
+
+  def _add_pieces(self, parts: list[Frames], front: bool) -> None:
+    if parts:
+      old = self.state.pieces[self.state.used :]
+      size = self.sizes[0] + sum(len(part.step_type) for part in parts)
+      pieces = (*parts, *old) if front else (*old, *parts)
+      self.state = _State([size], pieces=pieces)
+
+
+def _pooled(
+  state: _State,
+  parts: list[Frames],
+  rows: np.ndarray,
+  times: np.ndarray,
+  lengths: np.ndarray,
+) -> _State:
+  """Returns the state with more runs, whose frames lie end to end in parts."""
+  pool, used, runs = state.pool, state.used, state.runs
+  total = int(lengths.sum())
+  fits = pool is not None and used + total <= len(pool.step_type)
+  if fits and _types(new := _join(parts)) == _types(pool):
+    for column, x in zip(nest.flatten(pool), nest.flatten(new), strict=True):
+      column[used : used + total] = x
+  else:
+    if pool is not None:  # Keeps what still waits, with as much room again.
+      kept = nest.take(pool, ranges.spans(runs[2], runs[3]))
+      parts = [kept, *parts, kept]
+      runs = np.array([*runs[:2], ranges.starts(runs[3]), runs[3]])
+    pool, used = nest.concatenate(parts), int(runs[3].sum())
+  added = [rows, times, used + ranges.starts(lengths), lengths]
+  sizes = np.array(state.sizes)
+  np.add.at(sizes, rows, lengths)
+  runs = np.concatenate([runs, added], axis=1)
+  return _State(sizes.tolist(), state.padding, used + total, (), pool, runs)
+
+
+def _types(frames: Frames) -> list[Any]:
+  return [(key, x.dtype, x.shape[1:]) for key, x in nest.named(frames).items()]
 
 
 def _index(frames: nest.Nest, key: Any) -> nest.Nest:
   return nest.map(lambda column: column[key], frames)
 
 
-def _join(parts: list[Frames]) -> Frames:
+def _join(parts: Sequence[Frames]) -> Frames:
   return parts[0] if len(parts) == 1 else nest.concatenate(parts)
 
 

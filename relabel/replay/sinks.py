@@ -6,8 +6,10 @@ apart because a graph must not write to a TensorFlow buffer from inside
 and the ops of `write_op` store them.
 """
 
-import operator
-from collections.abc import Callable, Iterable
+import contextlib
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -94,10 +96,10 @@ class Sink:
         f'The checkpoint holds frames for a buffer with {rows} rows, but this '
         f'one has {len(self.queues.sizes)}. Restore with the same batch_size.'
       )
-    self.queues = queues.RowQueues(len(self.queues.sizes))
+    restored = queues.RowQueues(len(self.queues.sizes))
     for row, stored in waiting.items():
-      self.queues.append(row, self._conform(Frames(*stored)))
-    self.cursor = cursor
+      restored.append(row, self._conform(Frames(*stored)))
+    self.queues, self.cursor = restored, cursor
 
   def close(self) -> None:
     """Releases what the sink holds. It may still be used afterwards."""
@@ -108,6 +110,18 @@ class Sink:
   def _write(self, flush: bool) -> None:
     """Writes, given that there is something to write."""
     raise NotImplementedError
+
+  def _or_undo(
+    self, fn: Callable[[], Any], written: Callable[[], bool] = bool
+  ) -> Any:
+    """Calls `fn`. If it stops with nothing `written`, all still waits."""
+    before = self.queues.state, self.cursor
+    try:
+      return fn()
+    except BaseException:
+      if not written():
+        self.queues.state, self.cursor = before
+      raise
 
 
 class RingSink(Sink):
@@ -125,13 +139,21 @@ class RingSink(Sink):
     ring, cursor = self._ring, self._ring.cursor()
     if self.cursor < 0 and not ring.is_open():
       self.cursor = cursor  # There is nothing to mend.
-    ring.write(*self._plan(cursor, lambda: ring.newest(2), flush, True))
+    self._or_undo(
+      lambda: ring.write(
+        *self._plan(cursor, lambda: ring.newest(2), flush, True)
+      ),
+      lambda: ring.cursor() != cursor,
+    )
     self.cursor = ring.cursor()
 
   def write_op(self, callback: Callback, like: Frames) -> Any:
     def plan(cursor: np.ndarray, *tail: np.ndarray) -> list[Any]:
-      leaves, advance = self._plan(
-        int(cursor), lambda: self.spec.pack([x.copy() for x in tail]), False
+      def newest() -> Frames:
+        return self.spec.pack([x.copy() for x in tail])
+
+      leaves, advance = self._or_undo(
+        lambda: self._plan(int(cursor), newest, False)
       )
       return [*leaves, np.int64(advance)]
 
@@ -193,10 +215,26 @@ class AddBatchSink(Sink):
         "can't be closed through add_batch. Sample it with relabel.as_dataset, "
         'which never joins two episodes.'
       )
-    block = self._pop(flush)
-    for time in range(block.step_type.shape[1]):
-      frames = nest.map(operator.itemgetter(np.s_[:, time]), block)
-      self._buffer.add_batch(frames_lib.as_trajectory(frames))
+    before, done = self.queues.state, 0
+    try:
+      block = self._pop(flush)
+      with _between_calls() as pressed:
+        # Copies, since a `PyHashedReplayBuffer` keeps the arrays it is given.
+        frames = (
+          nest.map(lambda x, time=time: x[:, time].copy(), block)  # type: ignore[misc]
+          for time in range(block.step_type.shape[1])
+          if not pressed
+        )
+        calls = map(
+          self._buffer.add_batch, map(frames_lib.as_trajectory, frames)
+        )
+        for done, _ in enumerate(calls, 1):  # noqa: B007
+          pass
+    except (KeyboardInterrupt, SystemExit):
+      self.queues.rewind(before, done)
+      raise
+    if pressed:  # The program's own handler let it pass.
+      self.queues.rewind(before, done)
 
   def write_op(self, callback: Callback, like: Frames) -> Any:
     like = self.spec.empty if self.spec else like
@@ -230,13 +268,17 @@ class EpisodicSink(Sink):
     super().__init__(slots.spec, slots.capacity)
     lengths = tf.TensorSpec([None], tf.int64)
     self._types = [lengths, *tf_data.types(slots.spec.empty, None)]
+    self._slots = slots
     self._add = tf.function(slots.write_op, [self._types], autograph=False)
 
   def _size(self, episodes: Episodes) -> int:
     return len(episodes)
 
   def _write(self, flush: bool) -> None:
-    self._add(self._take())
+    newest = self._slots.newest_id()
+    self._or_undo(
+      lambda: self._add(self._take()), lambda: self._slots.newest_id() != newest
+    )
 
   def write_op(self, callback: Callback, like: Frames) -> Any:
     return self._add(tf_data.typed(callback, self._take, [], self._types))
@@ -260,6 +302,30 @@ class DirectSink(Sink):
     batch = list(chunks)
     self._add(batch)
     return sum(map(self._size, batch))
+
+
+@contextlib.contextmanager
+def _between_calls() -> Iterator[list[Any]]:
+  """Holds back one Ctrl-C, which would tear a frame inside `add_batch`."""
+  pressed: list[Any] = []
+  former = signal.getsignal(signal.SIGINT)
+  if threading.current_thread() is not threading.main_thread() or not callable(
+    former
+  ):
+    yield pressed
+    return
+
+  def hold(*arguments: Any) -> None:
+    signal.signal(signal.SIGINT, former)
+    pressed.extend(arguments)
+
+  try:
+    signal.signal(signal.SIGINT, hold)
+    yield pressed
+  finally:
+    signal.signal(signal.SIGINT, former)
+    if pressed:
+      former(*pressed)
 
 
 def _holds_tensors(part: Any) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 from relabel.episodes import errors, nest, ranges
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.frames import LAST, Frames
+from relabel.sampling import seeds
 from relabel.sampling import windows as windows_lib
 
 # Up to this many frames, all steps are found for each batch. Beyond it, steps
@@ -45,12 +46,14 @@ class RingSampler:
   """
 
   def __init__(
-    self, ring: Ring, num_steps: int, gamma: float | None, seed: int
+    self, ring: Ring, num_steps: int, gamma: float | None, seed: int | None
   ) -> None:
     self._ring = ring
     self._discount = windows_lib.boundary_discount(num_steps, gamma)
     self._num_steps = num_steps
     self._rng = np.random.default_rng(seed)
+    if seed is None:
+      seeds.after_fork(self, lambda sampler: seeds.reseed(sampler._rng))
     self._share = 0.5  # Of the frames that begin a step, as last seen.
 
   def sample(self, count: int) -> tuple[Frames, windows_lib.SampleInfo]:

@@ -79,6 +79,10 @@ class Runner:
     if not produced:
       yield episodes[:0] if empty is None else empty
 
+  def reseed(self) -> None:
+    """Goes on with a fresh seed."""
+    self.restore({**self.snapshot(), 'seed': resolve_seed(None)})
+
   def snapshot(self) -> dict[str, Any]:
     """Returns a nest from which `restore` takes up the work again."""
     return {
