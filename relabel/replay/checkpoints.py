@@ -38,7 +38,8 @@ def _keys(name: str) -> Iterator[str]:
 
 def _save(trackables: dict[str, Piecewise], file_prefix: Any) -> list[Any]:
   def save(prefix: str) -> str:
-    folder, shards = f'{prefix}_temp', []
+    folder = f'{prefix}_temp'
+    shards: list[str] = []
 
     def write(piece: bytes) -> None:
       shards.append(f'{folder}/{len(shards)}')
