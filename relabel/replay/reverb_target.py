@@ -10,7 +10,7 @@ from relabel.episodes import errors, fragments, nest, ranges
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
-from relabel.replay import internals, sinks, specs
+from relabel.replay import internals, queues, sinks, specs
 from relabel.sampling import windows
 
 
@@ -95,6 +95,13 @@ def _type_names(leaves: dict[str, tf.TensorSpec]) -> dict[str, str]:
   return {name: f'{x.dtype.name} {x.shape}' for name, x in leaves.items()}
 
 
+def _rows(column: np.ndarray) -> Any:
+  """Keeps each string in an array: Reverb drops a bare one's trailing NULs."""
+  if column.dtype != object:
+    return column
+  return [column[i, ...] for i in range(len(column))]
+
+
 class ReverbSink(sinks.Sink):
   """Sends each batch, and waits until the server has it."""
 
@@ -126,17 +133,14 @@ class ReverbSink(sinks.Sink):
     return len(episodes) if self._length is None else steps
 
   def _write(self, flush: bool) -> None:
-    frames = nest.map(lambda x: x[0], self.queues.pop(flush))
-    lengths = frames_lib.lengths_of(frames)
-    try:
+    # The frames stay queued until all are sent: twice is better than never.
+    if (frames := self.queues.waiting().get(0)) is not None:
+      lengths = frames_lib.lengths_of(frames)
       if self._length is None:
         self._send_episodes(frames, lengths)
       else:
         self._send_windows(frames, lengths, self._length)
-    except BaseException:
-      self.close()  # The next write starts from a clean history.
-      self.queues.append(0, frames)
-      raise
+    self.queues = queues.RowQueues(1)
 
   def _send_episodes(self, frames: Frames, lengths: np.ndarray) -> None:
     for start, length in zip(ranges.starts(lengths), lengths, strict=True):
@@ -163,11 +167,13 @@ class ReverbSink(sinks.Sink):
     # One more column tells the writer that a window ends at this frame.
     ends = ranges.spans(0, lengths + size - 2) >= size - 1
     columns = [*nest.flatten(frames), ends.astype(np.int32)]
-    if self._writer is None:
-      self._writer = self._window_writer(len(columns), size)
-    for row in zip(*columns, strict=True):
-      self._writer.append(row)
-    self._writer.end_episode()
+    # A writer that was stopped halfway has a history, and must not come back.
+    writer, self._writer = self._writer, None
+    writer = writer or self._window_writer(len(columns), size)
+    for row in zip(*map(_rows, columns), strict=True):
+      writer.append(row)
+    writer.end_episode()
+    self._writer = writer
 
   def _window_writer(self, columns: int, size: int) -> Any:
     from reverb import structured_writer

@@ -1,13 +1,14 @@
-"""Tests of Reverb tables that have a signature."""
+"""Tests of signatures, strings and interrupts in Reverb tables."""
 
 import re
 
+import numpy as np
 import tensorflow as tf
 from absl.testing import absltest, parameterized
 from tf_agents.specs import tensor_spec
 
 import relabel
-from relabel.testing import buffers, data, reverb_tables
+from relabel.testing import buffers, data, interrupts, reverb_tables
 
 LINE = data.line([0, 1, 2, 3])
 EPISODES = LINE.replace(
@@ -75,6 +76,46 @@ class SignatureTest(parameterized.TestCase):
       [item.observation['goal'][:, 0].tolist() for item in items],
       [[0, 1], [1, 2], [2, 3]] if length else [[0, 1, 2, 3]],
     )
+
+
+def take(buffer):
+  count = buffer.num_frames()
+  sample = buffer.py_client.sample
+  items = sample(reverb_tables.TABLE, count, emit_timesteps=False)
+  return [tf.nest.pack_sequence_as(buffer.data_spec, x.data) for x in items]
+
+
+class ItemsTest(parameterized.TestCase):
+  @parameterized.parameters(2, None)
+  def test_a_string_keeps_its_trailing_nuls(self, length):
+    names = [b'a\0', b'\0\0']
+    episodes = data.line([0, 1]).replace(policy_info=np.array(names, object))
+    spec = buffers.spec_of(episodes.frames)
+    with reverb_tables.server(self) as address:
+      buffer = reverb_tables.buffer(address, spec, length)
+      relabel.add_episodes(buffer, episodes)
+      self.assertEqual(take(buffer)[0].policy_info.tolist(), names)
+
+  @parameterized.parameters(
+    (2, {(0, 1), (1, 2), (7, 8)}), (None, {(0, 1, 2), (7, 8)})
+  )
+  def test_an_interrupt_loses_and_invents_no_item(self, length, expected):
+    first, second = data.line([0, 1, 2]), data.line([7, 8])
+    with reverb_tables.server(self) as address:
+      spec = buffers.spec_of(first.frames)
+      buffer = reverb_tables.buffer(address, spec, length)
+      for place, observer in interrupts.at_each_line(
+        lambda: (
+          buffer.py_client.reset(reverb_tables.TABLE)
+          or relabel.RelabelObserver(buffer)
+        ),
+        lambda observer: observer.add(first),
+        within=('reverb_target.py', 'queues.py', 'sinks.py'),
+      ):
+        accepted = observer._sink.ready() or buffer.num_frames()
+        observer.add(second)
+        found = {tuple(item.observation[:, 0]) for item in take(buffer)}
+        self.assertEqual(found, expected if accepted else {(7, 8)}, place)
 
 
 if __name__ == '__main__':

@@ -13,14 +13,17 @@ TABLE = 'table'
 
 
 @contextlib.contextmanager
-def server(test, signature=None):
+def server(test, signature=None, limiter=None):
   """Yields the server's address, or skips a test where Reverb is missing."""
   if importlib.util.find_spec('reverb') is None:
     test.skipTest('Needs the reverb extra.')
   import reverb
 
+  fifos = reverb.selectors.Fifo(), reverb.selectors.Fifo()  # Each has state.
+  limits = reverb.rate_limiters
+  limit = limiter(limits) if limiter else limits.Queue(10_000)
   running = reverb.Server(
-    [reverb.Table.queue(TABLE, 10_000, signature=signature)]
+    [reverb.Table(TABLE, *fifos, 10_000, limit, 1, signature=signature)]
   )
   try:
     yield f'localhost:{running.port}'
