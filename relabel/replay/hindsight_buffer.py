@@ -18,7 +18,7 @@ from relabel.replay import (
   adder,
   checkpoints,
   collector,
-  reverb_target,
+  reverb_queue,
   specs,
   tf_data,
 )
@@ -140,17 +140,11 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
         `reverb.Table.queue`, which nothing else reads.
 
     Returns:
-      How many episodes there were. It never waits for more.
+      How many episodes the table let go. It never waits for more.
     """
     tf_data.require_eager('drain')
     self._state.spec.conform(specs.Spec(queue.data_spec).empty)
-    episodes = reverb_target.take_episodes(queue)
-    self._state.add_each(episodes)
-    return len(episodes)
-
-  def take_unwritten(self) -> list[Episodes]:
-    """Removes and returns the episodes that `add_batch` or `drain` refused."""
-    return self._state.take_unwritten()
+    return reverb_queue.drain(queue, self._state.add_each)
 
   def _add_batch(self, items: Any) -> tuple[()]:
     return self._state.__call__(items)  # Quicker than calling the object.

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from relabel.episodes import episodes as episodes_lib
-from relabel.episodes import errors, fragments, nest, ranges
+from relabel.episodes import errors, nest, ranges
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
@@ -46,27 +45,6 @@ class ReverbTarget:
 
 def is_reverb_buffer(buffer: Any) -> bool:
   return hasattr(buffer, 'py_client') and hasattr(buffer, 'get_table_info')
-
-
-def take_episodes(queue: Any) -> Episodes:
-  """Removes and returns the episodes that wait in a queue table."""
-  table, length = internals.reverb_table(queue)
-  info = queue.get_table_info()
-  if length is not None or info.max_times_sampled != 1:
-    raise errors.InputError(
-      f'The table {table!r} is no queue of whole episodes. Make it with '
-      'reverb.Table.queue, and its buffers with sequence_length=None.'
-    )
-  spec = specs.Spec(queue.data_spec)
-  count = info.current_size
-  items = (
-    queue.py_client.sample(table, count, emit_timesteps=False) if count else ()
-  )
-  parts = [spec.empty, *[spec.pack(item.data) for item in items]]
-  sizes = np.array([len(part.step_type) for part in parts])
-  return episodes_lib.from_split(
-    fragments.split(nest.concatenate(parts), sizes)
-  )
 
 
 def _check_signature(signature: Any, like: Frames, length: int | None) -> None:
