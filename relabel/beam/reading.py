@@ -28,11 +28,17 @@ class Read(beam.PTransform):
     columns: Mapping[str, str] | None = None,
     salvage: bool = False,
     boundary_terminates: bool = False,
+    split: str | None = None,
+    videos: bool = False,
   ) -> None:
     super().__init__()
     self._paths = storage.expand(path)
     self._options = base.Options(
-      boundary_terminates, columns=dict(columns or {}), salvage=salvage
+      boundary_terminates,
+      columns=dict(columns or {}),
+      salvage=salvage,
+      split=split,
+      videos=videos,
     )
 
   def expand(self, pipeline: Any) -> Any:

@@ -38,12 +38,16 @@ class Options:
       Readers apply it through `Input.renamed`.
     salvage: Whether a `DamageError` ends a source with only a warning. Readers
       need not look at it.
+    split: The split to read. Only a format that `has_splits` is given one.
+    videos: Whether to decode videos that are stored beside the steps.
   """
 
   boundary_terminates: bool = False
   chunk_bytes: int = 8 << 20
   columns: Mapping[str, str] = dataclasses.field(default_factory=dict)
   salvage: bool = False
+  split: str | None = None
+  videos: bool = False
 
 
 class Chunk(NamedTuple):
@@ -149,6 +153,7 @@ class Format(NamedTuple):
     is_ours: Says whether `write` created a detected folder. Another program's
       holds metadata that would be lost.
     names: What `Options.columns` may map to, besides `extras/NAME`.
+    has_splits: Whether `read` obeys `Options.split`. Otherwise one is refused.
   """
 
   name: str
@@ -161,3 +166,4 @@ class Format(NamedTuple):
   folder: tuple[str, ...] = ()
   is_ours: Callable[[str], bool] = lambda folder: True
   names: tuple[str, ...] = ()
+  has_splits: bool = False

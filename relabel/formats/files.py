@@ -61,6 +61,8 @@ def load(
   columns: Mapping[str, str] | None = None,
   salvage: bool = False,
   boundary_terminates: bool = False,
+  split: str | None = None,
+  videos: bool = False,
 ) -> Episodes:
   """Reads episodes, in a format that is told from the content.
 
@@ -74,6 +76,8 @@ def load(
       the format shows that they are sound.
     boundary_terminates: Reads discount 0 on a boundary frame as a termination
       of the step before it.
+    split: The split to read, such as `train`, in a format that has splits.
+    videos: Decodes a LeRobot dataset's videos into the observations.
 
   Returns:
     The episodes. Their `fragments` count what was not a whole episode.
@@ -88,7 +92,13 @@ def load(
     raise errors.InputError(
       "columns must map names to names, as in {'observations': 'states'}."
     )
-  options = base.Options(boundary_terminates, columns=mapping, salvage=salvage)
+  options = base.Options(
+    boundary_terminates,
+    columns=mapping,
+    salvage=salvage,
+    split=split,
+    videos=videos,
+  )
   chunks = read_all(expand(path), options)
   return Episodes.concatenate(chunk.episodes for chunk in chunks)
 
@@ -271,6 +281,10 @@ def read(
     source = base.Input(path, stack, options.columns)
     try:
       kind = detect(source)
+      if options.split is not None and not kind.has_splits:
+        raise errors.InputError(
+          f'It is {kind.description}, which has no splits. Leave \0[split] out.'
+        )
       if kind.names:
         names.warn_of_targets(options.columns, kind.names)
       for chunk in kind.read(source, options):

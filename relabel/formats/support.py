@@ -68,6 +68,16 @@ def tensorflow_writing() -> Iterator[None]:
     raise
 
 
+def check_split(split: object, known: Iterable[str]) -> None:
+  """Refuses a split that is not among those of a source."""
+  if split not in (known := list(known)):
+    remedy = f'Choose from {", ".join(known[:30])}.'
+    raise errors.InputError(
+      f'It has no split {split!r}. '
+      + (remedy if known else 'It has none: leave \0[split] out.')
+    )
+
+
 def check_limit(what: str, found: int, limit: int) -> None:
   """Refuses, say, 'bytes in record 7' past a limit. Call before allocating."""
   if found > limit:

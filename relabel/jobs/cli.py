@@ -211,6 +211,18 @@ def define_input_flags(values: Flags) -> None:
     False,
     'Read discount 0 on a boundary frame as a termination of the step before.',
   )
+  add(
+    flags.DEFINE_string,
+    'split',
+    None,
+    'The split to read, such as train, in a format that has splits.',
+  )
+  add(
+    flags.DEFINE_bool,
+    'videos',
+    False,
+    "Decode a LeRobot dataset's videos into the observations.",
+  )
 
 
 def define_file_flags(values: Flags) -> None:
@@ -266,7 +278,11 @@ def read_options(values: Flags) -> base.Options:
       )
     names[ours] = theirs
   return base.Options(
-    values.boundary_terminates, columns=names, salvage=values.salvage
+    values.boundary_terminates,
+    columns=names,
+    salvage=values.salvage,
+    split=values.split,
+    videos=values.videos,
   )
 
 
