@@ -23,6 +23,15 @@ _NUMBER = re.compile(
 )
 # Neither a spreadsheet's `#DIV/0!` nor a column named `#` is a comment.
 _COMMENT = re.compile(r'(^|\s)(//|#(?![,;\t#]|[A-Z/0]+[!?]|N/A)|#+ ).*')
+_MISSING = re.compile(
+  r'<?(n[./]?a\.?|null|none|nil|missing|unknown|tbd|[-?.]|--)>?', re.IGNORECASE
+)
+_SUMMARY = re.compile(
+  r'((grand|sub|column)[- ]?)?(totals?|sum|mean|average|avg|median|count|std'
+  r'|stdev|min|max|summe|gesamt|mittelwert|somme|moyenne|suma|totale)'
+  r'\W*(\(.*\))?',
+  re.IGNORECASE,
+)
 _THOUSANDS = re.compile(r'[-+]?[1-9]\d{0,2},\d{3}')
 
 
@@ -49,7 +58,7 @@ def parse(text: str, size: int) -> Table:
   lines = re.sub('[\u2212\u2013]', '-', text).replace('\u200b', '').splitlines()
   tables, misfits = [], []
   for delimiter, decimal in _DIALECTS:
-    rows = _rows(lines, delimiter, decimal)
+    rows = _rows(lines, delimiter, decimal, size)
     try:
       tables.append(_table(rows, size))
     except _Misfit as misfit:
@@ -73,25 +82,41 @@ def parse(text: str, size: int) -> Table:
   return best
 
 
-def _rows(lines: list[str], delimiter: str, decimal: str) -> list[_Row]:
+def _rows(
+  lines: list[str], delimiter: str, decimal: str, size: int
+) -> list[_Row]:
   """Splits the lines that are neither blank nor comments."""
   rows = []
   for number, line in enumerate(lines, 1):
-    line = re.sub(r'^\s*\((.*)\),?\s*$', r'\1', _COMMENT.sub('', line))
-    if delimiter == ' ':
-      line = ' '.join(line.split())
-    try:
-      cells = next(
-        csv.reader([line], delimiter=delimiter, skipinitialspace=True)
-      )
-    except csv.Error:
-      cells = [line]
-    cells = [cell.strip() for cell in cells]
-    while cells and not cells[-1]:
-      cells.pop()
+    cells = _cells(_COMMENT.sub('', line), delimiter)
+    if cells and sum(map(_is_value, cells)) < size:
+      # A mark ahead of the numbers is part of a name, as in `shelf #3`.
+      whole = _cells(re.sub(r'(?<=\d)\s+(#|//) .*', '', line), delimiter)
+      if sum(map(_is_value, whole[len(cells) :])) >= size:
+        cells = whole
     if cells:
       rows.append(_Row(number, cells, [_number(c, decimal) for c in cells]))
   return rows
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+  line = re.sub(r'^\s*\((.*)\),?\s*$', r'\1', line)
+  if delimiter == ' ':
+    line = ' '.join(line.split())
+  try:
+    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+  except csv.Error:
+    cells = [line]
+  cells = [cell.strip() for cell in cells]
+  while cells and not cells[-1]:
+    cells.pop()
+  return cells
+
+
+def _is_value(cell: str) -> bool:
+  """Says whether it is a number, or stands for a missing one."""
+  cell = cell.strip("'").replace(',', '.')
+  return bool(_NUMBER.fullmatch(cell) or _MISSING.fullmatch(cell))
 
 
 def _number(cell: str, decimal: str) -> float | None:
@@ -103,6 +128,8 @@ def _number(cell: str, decimal: str) -> float | None:
 
 def _is_title(row: _Row, size: int) -> bool:
   """Tells a title or a header from a row of numbers with a mistake in it."""
+  if len(row.cells) >= size and all(map(_is_value, row.cells[-size:])):
+    return False
   has_number = any(_NUMBER.fullmatch(c.replace(',', '.')) for c in row.cells)
   begins_with_word = not re.match(r'[-+.,;|\s]*\d', ' '.join(row.cells))
   is_date = bool(re.match(r'\d{4}-\d\d-\d\d', row.cells[0]))
@@ -120,6 +147,12 @@ def _table(rows: list[_Row], size: int) -> Table:
   header = titles[-1] if titles else []
   if rows[0].cells == ['', *map(str, range(size))]:
     header, rows = rows[0].cells, rows[1:] or rows  # What pandas writes.
+  for row in rows:
+    if label := next(filter(_SUMMARY.fullmatch, row.cells), None):
+      raise _Misfit(
+        f'Line {row.line} is named {label[:40]!r}, so it may sum up the others. '
+        'Remove the line, or rename it if it is a goal.'
+      )
   while all(len(row.cells) > size for row in rows) and (
     all(_is_note(row.cells[:1]) for row in rows) or _is_index(header, rows)
   ):
