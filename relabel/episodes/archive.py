@@ -12,14 +12,16 @@ from relabel.episodes import nest, structure, versions
 
 
 def dumps(state: nest.Nest, version: int) -> bytes:
-  """Returns an `.npz` without pickles. Leaves hold numbers or bytes."""
+  """Returns an `.npz` without pickles. Text comes back as UTF-8 bytes."""
   leaves = [np.asarray(leaf) for leaf in nest.flatten(state)]
   names = [str(number) for number in range(len(leaves))]
   arrays: dict[str, Any] = {}
   for name, leaf in zip(names, leaves, strict=True):
     if leaf.dtype.hasobject:  # `tf.string`. Padding would lose trailing zeros.
-      arrays[f'{name}.sizes'] = np.vectorize(len, [np.int64])(leaf)
-      leaf = np.frombuffer(b''.join(leaf.flat), np.uint8)
+      items = [x.encode() if isinstance(x, str) else x for x in leaf.flat]
+      sizes = np.fromiter(map(len, items), np.int64)
+      arrays[f'{name}.sizes'] = sizes.reshape(leaf.shape)
+      leaf = np.frombuffer(b''.join(items), np.uint8)
     arrays[name] = leaf
   layout = json.dumps(structure.describe(nest.pack(state, names)))
   output = io.BytesIO()

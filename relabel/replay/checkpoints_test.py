@@ -137,6 +137,27 @@ class CheckpointsTest(parameterized.TestCase):
       self.assertEqual(found[name].dtype, column.dtype)
       self.assertEqual(found[name].tolist(), column.tolist())
 
+  def test_str_is_saved_as_tensorflow_would(self):
+    like = data.line([0, 1]).replace(policy_info=np.array([b'', b''], object))
+    saved = make(4, like)
+    frames = like.frames._replace(policy_info=np.array(['é', 'a']))
+    for t in range(2):
+      saved.add_batch(trajectory.Trajectory(*data.cut(frames, [t])))
+    buffer = self.restore(make(4, like), self.save(saved))
+    found = relabel.read_episodes(buffer).policy_info
+    self.assertEqual(found.tolist(), ['é'.encode(), b'a'])
+
+  def test_warns_when_it_overrules_an_argument(self):
+    path = TESTDATA / 'hindsight_buffer_v2/ckpt'
+    with data.caught() as warned:
+      self.restore(make(8, relabel_probability=0.25), path)
+      buffer = self.restore(make(8, relabel_probability=0), path)
+    self.assertLen(warned, 1)
+    self.assertRegex(warned[0], 'relabel_probability from 0.0 to 0.25')
+    buffer.relabel_probability = 0
+    stored = relabel.read_episodes(buffer).observation[:, 1]
+    self.assertContainsSubset(buffer.sample(99)[0].observation[:, 0, 1], stored)
+
   def test_two_buffers_and_a_variable_under_a_manager(self):
     folder = self.create_tempdir().full_path
     saved = tf.train.Checkpoint(a=checkpointed(), b=make(4), v=tf.Variable(1))

@@ -29,6 +29,7 @@ from relabel.transforms import hindsight as hindsight_lib
 from relabel.transforms import rescore as rescore_lib
 
 _CHECKPOINT_VERSION = 2
+_DEFAULTS = {'relabel_probability': 0.8, 'importance_exponent': 0.4}
 
 
 class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
@@ -63,11 +64,11 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     max_length: int,
     *,
     hindsight: hindsight_lib.Hindsight | None,
-    relabel_probability: float = 0.8,
+    relabel_probability: float = _DEFAULTS['relabel_probability'],
     gamma: float | None = None,
     seed: int | None = None,
     priority_exponent: float | None = None,
-    importance_exponent: float = 0.4,
+    importance_exponent: float = _DEFAULTS['importance_exponent'],
     max_episode_steps: int | None = None,
     rescore: rescore_lib.Rescore | None = None,
     infos: Iterable[str] = (),
@@ -145,6 +146,10 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     tf_data.require_eager('drain')
     self._state.spec.conform(specs.Spec(queue.data_spec).empty)
     return reverb_queue.drain(queue, self._state.add_each)
+
+  def take_unwritten(self) -> list[Episodes]:
+    """Removes and returns the episodes that `add_batch` or `drain` refused."""
+    return self._state.take_unwritten()
 
   def _add_batch(self, items: Any) -> tuple[()]:
     return self._state.__call__(items)  # Quicker than calling the object.
@@ -236,19 +241,17 @@ class HindsightAdder(adder.Adder):
 
   def add_each(self, episodes: Episodes, conform: bool = True) -> None:
     """Adds episodes that no one else holds: a refused one costs no other."""
+    parts: list[Any] = []
 
-    failure = None
-    for one in [episodes] if len(episodes) == 1 else list(episodes):
-      parts = None
-      try:
-        parts = self.core.prepare([self._conform(one) if conform else one])
-        self.core.write(parts, only_copy=True)
-      except Exception as error:
-        failure = failure or error
-        if parts is None:
-          self._set_aside(one)
-    if failure:
-      raise failure
+    def prepare(some: Episodes) -> None:
+      parts.extend(
+        self.core.prepare([self._conform(some) if conform else some])
+      )
+
+    try:
+      self._store(prepare, episodes)
+    finally:
+      self.core.write(parts, only_copy=True)
 
   def _take(self, episodes: Episodes, in_graph: bool) -> None:
     self.add_each(episodes, conform=not self._collector.conforms)
@@ -285,10 +288,17 @@ class HindsightAdder(adder.Adder):
     state, rest = next(nests), None
     if 'pieces' in state:
       rest = itertools.islice(nests, int(state['pieces']))
+    ours = self.core.probability, self.core.importance_exponent
     with self._lock:
       dropped = self.core.restore(state['core'], rest)
       rows = len(state['open']['sizes']) if state['open'] else self._rows
       self._collector.restore(state['open'] if rows == self._rows else {})
+    for (name, default), was in zip(_DEFAULTS.items(), ours, strict=True):
+      if was not in (default, now := state['core'].get(name, was)):
+        errors.warn(
+          f'The checkpoint changed {name} from {was} to {now}. To keep yours, '
+          'set that attribute after restoring.'
+        )
     if rows != self._rows:
       errors.warn(
         f"The checkpoint's {rows} environments had episodes under way, which "
