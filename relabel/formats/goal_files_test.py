@@ -78,6 +78,7 @@ class GoalFilesTest(parameterized.TestCase):
     ('1,2\n3\n', 'Line 2 has 1 numbers'),
     ('1,2x\n3,4', "Line 1 holds '2x'"),
     ('l.5,2\n3,4', "Line 1 holds 'l.5'"),
+    ('name,x,y\nshelf #3,,2\nbin,3,4', "Line 2 holds ''"),
     ('NA,NA\n3,4', "Line 1 holds 'NA'"),
     ('x,y\nNA,NA\n3,4', "Line 2 holds 'NA'"),
     ('x,y\n3,4\nNA,NA', "Line 3 holds 'NA'"),

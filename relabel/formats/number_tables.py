@@ -92,7 +92,8 @@ def _rows(
     if cells and sum(map(_is_value, cells)) < size:
       # A mark ahead of the numbers is part of a name, as in `shelf #3`.
       whole = _cells(re.sub(r'(?<=\d)\s+(#|//) .*', '', line), delimiter)
-      if sum(map(_is_value, whole[len(cells) :])) >= size:
+      needed = size if delimiter == ' ' else 1  # Prose has spaces too.
+      if sum(map(_is_value, whole[len(cells) :])) >= needed:
         cells = whole
     if cells:
       rows.append(_Row(number, cells, [_number(c, decimal) for c in cells]))
@@ -150,7 +151,7 @@ def _table(rows: list[_Row], size: int) -> Table:
   for row in rows:
     if label := next(filter(_SUMMARY.fullmatch, row.cells), None):
       raise _Misfit(
-        f'Line {row.line} is named {label[:40]!r}, so it may sum up the others. '
+        f'Line {row.line} is named {label[:40]!r}, so it may be a summary. '
         'Remove the line, or rename it if it is a goal.'
       )
   while all(len(row.cells) > size for row in rows) and (
