@@ -130,6 +130,7 @@ class Survey:
       'lengths': self._steps.result(),
       'returns': self._returns.result(),
       'fragments': dict(sorted(self._fragments.items())),
+      'reset_sensitivity': self._jumps.sensitivity(),
       'specs': self._fields.specs(),
       'unsafe': self._labels.result() if self._labels else None,
       'audit': self.successes.result() if self.successes else None,

@@ -1,8 +1,9 @@
+import gymnasium
 import numpy as np
 from absl.testing import absltest, parameterized
 
 import relabel
-from relabel.inspection import outcomes, picture
+from relabel.inspection import outcomes, picture, text
 from relabel.inspection import survey as survey_lib
 from relabel.testing import data
 
@@ -39,6 +40,23 @@ def _clean(name, rng):
   }[name]
 
 
+def _pendulum(count, frames):
+  """Returns observations and actions of episodes with random torques."""
+  env, rng = gymnasium.make('Pendulum-v1').unwrapped, np.random.default_rng(0)
+  actions = rng.uniform(-2, 2, (count, frames, 1)).astype(np.float32)
+  observations = []
+  for seed, torques in enumerate(actions):
+    observations.append(env.reset(seed=seed)[0])
+    observations += [env.step(torque)[0] for torque in torques[:-1]]
+  return np.array(observations), actions.reshape(-1, 1)
+
+
+def _cut(observation, action, ends):
+  lengths = np.diff([-1, *ends, len(action) - 1])
+  episodes = data.lines(*map(range, lengths))
+  return episodes.replace(observation=observation, action=action)
+
+
 class SurveyTest(parameterized.TestCase):
   @parameterized.parameters(
     'walk',
@@ -65,6 +83,33 @@ class SurveyTest(parameterized.TestCase):
     (fault,) = _survey(_episodes(walk), size=size).report()['faults']
     found = [(place['episode'], place['frame']) for place in fault['places']]
     self.assertEqual(found, places)
+
+  def test_resets_within_the_range_of_real_moves(self):
+    arrays, ends = _pendulum(90, 100), range(99, 8999, 100)
+    report = _survey(_cut(*arrays, [])).report()
+    (fault,) = report['faults']
+    found = [place['frame'] for place in fault['places']]
+    self.assertContainsSubset(found, ends)
+    self.assertGreater(len(found), 0.9 * len(ends))
+    self.assertRegex(text.render(report), 'Resets +checked')
+    for marks in (found, ends):  # As the message advises, and as recorded.
+      self.assertEmpty(_survey(_cut(*arrays, marks)).report()['faults'])
+
+  def test_unlikely_moves_are_found_once_where_windows_meet(self):
+    time = np.arange(13000)
+    for frame in range(4086, 4099):
+      angle = time / 3 + 2 * (time > frame)
+      circle = np.cos(angle[:, None] + np.arange(5)) + 9
+      episodes = _cut(circle, 0 * time, range(499, 12999, 500))
+      (fault,) = _survey(episodes, size=frame % 5 + 1).report()['faults']
+      found = [(p['episode'], p['frame']) for p in fault['places']]
+      self.assertEqual(found, [divmod(frame, 500)])
+
+  @parameterized.parameters('noise', 'pixels', 'short walks')
+  def test_it_says_when_it_cannot_tell(self, name):
+    episodes = _episodes(_clean(name, np.random.default_rng(0)))
+    report = _survey(episodes).report()
+    self.assertRegex(text.render(report), "Resets +can't tell")
 
   def test_a_jump_of_an_object_at_rest(self):
     carried = np.repeat(np.arange(30).clip(5, 25), 2).reshape(30, 2)

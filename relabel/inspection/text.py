@@ -62,6 +62,9 @@ def _summary(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if span := _span(report[key]):
       yield label, f'{span}, mean {_number(report[key]["mean"])}'
   yield 'Fragments', fragments.describe(report['fragments'])
+  share = report['reset_sensitivity']
+  verdict = 'checked' if share > 0.5 else "can't tell"
+  yield 'Resets', f'{verdict}: {share:.0%} of unmarked trial resets are noticed'
   if unsafe := report['unsafe']:
     yield (
       'Unsafe',
