@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import dataclasses
 import os
 import re
 import sys
@@ -50,6 +51,7 @@ def run(
   # Wrong flags should show here and now, and not in a worker's log.
   for _ in runner_lib.stream(transform, first, seed=step.seed):
     pass
+  options = dataclasses.replace(options, converting=True)
   read = reading.Shards(paths, options, refuse_nan=True, like=first)
   _ = pipeline | read | step | write
   try:

@@ -36,6 +36,8 @@ class Options:
     chunk_bytes: About how large a chunk is, unless one episode is larger.
     columns: For names that the format expects, the names that the file uses.
       Readers apply it through `Input.renamed`.
+    converting: Whether the episodes go to another file, so that a reader
+      warns of the dataset's metadata, which they don't carry.
     salvage: Whether a `DamageError` ends a source with only a warning. Readers
       need not look at it.
     split: The split to read. Only a format that `has_splits` is given one.
@@ -48,6 +50,7 @@ class Options:
   salvage: bool = False
   split: str | None = None
   videos: bool = False
+  converting: bool = False
 
 
 class Chunk(NamedTuple):

@@ -30,6 +30,16 @@ def _stored():
   )
 
 
+def _stored_v2():
+  """What minari_v2 was saved from: it has reset rows and real last values."""
+  episodes = _stored()
+  return episodes.replace(
+    action=np.arange(6, dtype=np.int32),
+    extras={**episodes.extras, 'infos': {'cost': np.arange(6.0)}},
+    facts={**episodes.facts, 'reset_infos/cost': np.array([-1.0, -2.0])},
+  )
+
+
 class VersionsTest(parameterized.TestCase):
   def setUp(self):
     super().setUp()
@@ -44,6 +54,15 @@ class VersionsTest(parameterized.TestCase):
   @parameterized.parameters('format_v1.mat', 'minari_v1', 'rlds_v1')
   def test_everything_is_restored(self, name):
     damage.assert_same(files.load(_DATA / name), _stored())
+
+  def test_minari_v2_is_restored(self):
+    damage.assert_same(files.load(_DATA / 'minari_v2'), _stored_v2())
+
+  @parameterized.parameters(('minari_v1', _stored), ('minari_v2', _stored_v2))
+  def test_mapped_infos_stay_on_their_frames(self, name, stored):
+    got = files.load(_DATA / name, columns={'extras/gust': 'infos/wind'})
+    np.testing.assert_array_equal(got.extras['gust'], stored().extras['wind'])
+    np.testing.assert_array_equal(got.action, stored().action)
 
   @parameterized.parameters('checkpoint_v1', 'filler_v1.tfrecord')
   def test_frames_and_filler_are_restored(self, name):
@@ -61,8 +80,12 @@ class VersionsTest(parameterized.TestCase):
       files.save(_stored(), self.folder, format=kind)
     held = json.loads((self.folder / name).read_text())
     entry = held.get('relabel', held)
-    self.assertEqual(entry['version'], 1)
-    for version, message in ((2, 'Upgrade relabel'), ('1', 'whole number')):
+    newest = 2 if kind == 'minari' else 1
+    self.assertEqual(entry['version'], newest)
+    for version, message in (
+      (newest + 1, 'Upgrade relabel'),
+      ('1', 'whole number'),
+    ):
       entry['version'] = version
       (self.folder / name).write_text(json.dumps(held))
       with self.assertRaisesRegex(errors.InputError, message):

@@ -1,6 +1,7 @@
 """Reads files, transforms the episodes and writes a file, chunk by chunk."""
 
 import contextlib
+import dataclasses
 import itertools
 from collections.abc import Callable, Generator, Iterator, Sequence
 
@@ -43,6 +44,7 @@ def run(
   """
   files.writer_for(output, overwrite, format)
   paths = files.expand(inputs, output)
+  options = dataclasses.replace(options, converting=True)
   with contextlib.closing(_read(paths, options)) as chunks:
     first = next(chunks)
     transform = make_transform(first.episodes) if make_transform else None

@@ -13,14 +13,27 @@ from typing import Any
 
 import numpy as np
 
-from relabel.episodes import assembly, errors, nest
+from relabel.episodes import assembly, errors, nest, versions
 from relabel.episodes.episodes import Episodes
 from relabel.formats import base, guards, names, support
 from relabel.formats.containers import hdf5
 from relabel.formats.datasets import minari_writer, rlds_minari
-from relabel.formats.datasets.minari_writer import ATTRIBUTES, DATA, METADATA
+from relabel.formats.datasets.minari_writer import (
+  ATTRIBUTES,
+  BOUNDARY,
+  DATA,
+  METADATA,
+  RESET,
+  VERSION,
+)
 
 _REQUIRED = ('observations', 'actions', 'rewards', 'terminations')
+_ENDS = ('terminations', 'truncations')
+_LAYOUT = (
+  *('action_space', 'observation_space', 'data_format', 'jpeg_encoding'),
+  *('dataset_id', 'dataset_size', 'minari_version'),
+  *('total_episodes', 'total_steps'),
+)
 _HDF5_ERRORS = (OSError, RuntimeError, *rlds_minari.MALFORMED)
 
 # The dtype of a column, and the shape of a row of it.
@@ -157,7 +170,12 @@ class _Reader:
     self._limit = support.expansion_limit(os.path.getsize(file.filename))
     self._spaces = _spaces(metadata)
     self._note = metadata.get(rlds_minari.NOTE)
+    is_dict = isinstance(self._note, dict)
+    self._version = self._note.get('version') if is_dict else None
+    if self._version is not None:
+      versions.check(f'the entry {rlds_minari.NOTE!r}', self._version, VERSION)
     self._columns: dict[str, _Kind] | None = None
+    self._no_reset: set[str] = set()  # What lacks that row in some episode.
     self.lost: set[str] = set()
     self.early = 0
 
@@ -186,8 +204,12 @@ class _Reader:
     for name, dataset in datasets.items():
       if name.split('/')[0] in (*_REQUIRED, 'truncations'):
         continue
+      if self._note and name.startswith(BOUNDARY):
+        continue
       kinds[name] = None
       if dataset.shape and len(dataset) - steps in (0, 1):
+        if len(dataset) == steps:
+          self._no_reset.add(name)
         is_image = not self._note and _is_encoded(dataset)
         kinds[name] = _kind(_picture(dataset[0])[None] if is_image else dataset)
     for name, value in attributes.items():
@@ -210,9 +232,11 @@ class _Reader:
     for name in self._spaces.keys() - datasets.keys():
       raise ValueError(f'it has no {name}')
     for name, dataset in datasets.items():
-      if name in self.lost and name not in self._spaces:
+      column = name.removeprefix(BOUNDARY) if self._note else name
+      if column in self.lost and column not in self._spaces:
         continue
-      dtype, shape = self._spaces.get(name) or kept.get(name) or (None, None)
+      kind = self._spaces.get(column) or kept.get(column)
+      dtype, shape = kind or (None, None)
       if dataset.shape[1:] != shape and _is_encoded(dataset):
         array = np.stack([_picture(row) for row in dataset[()]])
         if shape and shape == (*array.shape[1:], 1):
@@ -221,7 +245,7 @@ class _Reader:
         array = _value(dataset[()])
       else:
         raise ValueError(f'{name} holds neither numbers nor text')
-      if name in kept:
+      if column in kept:
         array = array.astype(dtype, copy=False)
       elif array.dtype.hasobject:
         array = rlds_minari.as_text(array, 'str')
@@ -236,13 +260,41 @@ class _Reader:
       table[name] = np.zeros((0, *shape), dtype)
     return table
 
+  def _align(self, table: dict[str, np.ndarray]) -> None:
+    """Gives step t row t + 1 of each info, whose row 0 is the reset's."""
+    if self._version == 1:
+      return
+    steps = len(table['terminations'])
+    last = {
+      name.removeprefix(BOUNDARY): table.pop(name)
+      for name in list(table)
+      if self._note and name.startswith(BOUNDARY)
+    }
+    stored = {name: name for name in table if not name.startswith(ATTRIBUTES)}
+    for target, name in self._source.renamed(stored).items():
+      rows, root = table[name], target.split('/')[0]
+      if name.startswith('infos/') and len(rows) == steps + 1:
+        if self._note:  # The reset's row is an attribute too, or a blank.
+          last.setdefault(name, rows[-1:])
+        elif root == 'observations':  # These begin at the reset as well.
+          continue
+        elif name in self._no_reset:
+          self.lost.add(f'reset_{name}')
+        else:
+          table[RESET + name] = rows[:1]
+        rows = rows[1:]
+      if name in last and root not in _ENDS:
+        rows = np.concatenate([rows, last[name]])
+      table[name] = rows
+
   def episodes(
     self, table: dict[str, np.ndarray], options: base.Options, first_id: int
   ) -> Episodes:
     """Converts what `arrays` gave."""
     # Episodes that Minari has added since lack some of what the note lists.
     use_note = self._note and not options.columns and not self.lost
-    fields = rlds_minari.restore(self._note, table) if use_note else {}
+    self._align(table)
+    fields = rlds_minari.restore(self._note, table, VERSION) if use_note else {}
     facts = {
       name.removeprefix(ATTRIBUTES): table.pop(name)
       for name in list(table)
@@ -339,6 +391,11 @@ def _each(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
     count += len(episodes)
     yield base.Chunk(episodes, (index + 1) / int(total))
   rlds_minari.warn_irregular(reader.lost)
+  if options.converting:
+    entries = {k: v for k, v in metadata.items() if v is not None}
+    if rlds_minari.NOTE not in metadata and 'observation_space' in metadata:
+      entries['bounds of spaces'] = True
+    rlds_minari.warn_of_metadata(entries, _LAYOUT)
   if reader.early:
     errors.warn(
       f'{reader.early:,} episodes go on after a truncation. They are read as '

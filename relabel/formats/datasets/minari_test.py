@@ -70,7 +70,9 @@ class MinariTest(absltest.TestCase):
       self.assert_equal(ours.discount[:-1] == 0, theirs.terminations)
       self.assertEqual(ours.discount[-2] != 0, theirs.truncations[-1])
       for name, column in ours.extras.get('infos', {}).items():
-        self.assert_equal(column, theirs.infos[name])
+        self.assert_equal(column[:-1], theirs.infos[name][1:])
+        reset = ours.facts.get(f'reset_infos/{name}', np.zeros_like(column[:1]))
+        self.assert_equal(reset, theirs.infos[name][:1])
     return dataset
 
   @absltest.skipUnless(os.environ.get('RELABEL_DATA'), 'no public data')
@@ -80,6 +82,8 @@ class MinariTest(absltest.TestCase):
     self.assertEqual((len(got), got.num_frames - len(got)), (25, 6729))
     self.assert_as_minari_reads(got, path)
     self.assertIn('options/initial_state_dict/qpos', got.facts)
+    relabel.save(got, self.path, format='minari')
+    self.assert_as_minari_reads(got, self.path)
 
   def test_reads_what_minari_writes(self):
     rng = np.random.default_rng(0)
@@ -131,12 +135,12 @@ class MinariTest(absltest.TestCase):
     )
     with data.caught() as warnings:
       relabel.save(want, self.path / 'my walk', format='minari')
-    self.assertIn('the unused actions of boundary frames', warnings[0])
+    self.assertEmpty(warnings)
     dataset = self.assert_as_minari_reads(want, self.path / 'my walk')
     self.assertEqual(dataset.spec.dataset_id, 'my_walk-v0')
     first = next(nest.rows(want.observation))
     self.assertTrue(dataset.observation_space.contains(first))
-    self.assert_equal(dataset[1].infos['discount'], want[1].discount)
+    self.assert_equal(dataset[1].infos['discount'][1:], want[1].discount[:-1])
     (facts,) = dataset.storage.get_episode_metadata([2])
     self.assertEqual(facts['task'], 2)
     self.assert_equal(facts['options']['goal'], want.facts['options/goal'][2])
@@ -180,6 +184,38 @@ class MinariTest(absltest.TestCase):
     got = relabel.load(self.path, columns=names)
     self.assertEqual(got.reward.tolist(), [4, 5, 0])
     self.assertEqual(got.extras['shaped'].tolist(), [0, 0.5, 0.5])
+
+  def test_a_step_gets_the_info_that_it_returned(self):
+    infos = {'at': np.array([9, 1, 2]), 'arm': {'load': np.eye(3)}}
+    self.write_with_minari([buffer(2, infos=infos)])
+    got = relabel.load(self.path)
+    self.assertEqual(got.extras['infos']['at'].tolist(), [1, 2, 2])
+    self.assertEqual(got.facts['reset_infos/at'].tolist(), [9])
+    relabel.save(got, self.path / 'via.npz')
+    copy = self.path / 'copy'
+    relabel.save(relabel.load(self.path / 'via.npz'), copy, format='minari')
+    damage.assert_same(relabel.load(copy), got)
+    theirs = minari.MinariDataset(copy / 'data')[0].infos
+    del theirs['discount']
+    tree.map_structure(self.assert_equal, theirs, infos)
+
+  def test_mapped_infos_line_up_with_their_target(self):
+    self.write_with_minari([buffer(2, infos={'x': np.array([9, 1, 2])})])
+    got = relabel.load(
+      self.path, columns={'rewards': 'infos/x', 'extras/r': 'rewards'}
+    )
+    self.assertEqual(got.reward.tolist(), [1, 2, 0])
+    names = {'observations': 'infos/x', 'extras/seen': 'observations'}
+    got = relabel.load(self.path, columns=names)
+    self.assertEqual(got.observation.tolist(), [9, 1, 2])
+
+  def test_names_reset_rows_that_only_some_episodes_have(self):
+    rows = [np.array([9, 1, 2]), np.array([3, 4])]
+    self.write_with_minari([buffer(2, infos={'x': x}) for x in rows])
+    with data.caught() as warnings:
+      got = relabel.load(self.path)
+    self.assertEqual(got.extras['infos']['x'].tolist(), [1, 2, 2, 3, 4, 4])
+    self.assertIn('Left out reset_infos/x:', warnings[0])
 
   def test_never_makes_the_environment(self):
     self.write_with_minari([buffer(2)])

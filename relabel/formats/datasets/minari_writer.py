@@ -10,7 +10,7 @@ import io
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,12 @@ from relabel.formats.datasets import rlds_minari
 DATA, METADATA = 'main_data.hdf5', 'metadata.json'
 # What sets the name of an attribute apart from that of a dataset.
 ATTRIBUTES = '@'
+# In version 1 of our entry, row t of an info belonged to frame t.
+VERSION = 2
+# The group for a boundary frame's values, where they don't repeat the step's.
+BOUNDARY = 'boundary/'
+# Before the name of an info, this names the attribute with the reset's row.
+RESET = f'{ATTRIBUTES}reset_'
 _SPACES = ('observations', 'actions')
 # Attributes that only repeat what the arrays say, and would go stale.
 DERIVED = {
@@ -116,15 +122,14 @@ class _Writer:
       self.lost['the rewards of boundary frames'] = None
     if episode.discount[-1] != 1:
       self.lost['the discounts of boundary frames'] = None
-    for name, array in arrays.items():
-      root = name.split('/')[0]
-      if root == 'actions' and not _repeats(array):
-        self.lost['the unused actions of boundary frames'] = None
-      if root in ('actions', 'rewards'):
-        array = array[:-1]
+    discount = self._schema.names['discount']
+    arrays[discount] = arrays[discount][np.r_[:steps, steps - 1]]
+    for name, array in _rows(arrays):
+      column = name.removeprefix(BOUNDARY)
+      root = column.split('/')[0]
       if array.dtype.hasobject:
         if root in _SPACES:
-          self._note_text(name, array)
+          self._note_text(column, array)
         array = _padded(name, array)
       elif root in _SPACES and _is_png(array):
         array = _png(array)
@@ -191,13 +196,33 @@ class _Writer:
       'total_steps': self._steps,
       'observation_space': spaces[0],
       'action_space': spaces[1],
-      rlds_minari.NOTE: self._schema.note(),
+      rlds_minari.NOTE: self._schema.note(VERSION),
     }
 
 
 def _repeats(array: np.ndarray) -> bool:
   """Says whether the last row equals the one before."""
-  return np.array_equal(array[-1], array[-2], equal_nan=array.dtype.kind == 'f')
+  if array.dtype.hasobject:
+    return np.array_equal(array[-1], array[-2])
+  return array[-1].tobytes() == array[-2].tobytes()
+
+
+def _rows(arrays: dict[str, np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:
+  """Lays frames out as Minari does: infos begin with a row for the reset."""
+  for name, array in arrays.items():
+    root = name.split('/')[0]
+    if root in ('actions', 'infos') and not _repeats(array):
+      yield BOUNDARY + name, array[-1:]
+    if root in ('actions', 'rewards'):
+      array = array[:-1]
+    elif root == 'infos':
+      array = np.roll(array, 1, axis=0)
+      array[:1] = b'' if array.dtype.hasobject else 0
+      if (reset := arrays.get(RESET + name)) is not None and (
+        (reset.dtype, reset.shape) == (array.dtype, array.shape[1:])
+      ):
+        array[:1] = reset
+    yield name, array
 
 
 def write(chunks: Iterable[Episodes], path: str) -> None:

@@ -25,6 +25,11 @@ _INFO, _FEATURES, _NOTES = 'dataset_info.json', 'features.json', 'metadata.json'
 _TEMPLATE = '{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}'
 _FLAGS = ('is_first', 'is_last', 'is_terminal')
 _SHARD_BYTES = 256 << 20
+_VERSION = 1
+_LAYOUT = (
+  *('alternativeFileFormats', 'fileFormat', 'disableShuffling', 'splits'),
+  *('configName', 'moduleName', 'name', 'version'),
+)
 
 
 class _Shard(NamedTuple):
@@ -56,23 +61,38 @@ def _shard_name(info: Any, split: Any, index: int) -> str:
   return re.sub(r'{(\w+)}', lambda match: parts[match[1]], template)
 
 
-def _shards(info: Any) -> list[_Shard]:
+def _is_empty(split: Any) -> bool:
+  """Says whether a split has no records. Its JSON omits what is 0 or empty."""
+  counts = [*split.get('shardLengths', ()), split.get('numBytes', 0)]
+  counts.append(split.get('statistics', {}).get('numExamples', 0))
+  return not any(int(count) for count in counts)
+
+
+def _shards(info: Any, chosen: str | None) -> list[_Shard]:
   storage = info.get('fileFormat', 'tfrecord')
-  if storage != 'tfrecord':
+  if 'tfrecord' not in f'{storage} {info.get("alternativeFileFormats")}':
     raise errors.InputError(
       f'Its shards are stored as {storage!r:.40}, and only tfrecord is read. '
-      'Convert them with `tfds convert_format --out_file_format=tfrecord`.'
+      'Read them with tfds.builder_from_directory(path).as_data_source(), and '
+      'write them to a new folder with tfds.core.SequentialWriter.'
     )
   try:
+    splits = {str(split['name']): split for split in info.get('splits', ())}
     shards = [
-      _Shard(_shard_name(info, split, index), split['name'], int(records))
-      for split in info.get('splits', ())
+      _Shard(_shard_name(info, split, index), name, int(records))
+      for name, split in splits.items()
+      if chosen in (None, name) and not _is_empty(split)
       for index, records in enumerate(split['shardLengths'])
     ]
   except rlds_minari.MALFORMED as error:
     raise support.DamageError(_INFO, repr(error)) from error
-  if not shards:
+  if not splits:
     raise support.DamageError(_INFO, 'it lists no shards')
+  if chosen is not None and chosen not in splits:
+    raise errors.InputError(
+      f'It has no split {chosen!r}. Set \0[split] to one of '
+      f'{", ".join(splits)}.'
+    )
   for shard in shards:
     if re.search(r'^/|://|\0|(^|/)\.\.(/|$)', shard.name):
       raise errors.InputError(
@@ -112,6 +132,15 @@ def _flag(steps: dict[str, Any], name: str, default: np.ndarray) -> np.ndarray:
   return assembly.numbers(name, steps.pop(name, default)) != 0
 
 
+def _ends_in_dummy(observation: nest.Nest) -> bool:
+  """Says whether the last observation, and no other, is all zeros."""
+  leaves = [x for x in nest.flatten(observation) if x.dtype.kind in 'biuf']
+  if not leaves or len(leaves[0]) < 2 or any(x[-1].any() for x in leaves):
+    return False
+  is_real = [x[:-1].any(axis=tuple(range(1, x.ndim))) for x in leaves]
+  return bool(np.any(is_real, axis=0).all())
+
+
 def _episodes(
   source: base.Input,
   options: base.Options,
@@ -119,9 +148,11 @@ def _episodes(
   table: dict[str, np.ndarray],
   split: str,
   first_id: int,
-) -> Episodes:
-  """Converts one record, by the rules for fragments."""
-  fields = rlds_minari.restore(note, table) if note else {}
+) -> tuple[Episodes, bool]:
+  """Converts one record, and says whether it had a dummy last step."""
+  is_foreign = not note
+  note = None if options.columns else note
+  fields = rlds_minari.restore(note, table, _VERSION) if note else {}
   in_steps = {
     name.removeprefix(STEPS): table.pop(name)
     for name in list(table)
@@ -161,8 +192,10 @@ def _episodes(
     fields['reward'] = assembly.numbers('reward', reward).copy()
     fields['reward'][last] += 0  # Minus zero would mark a filler.
   discount = assembly.numbers('discount', fields['discount']).copy()
+  if is_foreign and options.boundary_terminates:
+    terminal |= last & (discount == 0)
   discount[:-1][terminal[1:]] = 0
-  discount[terminal & last] = 1
+  discount[last & (terminal | is_foreign)] = 1  # RLDS gives it no meaning.
   kinds = np.where(last, LAST, np.where(first, FIRST, MID)).astype(np.int32)
   after = np.where(last, FIRST, np.where(np.roll(last, -1), LAST, MID))
   frames = Frames(
@@ -170,17 +203,31 @@ def _episodes(
     step_type=kinds,
     next_step_type=after.astype(np.int32),
   )
+  is_dummy = (
+    is_foreign
+    and options.columns.get('is_last') != 'is_last'
+    and last[-1:].any()
+    and _ends_in_dummy(frames.observation)
+  )
+  if is_dummy:
+    size -= 1
+    frames, extras = nest.take((frames, extras), np.arange(size))
   parts = fragments.split(
     frames,
     np.array([size]),
     extras=extras,
     boundary_terminates=options.boundary_terminates,
   )
+  if is_foreign:  # Where a step became the boundary, its action is real.
+    rows = parts.origin + parts.lengths - 1 - parts.facts['filler']
+    actions = nest.flatten(parts.frames.action), nest.flatten(frames.action)
+    for ours, stored in zip(*actions, strict=True):
+      ours[parts.lengths.cumsum() - 1] = stored[rows]
   for name, column in facts.items():
     column = column.repeat(len(parts.lengths), axis=0)
     met = parts.facts.get(name)
     parts.facts[name] = column if met is None else column | met
-  return episodes_lib.from_split(parts, first_id)
+  return episodes_lib.from_split(parts, first_id), bool(is_dummy)
 
 
 def _each(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
@@ -190,21 +237,28 @@ def _each(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
     raise errors.InputError(
       f'It holds several datasets: {", ".join([folder, *others])}. Name one.'
     )
-  shards = _shards(rlds_minari.read_json(folder, _INFO))
+  info = rlds_minari.read_json(folder, _INFO)
+  shards = _shards(info, options.split)
   features = rlds_features.parse(rlds_minari.read_json(folder, _FEATURES))
   if not any(name.startswith(STEPS) for name in features):
     raise errors.InputError(
       'It is a TensorFlow dataset, but not RLDS: its examples have no steps. '
       'Pass a dataset of episodes.'
     )
-  note = None
-  if not options.columns and os.path.exists(os.path.join(folder, _NOTES)):
-    note = rlds_minari.read_json(folder, _NOTES).get(rlds_minari.NOTE)
+  notes = {}
+  if rlds_minari.has_note(folder, _NOTES) or (
+    not options.columns and os.path.exists(os.path.join(folder, _NOTES))
+  ):
+    notes = rlds_minari.read_json(folder, _NOTES)
+  note = notes.get(rlds_minari.NOTE)
   total = sum(shard.records for shard in shards)
-  done = count = late = 0
+  done = count = late = dummies = 0
   for shard in shards:
     for table in _tables(folder, shard, features):
-      episodes = _episodes(source, options, note, table, shard.split, count)
+      episodes, is_dummy = _episodes(
+        source, options, note, table, shard.split, count
+      )
+      dummies += is_dummy
       done, count = done + 1, count + len(episodes)
       rewards = nest.flatten(nest.take(episodes.reward, episodes.boundaries))
       late += any(column.any() for column in rewards)
@@ -214,7 +268,16 @@ def _each(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
       name: rlds_features.empty(feature, int(not name.startswith(STEPS)))
       for name, feature in features.items()
     }
-    yield base.Chunk(_episodes(source, options, note, table, '', 0), 1.0)
+    yield base.Chunk(_episodes(source, options, note, table, '', 0)[0], 1.0)
+  if options.converting:
+    rlds_minari.warn_of_metadata({**info, **notes}, _LAYOUT)
+  if dummies:
+    errors.warn(
+      f'{dummies:,} episodes end in an observation of all zeros. That step is '
+      'taken for a dummy and left out, so it is never a goal. If the zeros are '
+      "a real state, pass \0[columns={'is_last': 'is_last'}"
+      '|--columns=is_last=is_last].'
+    )
   if late and not note:
     errors.warn(
       f'{late:,} episodes have a reward on their last RLDS step, which no move '
@@ -332,7 +395,9 @@ def _write(chunks: Iterable[Episodes], path: str) -> None:
   info['splits'] = [writer.finish(info) for writer in splits.values()]
   rlds_minari.write_json(path, _INFO, info)
   rlds_minari.write_json(path, _FEATURES, rlds_features.describe(features))
-  rlds_minari.write_json(path, _NOTES, {rlds_minari.NOTE: schema.note()})
+  rlds_minari.write_json(
+    path, _NOTES, {rlds_minari.NOTE: schema.note(_VERSION)}
+  )
   support.left_out('RLDS', schema.lost)
 
 
@@ -345,4 +410,5 @@ FORMAT = base.Format(
   folder=(_INFO, _FEATURES, _NOTES, '*.tfrecord-*-of-*'),
   is_ours=lambda path: rlds_minari.has_note(path, _NOTES),
   names=('observation', 'action', 'reward', 'discount', *_FLAGS),
+  has_splits=True,
 )

@@ -15,7 +15,6 @@ from relabel.formats.arrays import trajectories
 
 # The entry of `metadata.json` that describes nests and text.
 NOTE = 'relabel'
-_VERSION = 1
 _MAX_JSON_BYTES = 256 << 20
 _ESSENTIAL = ('observation', 'action', 'reward', 'discount')
 _FIELDS = (*_ESSENTIAL, 'policy_info', 'extras', 'facts')
@@ -157,9 +156,9 @@ class Schema:
       items = [item.encode(errors='surrogatepass') for item in items]
     return np.array(items, object).reshape(array.shape)
 
-  def note(self) -> dict[str, Any]:
+  def note(self, version: int) -> dict[str, Any]:
     """Returns what `restore` needs, once all episodes have passed `arrays`."""
-    return {'version': _VERSION, 'fields': self._fields, 'text': self._text}
+    return {'version': version, 'fields': self._fields, 'text': self._text}
 
 
 def _overlap(a: str, b: str) -> bool:
@@ -182,7 +181,9 @@ def as_text(array: np.ndarray, kind: str) -> np.ndarray:
   return np.array(items, dtype).reshape(array.shape)
 
 
-def restore(note: Any, table: dict[str, np.ndarray]) -> dict[str, nest.Nest]:
+def restore(
+  note: Any, table: dict[str, np.ndarray], newest: int
+) -> dict[str, nest.Nest]:
   """Moves the arrays that a `Schema` stored out of `table`, into our fields."""
 
   def take(name: str) -> np.ndarray:
@@ -190,7 +191,7 @@ def restore(note: Any, table: dict[str, np.ndarray]) -> dict[str, nest.Nest]:
     return as_text(array, note['text'][name]) if name in note['text'] else array
 
   if isinstance(note, dict) and 'version' in note:
-    versions.check(f'the entry {NOTE!r}', note['version'], _VERSION)
+    versions.check(f'the entry {NOTE!r}', note['version'], newest)
   try:
     if 'version' not in note:
       raise KeyError('version')
@@ -239,6 +240,15 @@ def warn_irregular(names: Iterable[str]) -> None:
     errors.warn(
       f'Left out {listed}: a column needs numbers, text or images of one shape '
       'in every step, or in every episode.'
+    )
+
+
+def warn_of_metadata(entries: Mapping[str, Any], layout: Iterable[str]) -> None:
+  """Names the entries that say more of a dataset than how it is laid out."""
+  if listed := ', '.join(sorted(entries.keys() - {NOTE, *layout})):
+    errors.warn(
+      f"Left out the dataset's {listed}: only episodes are converted. Keep the "
+      'original, which has them.'
     )
 
 

@@ -12,6 +12,7 @@ from absl.testing import absltest, parameterized
 
 import relabel
 from relabel.formats import base, files
+from relabel.jobs import file_job
 from relabel.testing import damage, data
 
 
@@ -48,8 +49,8 @@ def rich(seed=0, lengths=(3, 1, 4, 2)):
     'steps': np.ones(len(episodes), np.int8),
     'seed': np.full(len(episodes), b'none'),
   }
-  action = {'move': episodes.action['move'].copy()}
-  action['move'][episodes.boundaries] = action['move'][episodes.boundaries - 1]
+  action = {'move': episodes.action['move'], 'paint': pixels(32, 32, 3)}
+  action['say'] = words(size, object)
   info = data.Info(np.arange(size, dtype=np.float32), ())
   return episodes.replace(
     observation=observation,
@@ -104,6 +105,23 @@ class BothTest(parameterized.TestCase):
     self.assertRegex(warnings[0], "can't hold extras/z, extras/b")
     damage.assert_same(relabel.load(path), data.line([0, 1]))
 
+  def test_a_conversion_names_the_metadata(self, kind):
+    path = self.save(data.line([0, 1]), kind)
+
+    def convert():
+      with data.caught() as warnings:
+        output = f'{path}.npz'
+        file_job.run([path], output, options=base.Options(), overwrite=True)
+      return warnings
+
+    self.assertEmpty(convert())
+    name = 'dataset_info.json' if kind == 'rlds' else 'data/metadata.json'
+    content = json.loads((path / name).read_text())
+    content.update(author='A', description='Walks.', env_spec='{}')
+    (path / name).write_text(json.dumps(content))
+    (warning,) = convert()
+    self.assertIn("dataset's author, description, env_spec:", warning)
+
   def test_refuses_what_it_cannot_store(self, kind):
     for change, message in [
       ({'observation': np.zeros(2, complex)}, 'observation is complex'),
@@ -117,7 +135,7 @@ class BothTest(parameterized.TestCase):
     path = self.save(data.line([0, 1]), kind)
     (file,) = path.rglob('metadata.json')
     content = json.loads(file.read_text())
-    content['relabel']['version'] = 2
+    content['relabel']['version'] += 1
     file.write_text(json.dumps(content))
     with self.assertRaisesRegex(relabel.InputError, 'Upgrade relabel'):
       relabel.load(path)

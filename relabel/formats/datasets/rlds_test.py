@@ -11,6 +11,7 @@ from absl.testing import absltest
 
 import relabel
 from relabel.episodes import nest
+from relabel.formats import files
 from relabel.testing import damage, data
 
 os.environ['NO_GCE_CHECK'] = 'true'  # TensorFlow reads it on import.
@@ -46,14 +47,14 @@ class RldsTest(absltest.TestCase):
     self.path = pathlib.Path(self.create_tempdir().full_path, 'walk', '1.0.0')
     self.path.mkdir(parents=True)
 
-  def write_with_tfds(self, splits, steps=None, **facts):
+  def write_with_tfds(self, splits, steps=None, storage='tfrecord', **facts):
     steps = {'observation': np.float32, **FLAGS, **(steps or {})}
     features = F.FeaturesDict({'steps': F.Dataset(steps), **facts})
     identity = tfds.core.DatasetIdentity(
       'walk', tfds.core.Version('1.0.0'), str(self.path), __name__
     )
     info = tfds.core.DatasetInfo(builder=identity, features=features)
-    writer = tfds.core.SequentialWriter(info, max_examples_per_shard=2)
+    writer = tfds.core.SequentialWriter(info, 2, file_format=storage)
     writer.initialize_splits(list(splits))
     writer.add_examples(splits)
     writer.close_all()
@@ -76,6 +77,89 @@ class RldsTest(absltest.TestCase):
     self.assertEqual(got.discount.tolist(), [1, 0, 1])
     for name in ('observation', 'action', 'reward'):
       tree.map_structure(self.assert_equal, getattr(got, name), steps[name])
+
+  @absltest.skipUnless(os.environ.get('RELABEL_DATA'), 'no public data')
+  def test_real_last_actions_survive_in_every_format(self):
+    path = pathlib.Path(os.environ['RELABEL_DATA'], 'bridge')
+    self.assertLen(relabel.load(path), 50)
+    got = relabel.load(path, split='val')
+    want = [steps for steps, _ in read_with_tfds(path / '1.0.0', 'val')]
+    self.assert_equal(got.action, np.concatenate([s['action'] for s in want]))
+    self.assert_converts(got[:2])
+
+  def assert_converts(self, episodes):
+    self.assertTrue((episodes.action[-1] != episodes.action[-2]).any())
+    for name, kind in files.WRITABLE.items():
+      path = self.path.parent.parent / f'{name}{kind.suffix or ""}'
+      with data.caught():
+        relabel.save(episodes, path, format=name)
+        self.assert_equal(relabel.load(path).action, episodes.action)
+
+  def test_an_episode_cut_short_keeps_its_last_action(self):
+    action = np.float32([4, 5, 6])
+    steps = steps_of(3, action=action, is_last=np.zeros(3, bool))
+    self.write_with_tfds({'train': [{'steps': steps}]}, {'action': np.float32})
+    got = relabel.load(self.path)
+    self.assert_equal(got.action, action)
+    self.assert_converts(got)
+
+  def test_a_dummy_last_step_is_never_a_goal(self):
+    def episode(places, terminal):
+      at = np.float32(places)
+      return {'steps': steps_of(3, terminal, observation=at, action=at + 1)}
+
+    episodes = [
+      episode([1, 2, 0], True),
+      episode([3, 4, 0], False),
+      episode([0, 5, 0], True),  # Here 0 is a place.
+    ]
+    self.write_with_tfds({'train': episodes}, {'action': np.float32})
+    with data.caught() as warnings:
+      got = relabel.load(self.path)
+    self.assertEqual(got.observation.tolist(), [1, 2, 2, 3, 4, 0, 5, 0])
+    self.assertEqual(got.action.tolist(), [2, 3, 3, 4, 5, 1, 6, 1])
+    self.assertEqual(got.discount.tolist(), [1, 0, 1, 1, 1, 1, 0, 1])
+    self.assertEqual(got.facts['filler'].tolist(), [True, False, False])
+    self.assertEqual(got.fragments, {'filler': 1, 'cut_short': 1})
+    self.assertRegex(warnings[0], "2 episodes .*{'is_last': 'is_last'}")
+    real = relabel.load(self.path, columns={'is_last': 'is_last'})
+    self.assertEqual(real.observation.tolist(), [1, 2, 0, 3, 4, 0, 0, 5, 0])
+    ours = self.path.parent / 'ours'
+    relabel.save(real, ours, format='rlds')
+    damage.assert_same(relabel.load(ours), real)
+    mapped = relabel.load(ours, columns={'extras/pay': 'reward'})
+    self.assert_equal(mapped.observation, real.observation)
+
+  def test_the_last_discount_is_ignored(self):
+    episodes = [
+      {'steps': steps_of(2, discount=np.float32([0.5, last]))}
+      for last in (0, np.nan)
+    ]
+    self.write_with_tfds({'train': episodes}, {'discount': np.float32})
+    got = relabel.load(self.path)
+    self.assertEqual(got.discount.tolist(), [0.5, 1, 0.5, 1])
+    self.assertEmpty(got.fragments)
+    got = relabel.load(self.path, boundary_terminates=True)
+    self.assertEqual(got.discount.tolist(), [0, 1, 0.5, 1])
+
+  def test_splits_are_chosen_and_empty_ones_skipped(self):
+    two, three = {'steps': steps_of(2)}, {'steps': steps_of(3)}
+    self.write_with_tfds({'none': [], 'train': [two], 'val': [three]})
+    for split, want in {None: [2, 3], 'val': [3], 'none': []}.items():
+      got = relabel.load(self.path, split=split)
+      self.assertEqual(got.lengths.tolist(), want)
+    with self.assertRaisesRegex(relabel.InputError, 'of none, train, val'):
+      relabel.load(self.path, split='test')
+
+  def test_the_advice_on_other_storage_works(self):
+    episodes = {'train': [{'steps': steps_of(3)}]}
+    self.write_with_tfds(episodes, storage='array_record')
+    with self.assertRaisesRegex(relabel.InputError, 'as_data_source.*Sequent'):
+      relabel.load(self.path)
+    splits = tfds.builder_from_directory(self.path).as_data_source()
+    self.path = pathlib.Path(self.create_tempdir().full_path)
+    self.write_with_tfds({name: list(rows) for name, rows in splits.items()})
+    self.assertEqual(relabel.load(self.path).observation.tolist(), [0, 1, 2])
 
   def test_reads_what_tfds_writes(self):
     rng = np.random.default_rng(0)
