@@ -169,7 +169,7 @@ class _Reader:
     self._source, self._file = source, file
     self._limit = support.expansion_limit(os.path.getsize(file.filename))
     self._spaces = _spaces(metadata)
-    self._note = metadata.get(rlds_minari.NOTE)
+    self._note: Any = metadata.get(rlds_minari.NOTE)
     is_dict = isinstance(self._note, dict)
     self._version = self._note.get('version') if is_dict else None
     if self._version is not None:
