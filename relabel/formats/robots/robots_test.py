@@ -1,0 +1,360 @@
+"""The readers of robot data, on files that each format's library wrote."""
+
+import io
+import json
+import os
+import pathlib
+import pickle
+import shutil
+import tempfile
+
+import av
+import h5py
+import imagecodecs
+import numpy as np
+import pyarrow as pa
+import zarr
+from absl.testing import absltest, parameterized
+from PIL import Image
+from pyarrow import parquet
+
+import relabel
+from relabel.formats import base, files
+from relabel.testing import damage, data
+
+_SIZES = [4, 2, 5]
+_STOPS = np.cumsum(_SIZES)
+_ROWS = [slice(stop - n, stop) for stop, n in zip(_STOPS, _SIZES, strict=True)]
+_STATE = np.random.default_rng(0).random((11, 3), np.float32)
+_ACTION = np.random.default_rng(1).random((11, 2))
+_IMAGE = np.random.default_rng(2).integers(256, size=(11, 8, 6, 3), dtype='u1')
+_ZARR_2 = zarr.__version__.startswith('2.')
+
+
+class _Case(parameterized.TestCase):
+  def setUp(self):
+    super().setUp()
+    folder = tempfile.TemporaryDirectory()
+    self.addCleanup(folder.cleanup)
+    self.path = pathlib.Path(folder.name, 'set')
+
+  def load(self, warns=None, **options):
+    """Loads whole and in the smallest chunks, with one warning or none."""
+    with data.caught() as texts:
+      got = relabel.load(self.path, **options)
+    self.assertLen(texts, int(bool(warns)), texts)
+    if warns:
+      self.assertRegex(texts[0], warns)
+    with data.caught():
+      small = base.Options(chunk_bytes=1, **options)
+      parts = [chunk.episodes for chunk in files.read(str(self.path), small)]
+    damage.assert_same(relabel.Episodes.concatenate(parts), got)
+    return got
+
+  def refuses(self, message, **options):
+    with self.assertRaisesRegex(relabel.InputError, message), data.caught():
+      relabel.load(self.path, **options)
+
+  def assert_equal(self, got, want):
+    np.testing.assert_array_equal(got, want, strict=True)
+
+  def assert_rows_are_frames(self, got, state):
+    self.assertEqual(got.lengths.tolist(), _SIZES)
+    self.assert_equal(state, _STATE)
+    self.assert_equal(got.action, _ACTION)  # With the real last ones.
+    self.assertTrue(got.discount.all())
+    self.assertEqual(+got.fragments, {'cut_short': 3})
+
+
+class LeRobotTest(_Case):
+  def write(self, version, state='observation.state', action='action', **more):
+    index = np.repeat([0, 1, 2], _SIZES)
+    frame = np.concatenate([np.arange(n) for n in _SIZES])
+    table = pa.table(
+      {
+        state: pa.FixedSizeListArray.from_arrays(_STATE.ravel(), 3),
+        action: _ACTION.tolist(),
+        'timestamp': (frame / 10).astype(np.float32),
+        'frame_index': frame,
+        'episode_index': index,
+        'task_index': index % 2,
+        **more,
+      }
+    )
+    self.info = {
+      'codebase_version': f'v{version}.0',
+      'fps': 10,
+      'chunks_size': 2,
+      'splits': {'train': '0:2', 'test': '2:3'},
+      'features': {},
+    }
+    episodes = [{'episode_index': i, 'length': n} for i, n in enumerate(_SIZES)]
+    if version == 2:
+      name = 'chunk-{episode_chunk:03d}/episode_{episode_index:06d}'
+      self.info['data_path'] = f'data/{name}.parquet'
+      self.info['video_path'] = f'videos/{{video_key}}/{name}.mp4'
+      for i, rows in enumerate(_ROWS):
+        stem = name.format(episode_chunk=i // 2, episode_index=i)
+        parquet.write_table(table[rows], self.file(f'data/{stem}.parquet'))
+      tasks = [{'task_index': i, 'task': t} for i, t in enumerate(['a', 'é'])]
+      for name, lines in (('episodes', episodes), ('tasks', tasks)):
+        text = '\n'.join(map(json.dumps, lines))
+        self.file(f'meta/{name}.jsonl').write_text(text)
+    else:
+      self.info['video_path'] = (
+        'videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4'
+      )
+      for row, rows in zip(episodes, _ROWS, strict=True):
+        video = {'chunk_index': 0, 'file_index': 0}
+        video['from_timestamp'] = rows.start / 10
+        row.update({f'videos/observation.cam/{k}': video[k] for k in video})
+      tasks = pa.table({'task_index': [0, 1], '__index_level_0__': ['a', 'é']})
+      for name, part in {
+        'data/chunk-000/file-000': table[:6],
+        'data/chunk-000/file-001': table[6:],
+        'meta/episodes/chunk-000/file-000': pa.Table.from_pylist(episodes),
+        'meta/tasks': tasks,
+      }.items():
+        parquet.write_table(part, self.file(f'{name}.parquet'), 3)
+    self.describe()
+
+  def file(self, name):
+    (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+    return self.path / name
+
+  def describe(self, **changes):
+    self.file('meta/info.json').write_text(json.dumps(self.info | changes))
+
+  @parameterized.parameters(2, 3)
+  def test_rows_tasks_and_splits(self, version):
+    self.write(version)
+    got = self.load()
+    self.assert_rows_are_frames(got, got.observation['state'])
+    self.assertEqual(''.join(got.extras['task']), 'aaaaééaaaaa')
+    self.assertEqual(self.load(split='test').facts['id'].tolist(), [2])
+    self.assertEqual(self.load(split='train').lengths.tolist(), [4, 2])
+    self.refuses('Choose from train, test', split='val')
+
+  def test_other_names_and_embedded_images(self):
+    cells = []
+    for image in _IMAGE:
+      Image.fromarray(image).save(file := io.BytesIO(), 'PNG')
+      cells.append({'bytes': file.getvalue(), 'path': 'unused.png'})
+    self.write(2, 'state', 'actions', wrist=cells)
+    got = self.load()
+    self.assert_rows_are_frames(got, got.observation['state'])
+    self.assert_equal(got.observation['wrist'], _IMAGE)
+
+  def test_rewards_and_the_advice_on_done(self):
+    done = np.isin(np.arange(11), _STOPS - 1)
+    self.write(3, **{'next.done': done, 'next.reward': np.arange(11.0)})
+    got = self.load('map it to terminals')
+    self.assertEqual(got.reward[:4].tolist(), [0, 1, 2, 0])
+    damage.assert_same(
+      self.load(columns={'extras/next.done': 'next.done'}), got
+    )
+    got = self.load(columns={'terminals': 'next.done'})
+    self.assertEqual(got.reward[:5].tolist(), [0, 1, 2, 3, 0])
+    self.assertEqual(got.discount[got.boundaries - 1].tolist(), [0, 0, 0])
+
+  @parameterized.parameters(2, 3)
+  def test_videos(self, version):
+    self.write(version)
+    self.describe(features={'observation.cam': {'dtype': 'video'}})
+    got = self.load('observation.cam: video files are absent', videos=True)
+    self.assertEqual(list(got.observation), ['state'])
+    shades = np.arange(11) * 20
+    clips = {'chunk-000/file-000': shades}
+    if version == 2:
+      clips = {
+        f'chunk-00{i // 2}/episode_00000{i}': shades[rows]
+        for i, rows in enumerate(_ROWS)
+      }
+    for name, clip in clips.items():
+      path = self.file(f'videos/observation.cam/{name}.mp4')
+      with av.open(str(path), 'w') as video:
+        stream = video.add_stream('libx264', 10, options={'g': '3'})
+        stream.width = stream.height = 16
+        for shade in clip:
+          image = np.full((16, 16, 3), shade, np.uint8)
+          video.mux(stream.encode(av.VideoFrame.from_ndarray(image, 'rgb24')))
+        video.mux(stream.encode())
+    self.assertNotIn('cam', self.load('pass videos=True').observation)
+    got = self.load(videos=True).observation['cam']
+    np.testing.assert_allclose(got.mean((1, 2, 3)), shades, atol=5)
+    path.write_bytes(path.read_bytes()[:100])
+    self.refuses('damaged at videos/', videos=True)
+
+  @parameterized.parameters(2, 3)
+  def test_salvage(self, version):
+    self.write(version)
+    last = max(self.path.glob('data/*/*'))
+    last.write_bytes(last.read_bytes()[:-9])
+    self.refuses('salvage=True')
+    self.assertLen(self.load('Kept the 2', salvage=True), 2)
+    last.unlink()
+    self.assertLen(self.load('Kept the 2', salvage=True), 2)
+
+  def test_rows_out_of_order(self):
+    self.write(3, frame_index=np.arange(11) * 2)
+    self.refuses('map it to extras/frame_index')
+    got = self.load(columns={'extras/frame_index': 'frame_index'})
+    self.assert_rows_are_frames(got, got.observation['state'])
+
+  def test_bad_metadata(self):
+    self.write(2)
+    for path in ('../other.parquet', str(self.path.parent / 'other.parquet')):
+      self.describe(data_path=path)
+      self.refuses('lies outside')
+    self.describe(codebase_version='v4.0')
+    self.refuses('upgrade relabel')
+    self.describe(features=3)
+    self.refuses('damaged at its metadata')
+    self.describe()
+    lines = self.file('meta/episodes.jsonl')
+    lines.write_text(lines.read_text().replace('4', '3'))
+    self.refuses('4 rows, not 3')
+
+
+class RobomimicTest(_Case):
+  def write(self, after=None, key='obs/arm'):
+    with h5py.File(self.path, 'w') as file:
+      for number, rows in zip((1, 2, 10), _ROWS, strict=True):
+        demo = file.create_group(f'data/demo_{number}')
+        demo[key], demo['actions'] = _STATE[rows], _ACTION[rows]
+        demo['rewards'] = demo['dones'] = (np.arange(11) > 7)[rows]
+        if after is not None:
+          demo['next_obs/arm'] = after[rows]
+      file['mask/train'] = np.array(['demo_10', 'demo_1'], 'S')
+      file['mask/valid'] = ['demo_2', 'demo_3']
+
+  def test_without_next_obs(self):
+    self.write()
+    got = self.load()
+    self.assert_rows_are_frames(got, got.observation['arm'])
+    self.assertEqual(got.extras['dones'].sum(), 3)
+
+  def test_raw_states(self):
+    self.write(key='states')
+    got = self.load()
+    self.assert_rows_are_frames(got, got.observation)
+
+  def test_with_next_obs(self):
+    after = np.roll(_STATE, -1, 0)
+    after[_STOPS - 1] = 7
+    self.write(after)
+    got = self.load()
+    self.assertEqual(got.lengths.tolist(), [5, 3, 6])
+    self.assertTrue((got.observation['arm'][got.boundaries] == 7).all())
+    self.assertTrue(got.discount.all())
+    got = self.load(columns={'terminals': 'dones'})
+    self.assertEqual(got.discount[got.boundaries - 1].tolist(), [1, 1, 0])
+    after[7] = 9
+    self.write(after)
+    got = self.load()
+    self.assertEqual(got.lengths.tolist(), [5, 3, 3, 4])
+    self.assertEqual(got.facts['demo'][2:].tolist(), ['demo_10'] * 2)
+    self.assertEqual(+got.fragments, {'jump': 1})
+
+  def test_splits(self):
+    self.write()
+    got = self.load(split='train')
+    self.assertEqual(got.facts['demo'].tolist(), ['demo_1', 'demo_10'])
+    self.assertLen(self.load('only 1 of the 2', split='valid'), 1)
+    self.refuses('Choose from train, valid', split='test')
+
+  def test_bad_demos(self):
+    self.write()
+    with h5py.File(self.path, 'a') as file:
+      file['data/demo_2/obs/more'] = np.zeros(2)
+    self.refuses('same columns')
+    with h5py.File(self.path, 'a') as file:
+      file['data/demo_1/obs/more'] = h5py.ExternalLink('other.h5', 'x')
+    self.refuses('another file')
+
+
+class ZarrTest(_Case):
+  def write(self, version=2, **more):
+    arrays = {'data/state': _STATE, 'data/action': _ACTION}
+    arrays |= {'meta/episode_ends': _STOPS, **more}
+    options = {} if _ZARR_2 else {'zarr_format': version}
+    for name, array in arrays.items():
+      zarr.open_array(
+        str(self.path),
+        mode='w',
+        path=name,
+        shape=array.shape,
+        dtype=array.dtype,
+        chunks=(3, *array.shape[1:]),
+        **options,
+      )[:] = array
+
+  def change(self, name, **changes):
+    path = self.path / name / '.zarray'
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+  @parameterized.product(version=(2, 3), zipped=(None, '.', 'set'))
+  def test_folder_or_zip(self, version, zipped):
+    if version == 3 and _ZARR_2:
+      self.skipTest('Needs zarr 3.')
+    self.write(version, **{'meta/seed': np.array([7, 8, 9])})
+    if zipped:
+      root = self.path if zipped == '.' else self.path.parent
+      with tempfile.TemporaryDirectory() as folder:
+        made = shutil.make_archive(f'{folder}/a', 'zip', root, zipped)
+        self.path = shutil.move(made, self.path.parent)
+    got = self.load()
+    self.assert_rows_are_frames(got, got.observation['state'])
+    self.assertEqual(got.facts['meta/seed'].tolist(), [7, 8, 9])
+    self.refuses('has no splits', split='train')
+
+  @parameterized.parameters(
+    # The entries are those that Diffusion Policy's own codecs store.
+    ('jpeg2k', 'codecformat colorspace tile reversible bitspersample '
+     'resolutions numthreads verbose level'),
+    ('jpegxl', 'level effort distance lossless decodingspeed photometric '
+     'planar usecontainer index keeporientation numthreads'),
+  )  # fmt: skip
+  def test_compressed_images(self, codec, entries):
+    self.write(**{'data/img': _IMAGE})
+    config = {'id': f'imagecodecs_{codec}', **dict.fromkeys(entries.split())}
+    self.change('data/img', chunks=[1, 8, 6, 3], compressor=config)
+    for row, image in enumerate(_IMAGE):
+      encoded = getattr(imagecodecs, f'{codec}_encode')(image)
+      (self.path / f'data/img/{row}.0.0.0').write_bytes(encoded)
+    self.assert_equal(self.load().observation['img'], _IMAGE)
+
+  def test_runs_no_pickle(self):
+    made = self.path.parent / 'made'
+
+    class Code:
+      def __reduce__(self):
+        return os.mkdir, (str(made),)
+
+    self.write()
+    (self.path / 'data/state/0.0').write_bytes(pickle.dumps(Code()))
+    codec = {'id': 'pickle'}
+    for how in (
+      {'compressor': codec},
+      {'compressor': None, 'filters': [codec]},
+    ):
+      self.change('data/state', **how)
+      self.refuses('codec pickle')
+    self.assertFalse(made.exists())
+
+  def test_damage_and_limits(self):
+    self.write()
+    chunk = self.path / 'data/state/3.0'
+    chunk.write_bytes(b'x' * 40)
+    self.refuses('damaged at row')
+    chunk.unlink()
+    self.load('lacks 1 of its 4 chunks')
+    for how in ({'chunks': [1 << 40, 3]}, {'shape': [1 << 40, 3]}):
+      self.change('data/state', **how)
+      self.refuses('the limit is')
+    self.write(**{'meta/episode_ends': np.array([4, 3, 11])})
+    self.refuses('episode_ends must be')
+
+
+if __name__ == '__main__':
+  absltest.main()
