@@ -151,7 +151,7 @@ def open_table(source: base.Input, array: str) -> columns.Table:
         stored[path] += 1
         path = path.rpartition('/')[0]
 
-  table = {}
+  table: columns.Table = {}
   for path, (metadata, version) in arrays.items():
     name = path.removeprefix(prefix)
     if is_old and version > 2:

@@ -121,7 +121,7 @@ def _videos(meta: Meta, chosen: list[int], is_asked: bool) -> list[str]:
 
 def _runs(meta: Meta, chosen: list[int]) -> Iterator[tuple[int, Any]]:
   """Yields runs of rows that belong to one chosen episode, with its index."""
-  wanted, unlisted = set(chosen), set()
+  wanted, has_warned = set(chosen), False
   for name in meta.data_files(chosen):
     with reading(name), meta.parquet(name) as file:
       for batch in file.iter_batches(batch_size=512):
@@ -131,8 +131,8 @@ def _runs(meta: Meta, chosen: list[int]) -> Iterator[tuple[int, Any]]:
           index = int(indices[start])
           if index in wanted:
             yield index, batch.slice(start, size)
-          elif index not in meta.episodes and not unlisted:
-            unlisted.add(index)
+          elif index not in meta.episodes and not has_warned:
+            has_warned = True
             errors.warn(f'Left out rows of {name} that its metadata lacks.')
           start += size
 
