@@ -20,7 +20,7 @@ _SAMPLES = (
   ('earl/*reverse.pkl', None, 12, 1268, '--goal_size=6'),
   ('fetch/*.npz', None, 10, 510, ''),
   ('tf_agents/door*.tfrecord', None, 11, 1700, _FIRST_TWO),
-  ('tf_agents/antmaze*.tfrecord', None, 1, 18 + 1, _FIRST_TWO),
+  ('tf_agents/antmaze*.tfrecord', None, 1, 8, _FIRST_TWO),  # 10 stand alone.
   ('d4rl/*umaze*', None, 2, 1402, _FIRST_TWO),
   ('d4rl/*diverse*', None, 1, 67, _FIRST_TWO),
   ('rlds/bridge', None, 1, 3, '--achieved_from=state'),
