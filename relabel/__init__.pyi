@@ -32,10 +32,11 @@ from .goals.strategies import Preset as Preset
 from .goals.strategies import SameEpisode as SameEpisode
 from .goals.strategies import Strategy as Strategy
 from .goals.strategies import Visited as Visited
+from .offline.datasets import as_dataset as as_dataset
+from .offline.goal_sampler import GoalSampler as GoalSampler
 from .replay.bulk import add_episodes as add_episodes
 from .replay.bulk import copy_replay_buffer as copy_replay_buffer
 from .replay.bulk import read_episodes as read_episodes
-from .replay.datasets import as_dataset as as_dataset
 from .replay.hindsight_buffer import (
   HindsightReplayBuffer as HindsightReplayBuffer,
 )

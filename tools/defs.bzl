@@ -9,7 +9,7 @@ _LAYERS = [
     ["multitask"],
     ["replay"],
     ["formats"],
-    ["envs"],
+    ["envs", "offline"],
     ["inspection", "learned"],
     ["planning"],
     ["jobs"],

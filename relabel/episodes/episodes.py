@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from relabel.episodes import errors, hashing, nest, ranges
+from relabel.episodes import errors, growing, hashing, nest, ranges
 from relabel.episodes import fragments as fragments_lib
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.frames import FIRST, LAST, MID, Frames
@@ -303,6 +303,21 @@ def chunks_of(episodes: Any) -> Iterator[Episodes]:
         '`load`, `read_episodes` or `Episodes.from_trajectory`.'
       )
     yield chunk
+
+
+def join(chunks: Iterable[Episodes]) -> Episodes:
+  """Does `Episodes.concatenate` on like chunks, without holding them all."""
+  first, met = None, collections.Counter[str]()
+  columns: dict[str, growing.Column] = {}
+  for chunk in chunks:
+    fields = (chunk.frames, chunk.lengths, chunk.extras, chunk.facts)
+    first = first or nest.map(lambda column: column[:0].copy(), fields)
+    met.update(chunk.fragments)
+    for name, rows in nest.named(fields).items():
+      columns.setdefault(name, growing.Column()).append(rows)
+  arrays = [column.finish() for column in columns.values()]
+  frames, lengths, extras, facts = nest.pack(first, arrays)
+  return unchecked(frames, lengths, extras, facts, +met)
 
 
 def frame_bytes(episodes: Episodes) -> int:

@@ -82,8 +82,14 @@ def to_numpy(nest: Nest) -> Nest:
 
 def take_rows(column: np.ndarray, index: np.ndarray) -> np.ndarray:
   """Returns `column[index]`, by the quickest way for the column's strides."""
-  if column.flags.c_contiguous:
+  flags = getattr(column, 'flags', None)
+  if flags is None:  # No array, but a column that is read as it is indexed.
+    return column[index]
+  if flags.c_contiguous and flags.aligned:
     return column.take(index, axis=0)
+  if flags.c_contiguous and column.size:  # As in a mapped file.
+    rows = column.reshape(len(column), -1).view(np.uint8).take(index, axis=0)
+    return rows.view(column.dtype).reshape(index.shape + column.shape[1:])
   # `take` would first copy the whole column.
   if column.ndim == 1 or index.size < 64:
     return column[index]

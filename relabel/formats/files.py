@@ -100,7 +100,7 @@ def load(
     videos=videos,
   )
   chunks = read_all(expand(path), options)
-  return Episodes.concatenate(chunk.episodes for chunk in chunks)
+  return episodes_lib.join(chunk.episodes for chunk in chunks)
 
 
 def save(

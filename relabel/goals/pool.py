@@ -85,6 +85,7 @@ class GoalPool:
     self._safe = safe
     self._uniform = uniform
     self._checks = True  # Whether to keep a strategy within its episodes.
+    self._gathered: tuple[Any, Any] = (None, None)
     self.episodes = np.arange(len(first))
     self.num_steps = num_steps.view()
     self.episodes.flags.writeable = self.num_steps.flags.writeable = False
@@ -124,7 +125,7 @@ class GoalPool:
 
   def achieved(self, episode: np.ndarray, frame: np.ndarray) -> Any:
     """Returns the goals that those frames have reached."""
-    return self._source.achieved(self.at(episode, frame).row)
+    return self._gather(self.at(episode, frame))
 
   def is_safe(self, episode: np.ndarray, frame: np.ndarray) -> np.ndarray:
     """Says which of those frames, frame 0 too, aren't labelled unsafe."""
@@ -136,7 +137,7 @@ class GoalPool:
 
   def anywhere(self, count: int) -> Any:
     """Draws goals from all of a buffer's candidates; none if there is none."""
-    return self._source.achieved(anywhere(self, count).row)
+    return self._gather(anywhere(self, count))
 
   def uniform(self, episode: np.ndarray, draw: np.ndarray | int) -> np.ndarray:
     """Returns numbers in [0, 1). Number an episode's draws apart."""
@@ -179,6 +180,13 @@ class GoalPool:
       deck[other[top]] = deck[top]
     return episode, drawn
 
+  def _gather(self, places: Places) -> Any:
+    """Returns goals for a user's code, and remembers where they were."""
+    source, own = self._source, places.table is None
+    goals = source.achieved(places.row) if own else source.goals(places)
+    self._gathered = goals, places
+    return goals
+
   def _of(self, column: np.ndarray, episode: np.ndarray) -> np.ndarray:
     return column if episode is self.episodes else column[episode]
 
@@ -220,7 +228,9 @@ def table(pool: GoalPool, goals: values.Goals) -> Places:
 def join(pool: GoalPool, parts: list[Places]) -> Places:
   if all(part.table is None for part in parts):
     return Places(np.concatenate([part.row for part in parts]))
-  return Places.of(nest.concatenate(list(map(pool._source.goals, parts))))
+  joined = Places.of(nest.concatenate(list(map(pool._source.goals, parts))))
+  joined.origin = np.concatenate([part.frames() for part in parts])
+  return joined
 
 
 def by_position(
@@ -236,9 +246,7 @@ def by_position(
     @functools.wraps(locate)
     def method(self: Any, pool: GoalPool, *args: Any, **kwargs: Any) -> Copies:
       copies = locate(self, pool, *args, **kwargs)
-      if copies.goal.table is None:
-        return copies._replace(goal=pool._source.achieved(copies.goal.row))
-      return copies._replace(goal=pool._source.goals(copies.goal))
+      return copies._replace(goal=pool._gather(copies.goal))
 
     return purity.pure(settings)(method)
 
@@ -277,6 +285,8 @@ def _checked(copies: Any, pool: GoalPool, name: str, single: bool) -> Copies:
     goal = values.convert(goal)
     empty = not any(part.size for part in values.parts(goal))
     goal = table(pool, pool._source.no_goals if empty else goal)
+    if copies.goal is pool._gathered[0]:
+      goal.origin = pool._gathered[1].frames()
     if values.first_not_finite(goal.table) is not None:
       raise errors.InputError(
         f'{name} gave a goal that is NaN or infinite. Give finite goals.'

@@ -21,17 +21,29 @@ class Places:
   Attributes:
     row: [N], the frames that achieved them, or rows of `table`.
     table: Goals in the stored types, if these come from no frame.
+    origin: For each row of `table`, the frame that it stems from, or -1.
   """
 
   row: np.ndarray
   table: values.Goals = None
+  origin: np.ndarray | None = None
 
   @classmethod
   def of(cls, goals: values.Goals) -> 'Places':
     return cls(np.arange(values.count(goals)), goals)
 
+  def frames(self) -> np.ndarray:
+    """Returns the frame that each goal stems from, or -1."""
+    if self.table is None:
+      return self.row
+    return (
+      np.full(len(self.row), -1)
+      if self.origin is None
+      else self.origin[self.row]
+    )
+
   def __getitem__(self, key: Any) -> 'Places':
-    return Places(self.row[key], self.table)
+    return Places(self.row[key], self.table, self.origin)
 
 
 class Source(abc.ABC):

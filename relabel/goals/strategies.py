@@ -124,13 +124,26 @@ class Future(_Random):
     gamma: If given, a goal lies k frames ahead with a chance in proportion to
       gamma ** k, or at the episode's end if that comes first. Otherwise all
       later frames are equally likely.
+    max_distance: If given, the episode counts as ending so many frames ahead.
   """
 
-  def __init__(self, num_goals: int = 4, *, gamma: float | None = None) -> None:
+  max_distance: int | None = None
+
+  def __init__(
+    self,
+    num_goals: int = 4,
+    *,
+    gamma: float | None = None,
+    max_distance: int | None = None,
+  ) -> None:
     super().__init__(num_goals)
     if gamma is not None:
       gamma = errors.number('gamma', gamma, 1e-9, 1 - 1e-9)
     self.gamma = gamma
+    if max_distance is not None:
+      self.max_distance = min(
+        errors.whole_number('max_distance', max_distance), 1 << 40
+      )
 
   @by_position()
   def propose(self, pool: GoalPool) -> Copies:
@@ -138,13 +151,13 @@ class Future(_Random):
     draws = pool.num_steps * self.num_goals
     draw = ranges.spans(0, draws)
     episode, goal, step = _later(
-      pool, ranges.owners(draws), draw // self.num_goals, draw, self.gamma
+      pool, ranges.owners(draws), draw // self.num_goals, draw, self
     )
     return Copies(episode, goal, step, step + 1)
 
-  @by_position(lambda self: (self.gamma,))
+  @by_position(lambda self: (self.gamma, self.max_distance))
   def draw(self, pool: GoalPool, step: np.ndarray) -> Copies:
-    return Copies(*_later(pool, pool.episodes, step, 0, self.gamma)[:2])
+    return Copies(*_later(pool, pool.episodes, step, 0, self)[:2])
 
 
 class AnyEpisode(_Random):
@@ -325,10 +338,14 @@ def _later(
   episode: np.ndarray,
   step: np.ndarray,
   draw: np.ndarray | int,
-  gamma: float | None = None,
+  future: Future | None = None,
 ) -> tuple[np.ndarray, Places, np.ndarray]:
   """Draws a later candidate for each step that has one, between those two."""
   counts, uniform = pool.count(episode, step), pool.uniform(episode, draw)
+  gamma = future and future.gamma
+  if future and future.max_distance:
+    limit = np.minimum(step + future.max_distance, pool.num_steps[episode])
+    counts = counts - pool.count(episode, limit)
   if np.count_nonzero(counts) < len(counts):
     each = episode, step, counts, uniform
     episode, step, counts, uniform = nest.take(each, counts.nonzero()[0])

@@ -1,4 +1,4 @@
-"""`as_dataset`: windows that are safe to learn from, as a `tf.data.Dataset`."""
+"""Windows of a live buffer that are safe to learn from, as a dataset."""
 
 import threading
 from typing import Any
@@ -12,33 +12,14 @@ from relabel.sampling import uniform, windows
 from relabel.transforms import runner
 
 
-def as_dataset(
+def of_buffer(
   replay_buffer: Any,
-  sample_batch_size: int,
-  num_steps: int | None = 2,
-  *,
-  gamma: float | None = None,
-  seed: int | None = None,
+  count: int,
+  num_steps: int | None,
+  gamma: float | None,
+  seed: int | None,
 ) -> tf.data.Dataset:
-  """Samples windows that start at a step and stay within its episode.
-
-  A buffer's own `as_dataset` also starts windows at boundary frames, which most
-  agents learn from as if the reset were a move.
-
-  Args:
-    replay_buffer: A uniform buffer, TF or Py, or a `HindsightReplayBuffer`.
-      Each batch is drawn from what it holds at that time.
-    sample_batch_size: The windows in a batch.
-    num_steps: The frames in a window: n + 1 for n-step targets. None gives
-      single steps with no time axis, and 1 the same with one.
-    gamma: The agent's discount factor. Required if `num_steps` is over 2.
-    seed: Fixes the draws.
-
-  Returns:
-    Endless pairs of a `Trajectory` [sample_batch_size, num_steps, ...] and its
-    `SampleInfo`.
-  """
-  count = errors.whole_number('sample_batch_size', sample_batch_size)
+  """Does `relabel.as_dataset` for a live buffer."""
   if state := hindsight_buffer.state_of(replay_buffer):
     if seed is not None or gamma not in (None, state.core.gamma):
       raise errors.InputError(
@@ -55,7 +36,7 @@ def as_dataset(
   if ring is None:
     raise errors.InputError(
       f"Can't sample a {type(replay_buffer).__name__}. Pass a "
-      'TFUniformReplayBuffer or a PyUniformReplayBuffer. An episodic '
+      'TFUniformReplayBuffer, a PyUniformReplayBuffer or a path. An episodic '
       "buffer's own as_dataset is right for num_steps=2 only: it leaves out "
       'episodes shorter than a window, as most copies are.'
     )

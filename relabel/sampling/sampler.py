@@ -13,7 +13,7 @@ from relabel.goals import purity, strategies
 from relabel.goals import steps as steps_lib
 from relabel.goals.source import Places
 from relabel.sampling import block as block_lib
-from relabel.sampling import goals, store_source, windows
+from relabel.sampling import goals, seeds, store_source, windows
 from relabel.sampling import priorities as priorities_lib
 from relabel.sampling import store as store_lib
 from relabel.transforms import hindsight as hindsight_lib
@@ -61,6 +61,10 @@ class WindowSampler:
     # How many batches were served since the last change, and before it.
     self._served = self._served_before = 0
     self.changed()
+
+  def reseed(self) -> None:
+    seeds.reseed(self._rng)
+    self.restart()
 
   def changed(self) -> None:
     """Throws away the work ahead."""

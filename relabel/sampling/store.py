@@ -80,7 +80,7 @@ class Store:
       [(str(i), leaves[i].dtype, leaves[i].shape[1:]) for i in packed],
       align=True,
     )
-    self.has_text = bool(self._text)
+    self.is_packed = not self._text  # Whether `packed` holds every field.
     self.row_bytes = self._row.itemsize
     self._names = [str(i) for i in sorted(packed)]
     self._pack = nest.packer(like)

@@ -84,15 +84,20 @@ class StoreSource(source_lib.Source):
       purity.settings, (layout.achieved, layout.desired)
     ):
       return None
-    return layouts.slots(layout, self.frames.observation)
+    views = self._makes_views('achieved')
+    return layouts.slots(layout, self.frames.observation) if views else None
 
   @functools.cached_property
   def runs(self) -> Any:
     """The `Runs` for the compiled kernels, or None where those don't apply."""
-    frames, find, kernels = self.frames, self.store.bytes_of, optional.kernels()
+    frames, find = self.frames, self.store.bytes_of
     marks = frames.step_type, frames.next_step_type, *frames[-2:]
     usual = [x.dtype.name for x in marks] == 2 * ['int32'] + 2 * ['float32']
-    if not usual or self.store.has_text or kernels is None:
+    if (
+      not usual
+      or not self.store.is_packed
+      or (kernels := optional.kernels()) is None
+    ):
       return None
     fields = np.array([find(x) for x in nest.flatten((marks, frames[2:4]))])
     runs = Runs(np.zeros((0, 3), np.int64), fields[:0], fields)
@@ -126,10 +131,15 @@ class StoreSource(source_lib.Source):
 
   def _probe(self, name: str) -> bool:
     """Says whether a method of the layout only makes views."""
+    columns = nest.flatten(self.frames.observation)
+    if not all(isinstance(column, np.ndarray) for column in columns):
+      return False
     with np.errstate(all='ignore'):  # The rows may still be blank.
       two = self._find(name, nest.map(lambda x: x[:2], self.frames.observation))
-    packed = self.store.packed
-    return all(np.may_share_memory(x, packed) for x in values.parts(two))
+    return all(
+      any(np.may_share_memory(part, column) for column in columns)
+      for part in values.parts(two)
+    )
 
   def _read(self, name: str, frame: np.ndarray) -> values.Goals:
     if self._makes_views(name):

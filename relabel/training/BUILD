@@ -7,6 +7,7 @@ relabel_package(
         "//relabel/episodes",
         "//relabel/formats",
         "//relabel/goals",
+        "//relabel/offline",
         "//relabel/replay",
         "//relabel/transforms",
     ],

@@ -13,7 +13,8 @@ from tf_agents.utils import common
 
 from relabel import envs
 from relabel.episodes import nest
-from relabel.replay import datasets, hindsight_buffer, observers
+from relabel.offline import datasets
+from relabel.replay import hindsight_buffer, observers
 from relabel.training import agents, curves, evaluation, tasks
 from relabel.training import settings as settings_lib
 

@@ -78,6 +78,21 @@ def _encode_text(
   return np.array(items, 'S').reshape(array.shape), sizes.reshape(array.shape)
 
 
+def decode_text(padded: np.ndarray, sizes: np.ndarray, kind: Any) -> np.ndarray:
+  """Reverses `_encode_text`."""
+  pairs = zip(padded.flat, sizes.flat, strict=True)
+  items = [s.ljust(min(n, padded.itemsize), b'\0') for s, n in pairs]
+  if kind == 'str':
+    items = [item.decode(errors='surrogatepass') for item in items]
+  return np.array(items, object).reshape(padded.shape)
+
+
+def dtype_of(kind: str) -> np.dtype:
+  import ml_dtypes  # Comes with TensorFlow, for types like bfloat16.
+
+  return np.dtype(getattr(ml_dtypes, kind))
+
+
 def _decode(table: columns.Table, name: str, kind: str | None) -> Any:
   """Takes a column out of `table`, with the type that it was saved in."""
   column = table.pop(name)
@@ -87,19 +102,13 @@ def _decode(table: columns.Table, name: str, kind: str | None) -> Any:
       raise ValueError(f'sizes/{name} does not fit')
 
     def text(start: int, stop: int) -> np.ndarray:
-      padded = column.read(stop - start)
-      pairs = zip(padded.flat, sizes.read(stop - start).flat, strict=True)
-      items = [s.ljust(min(n, padded.itemsize), b'\0') for s, n in pairs]
-      if kind == 'str':
-        items = [item.decode(errors='surrogatepass') for item in items]
-      return np.array(items, object).reshape(padded.shape)
+      count = stop - start
+      return decode_text(column.read(count), sizes.read(count), kind)
 
     return columns.Column(column.shape, column.dtype, text)
   if kind is None:
     return column
-  import ml_dtypes  # Comes with TensorFlow, for types like bfloat16.
-
-  dtype = np.dtype(getattr(ml_dtypes, kind))
+  dtype = dtype_of(kind)
   return columns.Column(
     column.shape, dtype, lambda i, j: column.read(j - i).view(dtype)
   )

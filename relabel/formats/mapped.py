@@ -1,0 +1,152 @@
+"""Opens an `.npz` of ours in place, through a memory map."""
+
+import json
+import math
+import mmap
+import struct
+import zipfile
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from relabel.episodes import episodes as episodes_lib
+from relabel.episodes import errors, nest, structure
+from relabel.episodes.episodes import Episodes
+from relabel.episodes.frames import FIRST, LAST, MID, Frames
+from relabel.formats import base, files
+from relabel.formats.arrays import trajectories
+
+# Loading more than this gets a warning.
+_LARGE_BYTES = 1 << 30
+_CONVERT = (
+  'Only an .npz that relabel wrote is sampled in place. Convert the data once, '
+  'with relabel-copy --input=... --output=data.npz, and sample that.'
+)
+_UNUSUAL = (
+  AttributeError,
+  IsADirectoryError,
+  LookupError,
+  TypeError,
+  ValueError,
+  struct.error,
+  zipfile.BadZipFile,
+)
+
+
+class Text:
+  """A column of padded strings, which are decoded as they are read."""
+
+  def __init__(self, padded: np.ndarray, sizes: np.ndarray, kind: Any) -> None:
+    if sizes.shape != padded.shape or padded.dtype.kind != 'S':
+      raise ValueError("The sizes don't fit.")
+    self._padded, self._sizes, self._kind = padded, sizes, kind
+    self.shape, self.dtype = padded.shape, np.dtype(object)
+
+  def __getitem__(self, key: Any) -> np.ndarray:
+    return trajectories.decode_text(
+      self._padded[key], self._sizes[key], self._kind
+    )
+
+
+def open_all(paths: Any) -> list[Episodes]:
+  """Maps each file if all can be, and otherwise loads them as one."""
+  paths, parts = files.expand(paths), []
+  for shard, path in enumerate(paths):
+    with files.naming(path):
+      part = _open(path)
+    if part is None:
+      return [_load(paths)]
+    parts.append(episodes_lib.in_shard(part, shard) if paths[1:] else part)
+    files.check_alike(path, part, paths[0], files.field_types(parts[0]))
+  return parts
+
+
+def _load(paths: list[str]) -> Episodes:
+  def watched(chunks: Iterable[base.Chunk]) -> Iterator[Episodes]:
+    total = 0
+    for episodes, _ in chunks:
+      size = episodes_lib.frame_bytes(episodes) * episodes.num_frames
+      if total <= _LARGE_BYTES < total + size:
+        errors.warn(f'{paths[0]} is being loaded into memory. {_CONVERT}')
+      total += size
+      yield episodes
+
+  try:
+    return episodes_lib.join(watched(files.read_all(paths, base.Options())))
+  except MemoryError:
+    pass  # Leaves the handler, which frees what was loaded.
+  raise errors.InputError(f"{paths[0]} doesn't fit into memory. {_CONVERT}")
+
+
+def _open(path: str) -> Episodes | None:
+  """Returns None for anything unusual, which `load` then reads or explains."""
+  try:
+    arrays = _arrays(path)
+    if arrays.pop('format_version') != trajectories.VERSION:
+      return None
+    stored = json.loads(arrays.pop('structure').item())
+
+    def leaf(name: str) -> Any:
+      array, kind = arrays.pop(name), stored['dtypes'].get(name)
+      if (sizes := arrays.pop(f'sizes/{name}', None)) is not None:
+        return Text(array, sizes, kind)
+      return array if kind is None else array.view(trajectories.dtype_of(kind))
+
+    fields = {k: structure.build(x, leaf) for k, x in stored['fields'].items()}
+    frames = Frames(*[fields[name] for name in Frames._fields])
+    lengths = _lengths(frames)
+    facts = {name: np.array(x[:]) for name, x in fields['facts'].items()}
+    rows = {x.shape[:1] for x in nest.flatten((frames, fields['extras']))}
+    if (
+      arrays
+      or len(rows) > 1
+      or {len(x) for x in facts.values()} != {len(lengths)}
+    ):
+      return None
+    facts = episodes_lib.complete_facts(facts, len(lengths))
+    return episodes_lib.unchecked(frames, lengths, fields['extras'], facts)
+  except _UNUSUAL:
+    return None
+
+
+def _arrays(path: str) -> dict[str, np.ndarray]:
+  """Returns read-only views of the members of an uncompressed `.npz`."""
+  arrays = {}
+  with open(path, 'rb') as file, zipfile.ZipFile(file) as archive:
+    memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    for info in archive.infolist():
+      # The local header has 30 bytes, then a name and a field of stated sizes.
+      sizes = struct.unpack_from('<HH', memory, info.header_offset + 26)
+      file.seek(start := info.header_offset + 30 + sum(sizes))
+      if info.compress_type != zipfile.ZIP_STORED or npy.read_magic(file) != (
+        1,
+        0,
+      ):
+        raise ValueError('It is not as relabel writes it.')
+      shape, fortran, dtype = npy.read_array_header_1_0(file)
+      size = start + info.file_size - file.tell()
+      if (
+        fortran or dtype.hasobject or math.prod(shape) * dtype.itemsize != size
+      ):
+        raise ValueError('It is not as relabel writes it.')
+      name = info.filename.removesuffix('.npy')
+      arrays[name] = np.ndarray(shape, dtype, memory, file.tell())
+  return arrays
+
+
+def _lengths(frames: Frames) -> np.ndarray:
+  """Reads the step types, which must be those of whole episodes."""
+  kind = frames.step_type
+  ends = (kind == LAST).nonzero()[0]
+  lengths = np.diff(ends, prepend=-1)
+  if (
+    kind.shape != (lengths.sum(),)
+    or lengths.min(initial=2) < 2
+    or (kind[ends - lengths + 1] != FIRST).any()
+    or np.count_nonzero(kind == MID) != len(kind) - 2 * len(ends)
+    or ((frames.next_step_type[:-1] != kind[1:]) & (kind[:-1] != LAST)).any()
+  ):
+    raise ValueError('It holds fragments.')
+  return lengths

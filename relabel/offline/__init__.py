@@ -1,0 +1,1 @@
+"""Batches straight from files and `Episodes`, with no buffer to fill."""

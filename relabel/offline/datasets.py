@@ -1,0 +1,100 @@
+"""`as_dataset`: windows that are safe to learn from, as a `tf.data.Dataset`."""
+
+import threading
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from relabel.episodes import errors, nest
+from relabel.goals import source as source_lib
+from relabel.offline import fixed_store
+from relabel.replay import datasets, tf_data
+from relabel.sampling import sampler as sampler_lib
+from relabel.sampling import seeds, store_source, windows
+from relabel.transforms import audit, runner
+from relabel.transforms import hindsight as hindsight_lib
+from relabel.transforms import run as run_lib
+
+
+def as_dataset(
+  replay_buffer: Any,
+  sample_batch_size: int,
+  num_steps: int | None = 2,
+  *,
+  gamma: float | None = None,
+  seed: int | None = None,
+  hindsight: hindsight_lib.Hindsight | None = None,
+  relabel_probability: float = 0.8,
+) -> tf.data.Dataset:
+  """Samples windows that start at a step and stay within its episode.
+
+  A buffer's own `as_dataset` also starts windows at boundary frames, which most
+  agents learn from as if the reset were a move.
+
+  Args:
+    replay_buffer: A uniform buffer, TF or Py, or a `HindsightReplayBuffer`;
+      each batch is drawn from what it holds at that time. Or else a path, a
+      glob or `Episodes`.
+    sample_batch_size: The windows in a batch.
+    num_steps: The frames in a window: n + 1 for n-step targets. None gives
+      single steps with no time axis, and 1 the same with one.
+    gamma: The agent's discount factor. Required if `num_steps` is over 2.
+    seed: Fixes the draws.
+    hindsight: For files and `Episodes`: relabels the windows, as a
+      `HindsightReplayBuffer` does.
+    relabel_probability: The share of the windows that it relabels.
+
+  Returns:
+    Endless pairs of a `Trajectory` [sample_batch_size, num_steps, ...] and its
+    `SampleInfo`.
+  """
+  count = errors.whole_number('sample_batch_size', sample_batch_size)
+  if not fixed_store.is_source(replay_buffer):
+    if hindsight is not None:
+      raise errors.InputError(
+        'hindsight is for files and Episodes. To relabel a live buffer as it '
+        'is sampled, make it a HindsightReplayBuffer.'
+      )
+    return datasets.of_buffer(replay_buffer, count, num_steps, gamma, seed)
+  share = errors.number('relabel_probability', relabel_probability, 0, 1)
+  size, gamma = windows.size_of(num_steps), windows.check_gamma(gamma)
+  windows.boundary_discount(size, gamma)
+  store = _open(replay_buffer, hindsight)
+  rng = np.random.default_rng(runner.resolve_seed(seed))
+  sampler = sampler_lib.WindowSampler(
+    store, None, hindsight, None, gamma, rng, store.like
+  )
+  lock = threading.Lock()
+
+  def sample() -> sampler_lib.Batch:
+    with lock:
+      frames, info = sampler.sample(count, size, share)
+    return windows.shorten(frames, num_steps), info
+
+  if seed is None:
+    seeds.after_fork(sampler, sampler_lib.WindowSampler.reseed)
+  return tf_data.Endless(tf_data.SampleOp(sample, store.like, count, num_steps))
+
+
+def _open(source: Any, hindsight: Any) -> fixed_store.FixedStore:
+  """Opens the episodes, and audits the first of them."""
+  if not isinstance(hindsight, hindsight_lib.Hindsight | None):
+    raise errors.InputError(
+      f'hindsight must be a Hindsight, not a {type(hindsight).__name__}. Run '
+      'other transforms first, with relabel.apply.'
+    )
+  parts = fixed_store.open_parts(source)
+  if hindsight is None:
+    return fixed_store.FixedStore(parts)
+  options = hindsight.layout, hindsight.unsafe_key
+  run, rules = run_lib.Run(0), hindsight_lib.rules_of(hindsight)
+  # One chunk's worth, so that a large file is not read whole.
+  frames = parts[0].lengths[:32].cumsum()
+  some = max(frames.searchsorted(8 * run.chunk_frames(parts[0])), 1)
+  first = source_lib.EpisodeSource(parts[0][:some], *options)
+  first.check_goals()
+  audit.check(rules, first, run)
+  sources = (source_lib.EpisodeSource(part, *options) for part in parts)
+  index = nest.concatenate(list(map(store_source.index_columns, sources)))
+  return fixed_store.FixedStore(parts, index)

@@ -1,0 +1,105 @@
+"""A `Store` over episodes that stay where they are, in memory or in files."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from relabel.episodes import errors, nest, ranges
+from relabel.episodes.episodes import Episodes
+from relabel.episodes.frames import Frames
+from relabel.formats import mapped
+from relabel.sampling import store as store_lib
+
+
+def is_source(source: Any) -> bool:
+  """Says whether it is `Episodes`, a path, or a list of paths."""
+  many = isinstance(source, list | tuple) and len(source)
+  return isinstance(source, Episodes) or all(
+    isinstance(x, str | os.PathLike) for x in (source if many else [source])
+  )
+
+
+def open_parts(source: Any) -> list[Episodes]:
+  """Returns a source's episodes, in one part for each file."""
+  if not is_source(source):
+    raise errors.InputError(
+      f"Can't sample a {type(source).__name__}. Pass a path, a glob, a list of "
+      'them, or Episodes.'
+    )
+  parts = [source] if isinstance(source, Episodes) else mapped.open_all(source)
+  if not (parts := [part for part in parts if len(part)]):
+    raise errors.InputError('There is nothing to sample. Pass some episodes.')
+  return parts
+
+
+class Joined:
+  """Columns end to end, which are read by positions and never copied whole."""
+
+  def __init__(self, parts: Iterable[np.ndarray]) -> None:
+    self._parts = list(parts)
+    sizes = np.array([part.shape[0] for part in self._parts])
+    self._starts = ranges.starts(sizes)
+    self.dtype = np.result_type(*{part.dtype for part in self._parts})
+    self.shape = (int(sizes.sum()), *self._parts[0].shape[1:])
+
+  def __getitem__(self, index: np.ndarray) -> np.ndarray:
+    flat = index.ravel() % self.shape[0]
+    result = np.empty((len(flat), *self.shape[1:]), self.dtype)
+    owner = self._starts.searchsorted(flat, side='right') - 1
+    order = owner.argsort()
+    used, begin = np.unique(owner[order], return_index=True)
+    for part, rows in zip(used, np.split(order, begin[1:]), strict=False):
+      local = flat[rows] - self._starts[part]
+      result[rows] = nest.take_rows(self._parts[part], local)
+    return result.reshape(index.shape + self.shape[1:])
+
+
+def join(parts: list[nest.Nest]) -> nest.Nest:
+  """Joins nests of columns with the same names, without reading them."""
+  if len(parts) == 1:
+    return parts[0]
+  named = list(map(nest.named, parts))
+  columns = [Joined(each[name] for each in named) for name in named[0]]
+  return nest.pack(parts[0], columns)
+
+
+class FixedStore(store_lib.Store):
+  """Is always full, and can only be read. It takes 9 bytes a frame.
+
+  Args:
+    parts: Episodes with the same fields.
+    index: Their `store_source.index_columns`, if any.
+
+  Attributes:
+    like: No frames, in their nests and types.
+    lengths: Those of all the episodes.
+  """
+
+  is_packed = False
+
+  def __init__(self, parts: list[Episodes], index: Any = None) -> None:
+    self.lengths = lengths = np.concatenate([part.lengths for part in parts])
+    filler = np.concatenate([part.facts['filler'] for part in parts])
+    self.capacity = self.num_frames = self.end = int(lengths.sum())
+    self.oldest, self.num_steps = 0, self.end - len(lengths)
+    # Both count by one within an episode. No temporary is larger than they are.
+    time, to_end = np.ones((2, self.end), np.int32)
+    starts = ranges.starts(lengths)
+    time[starts] = 1 - np.append(1, lengths[:-1])
+    to_end[:], to_end[starts] = -1, lengths - 1
+    for column in (time, to_end):
+      column.cumsum(out=column)
+    frames = join([part.frames for part in parts])
+    self.columns = store_lib.Rows(
+      frames, index or {}, time, to_end, filler.repeat(lengths)
+    )
+    infos = [part.extras.get('infos') for part in parts]
+    self.infos = join(infos) if isinstance(infos[0], dict) else {}
+    self.like = nest.take(frames, np.arange(0))
+    sample = nest.flatten(nest.take(frames, np.arange(1)))
+    self.row_bytes = sum(leaf.nbytes for leaf in sample)
+
+  def take(self, position: np.ndarray) -> Frames:
+    return nest.take(self.columns.frames, position)

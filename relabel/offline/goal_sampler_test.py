@@ -1,0 +1,249 @@
+"""Tests `GoalSampler` against a plain loop, and against OGBench's draws."""
+
+import multiprocessing
+import pickle
+import subprocess
+import sys
+
+import hypothesis
+import numpy as np
+from absl.testing import absltest, parameterized
+from hypothesis import strategies as st
+from scipy import stats
+
+import relabel
+from relabel.episodes import nest
+from relabel.testing import data, reference
+
+_VALUE = relabel.Mixture(
+  {
+    relabel.Current(): 0.2,
+    relabel.Future(gamma=0.9): 0.5,
+    relabel.AnyEpisode(): 0.3,
+  }
+)
+
+
+def _numbered(*lengths):
+  """Episodes whose state is the frame's position among all."""
+  ends = np.cumsum(lengths)
+  return data.lines(*map(range, ends - lengths, ends), goal=-1)
+
+
+def _ids(sampler):
+  return sampler.sample(32).ids.tolist()
+
+
+def _in_child(sampler, queue):
+  queue.put(_ids(sampler))
+
+
+class _NextFrame:
+  def draw(self, pool, step):
+    return relabel.Copies(pool.episodes, pool.achieved(pool.episodes, step + 1))
+
+
+class GoalSamplerTest(parameterized.TestCase):
+  @data.examples(40)
+  @hypothesis.given(
+    st.integers(0, 999),
+    st.sampled_from(data.World.KINDS),
+    st.integers(0, 3),
+    st.booleans(),
+  )
+  def test_equals_a_loop(self, seed, kind, files, terminate):
+    world = data.World(seed, kind)
+    source = episodes = world.episodes(
+      [*world.rng.integers(1, 7, 6), 4, 4, 4], 0.3
+    )
+    if files:
+      folder = self.create_tempdir().full_path
+      for i, some in enumerate(np.array_split(range(len(episodes)), files)):
+        relabel.save(episodes[some], f'{folder}/{i}.npz')
+      source = f'{folder}/*.npz'
+    batch = relabel.GoalSampler(
+      source,
+      {'goal': _VALUE},
+      history=3,
+      chunk=4,
+      subgoal_steps=2,
+      seed=seed,
+      reward=world.reward,
+      layout=world.layout,
+      terminate=terminate,
+      facts=['filler'],
+    ).sample(20)
+    unpacked, task = reference.unpack(episodes), world.task
+    for i, position in enumerate(batch.ids):
+      number = episodes.boundaries.searchsorted(position)
+      episode, t = unpacked[number], position - episodes.starts[number]
+      filler = episodes.facts['filler'][number]
+      steps = len(episode) - 1 - filler
+      got = nest.map(lambda x, i=i: x[i], batch)
+      goal = got.goals['goal']
+
+      def stack(name, times, episode=episode):
+        rows = [nest.map(np.asarray, episode[k][name]) for k in times]
+        return nest.concatenate([nest.map(lambda x: x[None], r) for r in rows])
+
+      reach = min(2, steps - t if goal.offset < 0 else goal.offset)
+      copy = reference.relabeled(
+        task, episode, task.achieved(goal.observation), t, t + 1, terminate
+      )[0]
+      self.assertLess(t, steps)
+      reference.assert_same(
+        [*got[:5], *got[6:9], goal[2:]],
+        [
+          stack('observation', [max(k, 0) for k in range(t - 2, t + 1)]),
+          stack('observation', [max(k, 0) for k in range(t - 1, t + 2)]),
+          stack('action', [min(k, steps - 1) for k in range(t, t + 4)]),
+          episode[t]['reward'],
+          episode[t]['discount'],
+          [k >= 0 for k in range(t - 2, t + 1)],
+          [k < steps for k in range(t, t + 4)],
+          {'filler': filler},
+          [episode[t + reach]['observation'], copy['reward'], copy['discount']],
+        ],
+      )
+      if goal.offset >= 0:
+        self.assertLessEqual(t + goal.offset, steps)
+        reference.assert_same(
+          goal.observation, episode[t + goal.offset]['observation']
+        )
+
+  def test_draws_as_ogbench_defines(self):
+    """The definitions are those of Park et al. 2025, restated on indices."""
+    episodes, count, k = _numbered(30, 5, 60), 60_000, 7
+    goals = {'value': _VALUE, 'actor': relabel.Future()}
+    batch = relabel.GoalSampler(
+      episodes, goals, subgoal_steps=k, reward='ogbench', seed=0
+    ).sample(count)
+    rng = np.random.default_rng(1)
+    step = rng.choice(np.setdiff1d(range(95), episodes.boundaries), count)
+    left = episodes.boundaries[episodes.boundaries.searchsorted(step)] - step
+    kind = rng.choice(3, count, p=[0.2, 0.5, 0.3])
+    value = np.choose(
+      kind, [0, np.minimum(rng.geometric(0.1, count), left), -1]
+    )
+    # OGBench rounds a real number here, which halves the weight of both ends.
+    actor = rng.integers(1, left + 1)
+    found = {'step': (batch.ids, step)}
+    for name, offset in (('value', value), ('actor', actor)):
+      goal = batch.goals[name]
+      reach = np.minimum(np.where(offset < 0, left, offset), k)
+      found[name] = goal.offset, offset
+      found[f'{name} subgoal'] = goal.subgoal[:, 0] - batch.ids, reach
+      success = goal.observation[:, 0] == batch.ids
+      np.testing.assert_equal(
+        (goal.reward, goal.discount), (success - 1.0, 1.0 - success)
+      )
+    for name, pair in found.items():
+      table = np.array(
+        [np.bincount(x.astype(int) + 1, minlength=97) for x in pair]
+      )
+      table = table[:, table.sum(axis=0) > 10]
+      self.assertGreater(stats.chi2_contingency(table)[1], 1e-3, name)
+
+  @parameterized.parameters(None, 0.9)
+  def test_largest_distance(self, gamma):
+    future = relabel.Future(50, gamma=gamma, max_distance=3)
+    sampler = relabel.GoalSampler(_numbered(20), {'goal': future}, seed=0)
+    self.assertEqual(set(sampler.sample().goals['goal'].offset), {1, 2, 3})
+    hindsight = relabel.Hindsight(
+      data.LINE, data.MATCH, future, keep_original=False
+    )
+    copies = relabel.apply(hindsight, _numbered(20), seed=0)
+    self.assertEqual(
+      set(np.diff(copies.observation[copies.starts]).flat), {1, 2, 3}
+    )
+
+  def test_any_strategy(self):
+    mixture = relabel.Mixture(
+      {relabel.Current(): 1, relabel.Preset([[-5, -5]]): 1}
+    )
+    goals = {
+      'own': _NextFrame(),
+      'mixed': mixture,
+      'same': relabel.SameEpisode(),
+    }
+    batch = relabel.GoalSampler(_numbered(9, 9), goals, seed=0).sample()
+    own, mixed, same = batch.goals.values()
+    self.assertEqual(set(own.offset), {1})
+    np.testing.assert_equal(own.observation, batch.next_observation)
+    self.assertEqual(set(mixed.offset), {0, -1})
+    np.testing.assert_equal(
+      mixed.observation[:, 0], np.where(mixed.offset, -5, batch.ids)
+    )
+    np.testing.assert_equal(
+      same.offset, np.maximum(same.observation[:, 0] - batch.ids, -1)
+    )
+
+  def test_text_and_extras_from_a_file(self):
+    words = np.array(['é', b'a\0'.decode(), ''] * 2, object)
+    episodes = _numbered(3, 3).replace(
+      extras={'infos': {'word': words}}, facts={'task_name': words[:2]}
+    )
+    path = self.create_tempdir().full_path + '/data.npz'
+    relabel.save(episodes, path)
+    batch = relabel.GoalSampler(
+      path, {}, facts='task_name', extras=['infos/word']
+    ).sample()
+    np.testing.assert_equal(batch.extras['infos/word'], words[batch.ids])
+    np.testing.assert_equal(batch.facts['task_name'], words[batch.ids // 3])
+
+  @parameterized.parameters(_VALUE, _NextFrame())
+  def test_resumes(self, strategy):
+    first, second = [
+      relabel.GoalSampler(_numbered(50, 50), {'goal': strategy}, seed=seed)
+      for seed in (0, 1)
+    ]
+    for size in (8, 8, 9000, 9000, 32):
+      first.sample(size)
+      second.state = first.state
+      np.testing.assert_equal(first.sample(size), second.sample(size))
+    with self.assertRaisesRegex(relabel.InputError, 'same data'):
+      relabel.GoalSampler(_numbered(5), {}).state = first.state
+
+  @parameterized.parameters('fork', 'spawn')
+  def test_workers_draw_their_own(self, method):
+    sampler = relabel.GoalSampler(_numbered(500), {}, seed=0)
+    seen, context = [_ids(sampler)], multiprocessing.get_context(method)
+    queue = context.Queue()
+    for given in (sampler, sampler, sampler.for_worker(1)):
+      child = context.Process(target=_in_child, args=(given, queue))
+      child.start()
+      seen.append(queue.get(timeout=60))
+      child.join()
+    self.assertEqual(
+      seen[-1], _ids(pickle.loads(pickle.dumps(sampler.for_worker(1))))
+    )
+    self.assertLen({*map(tuple, seen), tuple(_ids(sampler))}, 5)
+
+  def test_loads_no_tensorflow(self):
+    script = (
+      'import sys, relabel;'
+      "goals = {'a': relabel.Future()};"
+      "next(iter(relabel.GoalSampler('testdata/tabletop.npz', goals)));"
+      "assert 'tensorflow' not in sys.modules"
+    )
+    root = relabel.__path__[0] + '/..'
+    self.assertEqual(
+      subprocess.run([sys.executable, '-c', script], cwd=root).returncode, 0
+    )
+
+  def test_bad_arguments(self):
+    line, goals = _numbered(3), {'goal': relabel.Final()}
+    for pattern, (source, options) in {
+      'nothing to sample': (line[:0], {}),
+      "Can't sample a dict": ({}, {}),
+      'history': (line, {'history': 0}),
+      'ogbench': (line, {'reward': 'sparse'}),
+      'layout only': (line, {'layout': data.LINE}),
+      "no fact 'name'": (line, {'facts': ['name']}),
+    }.items():
+      with self.assertRaisesRegex(relabel.InputError, pattern):
+        relabel.GoalSampler(source, goals, **options)
+
+
+if __name__ == '__main__':
+  absltest.main()
