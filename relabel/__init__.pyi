@@ -21,7 +21,9 @@ from .goals.rewards import DistanceReward as DistanceReward
 from .goals.rewards import ObservationReward as ObservationReward
 from .goals.rewards import Reward as Reward
 from .goals.rewards import SparseReward as SparseReward
+from .goals.scored import Scored as Scored
 from .goals.steps import Steps as Steps
+from .goals.strategies import AnyDesired as AnyDesired
 from .goals.strategies import AnyEpisode as AnyEpisode
 from .goals.strategies import Current as Current
 from .goals.strategies import EveryState as EveryState
@@ -45,6 +47,7 @@ from .replay.observers import (
   UnsafeLabelObserver as UnsafeLabelObserver,
 )
 from .replay.reverb_target import ReverbTarget as ReverbTarget
+from .sampling.movement import Movement as Movement
 from .sampling.windows import SampleInfo as SampleInfo
 from .transforms.add_goal import AddGoal as AddGoal
 from .transforms.goal_changes import (

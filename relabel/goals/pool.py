@@ -77,7 +77,7 @@ class GoalPool:
     safe: SafeFrames | None,
     uniform: Callable[[np.ndarray, np.ndarray | int], np.ndarray],
     state: dict[str, Any],
-    anywhere: Callable[[int], np.ndarray] | None = None,
+    anywhere: Callable[[int, bool], np.ndarray] | None = None,
   ) -> None:
     self._anywhere = anywhere
     self._source = source
@@ -197,14 +197,15 @@ class GoalPool:
       _check_range(method, name, frame, self.num_steps[episode] + 1)
 
 
-def anywhere(pool: GoalPool, count: int) -> Places:
-  """Returns where the goals of `pool.anywhere` are."""
+def anywhere(pool: GoalPool, count: int, desired: bool = False) -> Places:
+  """Does `pool.anywhere` by position, or draws the own goals of episodes."""
   if pool._anywhere is None:
     raise errors.InputError(
       'pool.anywhere draws from a HindsightReplayBuffer. Call it only in '
       "a strategy's `draw`."
     )
-  return Places(pool._anywhere(count))
+  frame = pool._anywhere(count, desired)
+  return Places.of(pool._source.desired(frame)) if desired else Places(frame)
 
 
 def subset(pool: GoalPool, rows: np.ndarray, state: dict[str, Any]) -> GoalPool:

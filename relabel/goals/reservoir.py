@@ -8,7 +8,7 @@ from relabel.goals import values
 
 
 def add_and_draw(
-  pool: pool_lib.GoalPool, capacity: int, num_goals: int
+  pool: pool_lib.GoalPool, capacity: int, num_goals: int, desired: bool = False
 ) -> pool_lib.Copies:
   """Lets each episode in turn add its goals to a reservoir, then draw from it.
 
@@ -20,13 +20,16 @@ def add_and_draw(
     pool: The episodes, whose `state` keeps the reservoir.
     capacity: The most goals that are kept.
     num_goals: How many each episode draws, with replacement.
+    desired: Whether an episode adds its own goal, not those that it achieved.
 
   Returns:
     Copies of whole episodes.
   """
-  counts = pool.count(pool.episodes)
+  counts = np.ones_like(pool.episodes) if desired else pool.count(pool.episodes)
   owner, k = ranges.owners(counts), ranges.spans(0, counts)
-  arrivals = pool.achieved(owner, pool.frame(owner, k))
+  arrivals = (
+    pool.own_goal if desired else pool.achieved(owner, pool.frame(owner, k))
+  )
   seen = int(pool.state.get('seen', 0))
   kept = pool.state.get('goals', nest.take(arrivals, owner[:0]))
 

@@ -168,6 +168,8 @@ class AnyEpisode(_Random):
     capacity: The size of the uniform sample of goals that is remembered.
   """
 
+  _desired = False
+
   def __init__(self, num_goals: int = 4, *, capacity: int = 10_000) -> None:
     super().__init__(num_goals)
     self.capacity = errors.whole_number('capacity', capacity)
@@ -175,12 +177,20 @@ class AnyEpisode(_Random):
   @by_position()
   def propose(self, pool: GoalPool) -> Copies:
     self._check_copies(max(len(pool.episodes), 1))
-    return reservoir.add_and_draw(pool, self.capacity, self.num_goals)
+    return reservoir.add_and_draw(
+      pool, self.capacity, self.num_goals, self._desired
+    )
 
   @by_position()
   def draw(self, pool: GoalPool, step: np.ndarray) -> Copies:
-    goal = pool_lib.anywhere(pool, len(step))
+    goal = pool_lib.anywhere(pool, len(step), self._desired)
     return Copies(pool.episodes[: len(goal.row)], goal)
+
+
+class AnyDesired(AnyEpisode):
+  """As `AnyEpisode`, for the own goal of any episode, each equally likely."""
+
+  _desired = True
 
 
 class Preset(_Random):

@@ -1,6 +1,5 @@
 """Where the rows of offline batches lie: their steps, and their goals."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -63,8 +62,13 @@ class _Frames(store_source.StoreSource):
 
 
 class _Draws(goals_lib.GoalDraws):
-  def _anywhere(self, count: int) -> np.ndarray:
-    return super()._anywhere(count) + self.source.store.capacity
+  def anywhere(self, count: int, last_steps: bool = False) -> np.ndarray:
+    if last_steps:
+      raise errors.InputError(
+        "A GoalSampler's goals are whole frames, and a desired goal is none. "
+        'Use AnyEpisode, or as_dataset with a Hindsight.'
+      )
+    return super().anywhere(count) + self.source.store.capacity
 
 
 class Drawer:
@@ -103,10 +107,9 @@ class Drawer:
     step = store.draw(rng, count)
     kept, *episodes = store.episodes_of(step, np.ones(count, bool))
     step, time, left = step.take(kept), episodes[2], episodes[1] - episodes[2]
-    frames = functools.partial(store.draw_frames, rng)
     goals, tables, complete = {}, {}, np.ones(len(step), bool)
     for name, strategy in self._strategies.items():
-      draw = _Draws(self._source, rng, frames, self._states[name])
+      draw = _Draws(self._source, rng, self._states[name])
       found, places = draw(strategy, *episodes)
       row = np.full(len(step), -1)
       row[found], tables[name] = places.row, places.table

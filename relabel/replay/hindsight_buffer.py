@@ -13,7 +13,7 @@ from tf_agents.trajectories import trajectory
 from relabel.episodes import archive, errors
 from relabel.episodes import episodes as episodes_lib
 from relabel.episodes.episodes import Episodes
-from relabel.goals import goal_functions
+from relabel.goals import goal_functions, scored
 from relabel.replay import (
   adder,
   checkpoints,
@@ -23,8 +23,7 @@ from relabel.replay import (
   tf_data,
 )
 from relabel.replay import infos as infos_lib
-from relabel.sampling import buffer as buffer_lib
-from relabel.sampling import snapshots, windows
+from relabel.sampling import demonstrations, snapshots, windows
 from relabel.transforms import hindsight as hindsight_lib
 from relabel.transforms import rescore as rescore_lib
 
@@ -55,6 +54,8 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
       so that a reward that is still being learned never goes stale.
     infos: The keys of `extras['infos']` to store, for a reward that reads them.
     env: The environment from which `add_batch` reads those: the driver's.
+    priority_fn: Maps `Episodes` to the first priority of each frame's step, as
+      `Movement` does. With it, `priority_exponent` is 1 by default.
   """
 
   def __init__(
@@ -73,13 +74,14 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     rescore: rescore_lib.Rescore | None = None,
     infos: Iterable[str] = (),
     env: Any = None,
+    priority_fn: Callable[[Episodes], Any] | None = None,
   ) -> None:
     names = goal_functions.info_names(infos)
     rows = errors.whole_number('batch_size', batch_size)
     capacity = rows * errors.whole_number('max_length', max_length)
     super().__init__(data_spec, capacity, stateful_dataset=True)
     spec = specs.Spec(data_spec)
-    core = buffer_lib.BufferCore(
+    core = demonstrations.CoreWithDemonstrations(
       trajectory.Trajectory(*spec.empty),
       capacity,
       hindsight,
@@ -89,6 +91,7 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
       seed,
       rescore,
       names,
+      priority_fn,
     )
     reader = None if env is None else infos_lib.Reader(env, names)
     frames = collector.Collector(max_episode_steps, spec.empty, rows, reader)
@@ -121,6 +124,23 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     """Stores whole episodes; if any is refused, none."""
     tf_data.require_eager('add_episodes')
     self._state.add(episodes_lib.chunks_of(episodes))
+
+  def add_demonstrations(
+    self, episodes: Episodes | Iterable[Episodes], share: float = 0.25
+  ) -> None:
+    """Takes `share` of each batch from these episodes and any given before.
+
+    They are relabeled like the rest, drawn uniformly, and never evicted. Their
+    rows have negative `info.ids`.
+    """
+    tf_data.require_eager('add_demonstrations')
+    chunks = map(self._state.conform, episodes_lib.chunks_of(episodes))
+    self._state.core.add_demonstrations(chunks, share)
+
+  def choose_goals(self, strategy: scored.Scored, observation: Any) -> Any:
+    """Returns stored goals [N, ...] to pursue from observations [N, ...]."""
+    tf_data.require_eager('choose_goals')
+    return self._state.core.choose_goals(strategy, observation)
 
   def sample(
     self, batch_size: int, num_steps: int | None = 2
@@ -230,23 +250,21 @@ class HindsightAdder(adder.Adder):
     self,
     frames: collector.Collector,
     spec: specs.Spec,
-    core: buffer_lib.BufferCore,
+    core: demonstrations.CoreWithDemonstrations,
     rows: int,
   ) -> None:
     super().__init__(frames)
     self.spec, self.core, self._rows = spec, core, rows
 
   def add(self, chunks: Iterable[Episodes]) -> None:
-    self.core.add(map(self._conform, chunks))
+    self.core.add(map(self.conform, chunks))
 
   def add_each(self, episodes: Episodes, conform: bool = True) -> None:
     """Adds episodes that no one else holds: a refused one costs no other."""
     parts: list[Any] = []
 
     def prepare(some: Episodes) -> None:
-      parts.extend(
-        self.core.prepare([self._conform(some) if conform else some])
-      )
+      parts.extend(self.core.prepare([self.conform(some) if conform else some]))
 
     try:
       self._store(prepare, episodes)
@@ -256,7 +274,7 @@ class HindsightAdder(adder.Adder):
   def _take(self, episodes: Episodes, in_graph: bool) -> None:
     self.add_each(episodes, conform=not self._collector.conforms)
 
-  def _conform(self, chunk: Episodes) -> Episodes:
+  def conform(self, chunk: Episodes) -> Episodes:
     frames = self.spec.conform(chunk.frames)
     return episodes_lib.unchecked(
       frames, chunk.lengths, chunk.extras, chunk.facts

@@ -3,7 +3,7 @@
 import json
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -13,15 +13,22 @@ from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
 from relabel.goals import labels, rewards
 from relabel.goals import source as source_lib
+from relabel.sampling import (
+  goals,
+  sampler,
+  seeds,
+  snapshots,
+  store_source,
+  windows,
+)
 from relabel.sampling import priorities as priorities_lib
-from relabel.sampling import sampler, seeds, snapshots, store_source, windows
 from relabel.sampling import store as store_lib
 from relabel.transforms import audit, runner
 from relabel.transforms import hindsight as hindsight_lib
 from relabel.transforms import rescore as rescore_lib
 from relabel.transforms import run as run_lib
 
-_Parts = list[tuple[source_lib.EpisodeSource, dict[str, np.ndarray]]]
+_Parts = list[tuple[source_lib.EpisodeSource, dict[str, np.ndarray], Any]]
 
 
 class BufferCore:
@@ -38,11 +45,16 @@ class BufferCore:
     relabel_probability: float,
     gamma: float | None,
     priority_exponent: float | None,
-    seed: int | None,
+    seed: int | np.random.Generator | None,
     rescore: rescore_lib.Rescore | None = None,
     infos: tuple[str, ...] = (),
+    priority_fn: Callable[[Episodes], Any] | None = None,
   ) -> None:
-    self._infos = infos
+    self._like, self._rescore, self._infos = like, rescore, infos
+    self._priority_fn = priority_fn
+    if priority_fn is not None:
+      errors.instance('priority_fn', priority_fn, '__call__')
+      priority_exponent = 1 if priority_exponent is None else priority_exponent
     if not isinstance(hindsight, hindsight_lib.Hindsight | None):
       raise errors.InputError(
         f'hindsight must be a Hindsight, not a {type(hindsight).__name__}. To '
@@ -66,8 +78,11 @@ class BufferCore:
     if hindsight and not rescore:
       self._rules = hindsight_lib.rules_of(hindsight)
     self.gamma = windows.check_gamma(gamma)
-    self._run = run_lib.Run(runner.resolve_seed(seed))
-    self._rng = np.random.default_rng(self._run.seed)
+    self._run = run_lib.Run(0)  # The audit's.
+    shared = isinstance(seed, np.random.Generator)
+    self._rng = np.random.default_rng(
+      seed if shared else runner.resolve_seed(seed)
+    )  # type: ignore[arg-type]
     index = store_source.index_columns(self._source(Episodes(like, [])))
     self._store = store_lib.Store(Frames(*like), capacity, index)
     self._priorities = None
@@ -90,7 +105,7 @@ class BufferCore:
     self.set_probability(relabel_probability)
     self.importance_exponent = 0.0
     if seed is None:
-      seeds.after_fork(self, BufferCore._reseed)
+      seeds.after_fork(self, type(self)._reseed)
 
   @property
   def num_frames(self) -> int:
@@ -107,7 +122,13 @@ class BufferCore:
     """Checks episodes, and changes nothing."""
     parts, total = [], 0
     for chunk in filter(len, chunks):
-      parts.append((self._source(chunk), self._infos_of(chunk)))
+      parts.append(
+        (
+          self._source(chunk),
+          self._infos_of(chunk),
+          self._first_priorities(chunk),
+        )
+      )
       self._store.check(chunk, parts[-1][1])
       total += len(chunk.frames.step_type)
     errors.check_fit(total, self._store.capacity, 'frames')
@@ -126,7 +147,7 @@ class BufferCore:
         self._audit(parts)
       if self._unweighed is not None:
         self._mend()
-      for source, infos in parts:
+      for source, infos, first in parts:
         self._sampler.changed()
         oldest, end = self._store.oldest, self._store.end
         index = store_source.index_columns(source)
@@ -134,6 +155,9 @@ class BufferCore:
         self._store.add(source.episodes, index, infos)
         if self._priorities:
           self._reset_priorities(oldest, end)
+          if first is not None:
+            new = self._store.positions(end)
+            self._priorities.update(new, first[len(first) - len(new) :])
         self._unweighed = None
       if only_copy:
         self._audit(parts)
@@ -151,6 +175,15 @@ class BufferCore:
     if size == num_steps:
       return batch
     return windows.shorten(batch[0], num_steps), batch[1]
+
+  def any_goals(self, count: int) -> Any:
+    """Returns goals that were achieved anywhere. Hold `lock`."""
+    self._store.require_steps()
+    source = store_source.StoreSource(self._store, self._hindsight.layout)  # type: ignore[union-attr]
+    found = goals.GoalDraws(source, self._rng, {}).anywhere(count)
+    if len(found) < count:
+      raise errors.InputError('No stored frame can be a goal. Collect more.')
+    return source.goals(source_lib.Places(found))
 
   def stored_pairs(
     self, rng: np.random.Generator, count: int, gap: int
@@ -178,11 +211,7 @@ class BufferCore:
         f'Got ids {ids.dtype}{list(ids.shape)} and priorities '
         f'{list(values.shape)}. Pass `info.ids`, and one priority for each.'
       )
-    if len(values) and not 0 <= values.min() <= values.max() < 1e30:
-      raise errors.InputError(
-        f'Priorities range from {values.min()} to {values.max()}, but must be '
-        'finite and not negative. Pass absolute errors.'
-      )
+    _check_priorities(values)
     with self.lock:
       self._mend()
       self._sampler.changed()
@@ -290,6 +319,17 @@ class BufferCore:
     seeds.reseed(self._rng)
     self._sampler.restart()
 
+  def _first_priorities(self, episodes: Episodes) -> np.ndarray | None:
+    if self._priority_fn is None:
+      return None
+    given = np.asarray(self._priority_fn(episodes))
+    if given.shape != (episodes.num_frames,) or given.dtype.kind not in 'biuf':
+      raise errors.InputError(
+        f'priority_fn returned {given.dtype}{list(given.shape)}. Return a '
+        f'number for each of the {episodes.num_frames:,} frames.'
+      )
+    return _check_priorities(given.astype(float))
+
   def _infos_of(self, episodes: Episodes) -> dict[str, np.ndarray]:
     found = nest.named(episodes.extras.get('infos', {})) if self._infos else {}
     if missing := [name for name in self._infos if name not in found]:
@@ -308,7 +348,7 @@ class BufferCore:
     return source
 
   def _audit(self, parts: _Parts) -> None:
-    for source, _ in parts:
+    for source, *_ in parts:
       facts, counts = source.episodes.facts, self._run.counts
       copies = facts['id'].tolist() != facts['source_id'].tolist()
       if copies and self._hindsight and not counts['copies']:
@@ -329,3 +369,12 @@ class BufferCore:
     for part in store.slices(max(new, store.oldest), store.end):
       is_step = store.columns.steps_to_end[part] > 0
       priorities.fill(part.start, is_step * priorities.highest)
+
+
+def _check_priorities(values: np.ndarray) -> np.ndarray:
+  if len(values) and not 0 <= values.min() <= values.max() < 1e30:
+    raise errors.InputError(
+      f'Priorities range from {values.min()} to {values.max()}, but must be '
+      'finite and not negative. Pass absolute errors.'
+    )
+  return values

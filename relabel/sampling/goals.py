@@ -1,7 +1,6 @@
 """Draws the goals of steps that were themselves drawn at random."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,13 +15,11 @@ class GoalDraws:
   """Asks strategies where the goals of some steps of `source` are.
 
   Attributes:
-    frames: Draws a number of positions uniformly, or for None gives them all.
     state: What a strategy keeps from one draw to the next.
   """
 
   source: StoreSource
   rng: np.random.Generator
-  frames: Callable[[int | None], np.ndarray]
   state: dict[str, Any]
 
   def __call__(
@@ -38,7 +35,7 @@ class GoalDraws:
     first, num_steps, time = steps
     if not len(first):
       return first, Places(first)
-    draws = self._uniform, self.state, self._anywhere
+    draws = self._uniform, self.state, self.anywhere
     pool = pool_lib.GoalPool(
       self.source, first, num_steps, self.source.safe, *draws
     )
@@ -47,15 +44,20 @@ class GoalDraws:
   def _uniform(self, episode: np.ndarray, draw: np.ndarray | int) -> np.ndarray:
     return self.rng.random(np.broadcast(episode, draw).shape)
 
-  def _anywhere(self, count: int) -> np.ndarray:
-    """Returns uniform candidates of all episodes; none if there is none."""
+  def anywhere(self, count: int, last_steps: bool = False) -> np.ndarray:
+    """Returns uniform candidates, if any; or uniform episodes' last steps."""
+    if last_steps:
+      first = self.rng.choice(self.source.store.first_frames(), count)
+      return first + np.maximum(self.source.usable_steps(first) - 1, 0)
     found = np.arange(0)
     for attempt in range(4):
-      trials = self.frames(((count + count // 8) << attempt) + 16)
+      trials = self.source.store.draw_frames(
+        self.rng, ((count + count // 8) << attempt) + 16
+      )
       found = np.append(found, self._candidates(trials))
       if len(found) >= count:
         return found[:count]
-    found = self._candidates(self.frames(None))
+    found = self._candidates(self.source.store.positions())
     return self.rng.choice(found, count) if len(found) else found
 
   def _candidates(self, frame: np.ndarray) -> np.ndarray:

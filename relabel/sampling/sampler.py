@@ -1,7 +1,6 @@
 """Samples windows of a `Store`: first where, ahead of time, and then what."""
 
 import copy
-import functools
 import itertools
 from typing import Any
 
@@ -108,8 +107,7 @@ class WindowSampler:
     layout = hindsight and hindsight.layout
     self._source = source = store_source.StoreSource(store, layout)
     self._stored = store_source.StoreSource(store, rescore and rescore.layout)
-    frames = functools.partial(store.draw_frames, self._rng)
-    self._goals = goals.GoalDraws(source, self._rng, frames, self._state)
+    self._goals = goals.GoalDraws(source, self._rng, self._state)
     self._pure, self._ahead = not rescore, True
     if hindsight:
       self._rules = hindsight_lib.rules_of(hindsight)

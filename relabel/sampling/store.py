@@ -57,6 +57,9 @@ class Store:
     num_frames: How many frames are stored.
   """
 
+  # The ids of first frames, as they were when last asked for, after `end` then.
+  first_ids = 0, np.arange(0)
+
   def __init__(
     self,
     like: Frames,
@@ -211,11 +214,21 @@ class Store:
     ids += self.capacity * (ids < self.oldest)
     return ids
 
-  def positions(self) -> np.ndarray:
-    """Returns those of all stored frames, oldest first."""
-    position = np.arange(self.oldest, self.end) % self.capacity
+  def positions(self, since: int = 0) -> np.ndarray:
+    """Returns those of the stored frames from an id on, oldest first."""
+    position = np.arange(max(self.oldest, since), self.end) % self.capacity
     time, to_end = self.columns.time, self.columns.steps_to_end
     return position[(time[position] | to_end[position]) > 0]
+
+  def first_frames(self) -> np.ndarray:
+    """Returns the position at which each stored episode begins."""
+    oldest, (end, found) = self.oldest, self.first_ids
+    if end != self.end:
+      new = self.positions(end)
+      new = self.ids(new[self.columns.time[new] == 0])
+      self.first_ids = self.end, np.append(found[found >= oldest], new)
+    found = self.first_ids[1]
+    return found[found.searchsorted(oldest) :] % self.capacity
 
   def slices(self, first: int, end: int) -> list[slice]:
     """Returns the positions of a range of ids, in one or two parts."""
@@ -238,12 +251,8 @@ class Store:
       count -= len(found[-1])
     return found[0] if len(found) == 1 else np.concatenate(found)
 
-  def draw_frames(
-    self, rng: np.random.Generator, count: int | None
-  ) -> np.ndarray:
-    """Returns uniform positions, unused ones too; for None, all used ones."""
-    if count is None:
-      return self.positions()
+  def draw_frames(self, rng: np.random.Generator, count: int) -> np.ndarray:
+    """Returns uniform positions, unused ones too."""
     offsets = (rng.random(count) * (self.end - self.oldest)).astype(np.int64)
     return (offsets + self.oldest) % self.capacity
 
