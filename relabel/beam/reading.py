@@ -30,6 +30,8 @@ class Read(beam.PTransform):
     boundary_terminates: bool = False,
     split: str | None = None,
     videos: bool = False,
+    autoreset: str | None = None,
+    episode_rows: int | None = None,
   ) -> None:
     super().__init__()
     self._paths = storage.expand(path)
@@ -39,6 +41,8 @@ class Read(beam.PTransform):
       salvage=salvage,
       split=split,
       videos=videos,
+      autoreset=autoreset,
+      episode_rows=episode_rows,
     )
 
   def expand(self, pipeline: Any) -> Any:

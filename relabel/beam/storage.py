@@ -75,7 +75,8 @@ def _match(pattern: str) -> dict[str, int]:
 
 
 def _has_folders(path: str) -> bool:
-  return FileSystems.get_filesystem(path).has_dirs()
+  system: Any = FileSystems.get_filesystem(path)  # Beam's annotation is wrong.
+  return system.has_dirs()
 
 
 def _under(folder: str) -> list[str] | None:

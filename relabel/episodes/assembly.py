@@ -22,6 +22,7 @@ def from_steps(
   observation: nest.Nest,
   action: nest.Nest,
   final_observation: nest.Nest = None,
+  unclosed: np.ndarray | None = None,
   reward: np.ndarray | None = None,
   terminated: np.ndarray | None = None,
   discount: np.ndarray | None = None,
@@ -43,6 +44,7 @@ def from_steps(
     observation: A nest of arrays.
     action: A nest of arrays.
     final_observation: A nest of arrays [E, ...], for the boundary frames.
+    unclosed: [E], whose `final_observation` is unknown, and is not read.
     reward: One number a row. None gives zeros, and the fact `UNSCORED`.
     terminated: [E], whether each last step gets discount 0. The others are
       truncated, as all are by default.
@@ -113,7 +115,10 @@ def from_steps(
     ):
       column[boundaries] = final[kept]
 
-  if is_closed or not len(kept):
+  is_open = np.full(len(kept), not is_closed)
+  if unclosed is not None:
+    is_open |= unclosed[kept]
+  if not is_open.any():
     split = fragments.Split(
       frames=frames,
       lengths=lengths[kept],
@@ -123,11 +128,12 @@ def from_steps(
       fragments=collections.Counter(),
     )
   else:
-    rows = np.delete(np.arange(len(kinds)), boundaries)
+    rows = np.delete(np.arange(len(kinds)), boundaries[is_open])
+    sizes = lengths[kept] - is_open
     split = fragments.split(
-      nest.take(frames, rows), steps[kept], extras=nest.take(more, rows)
+      nest.take(frames, rows), sizes, extras=nest.take(more, rows)
     )
-    kept = kept[ranges.starts(steps[kept]).searchsorted(split.origin)]
+    kept = kept[ranges.starts(sizes).searchsorted(split.origin)]
   if empty := int((steps == 0).sum()):
     split.fragments['lone_boundary'] += empty
   for name, column in facts.items():

@@ -21,6 +21,7 @@ KINDS = {
   'boundary_discount': 'episodes with discount 0 on the boundary frame only',
   'reset': 'resets in the middle of an episode',
   'jump': 'episodes that end at a jump with no flag',
+  'no_step': 'rows that hold a reset and no step, skipped',
   'unjudged': "terminations with no head, which a time limit can't judge",
 }
 

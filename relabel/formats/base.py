@@ -25,6 +25,7 @@ from relabel.formats import columns, support
 from relabel.formats.containers import npz, pickles
 
 _T = TypeVar('_T')
+AUTORESETS = ('next_step', 'same_step', 'disabled')
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Options:
       need not look at it.
     split: The split to read. Only a format that `has_splits` is given one.
     videos: Whether to decode videos that are stored beside the steps.
+    autoreset: One of `AUTORESETS`, or None to judge from the rows.
+    episode_rows: A time limit that the file doesn't mark.
   """
 
   boundary_terminates: bool = False
@@ -51,6 +54,17 @@ class Options:
   split: str | None = None
   videos: bool = False
   converting: bool = False
+  autoreset: str | None = None
+  episode_rows: int | None = None
+
+  def __post_init__(self) -> None:
+    if self.autoreset not in (None, *AUTORESETS):
+      raise errors.InputError(
+        f'\0[autoreset] must be one of {", ".join(AUTORESETS)}; got '
+        f'{self.autoreset!r}.'
+      )
+    if self.episode_rows is not None:
+      errors.whole_number('episode_rows', self.episode_rows)
 
 
 class Chunk(NamedTuple):
@@ -157,6 +171,7 @@ class Format(NamedTuple):
       holds metadata that would be lost.
     names: What `Options.columns` may map to, besides `extras/NAME`.
     has_splits: Whether `read` obeys `Options.split`. Otherwise one is refused.
+    finds_ends: Whether it obeys `Options.autoreset` and `episode_rows`.
   """
 
   name: str
@@ -170,3 +185,4 @@ class Format(NamedTuple):
   is_ours: Callable[[str], bool] = lambda folder: True
   names: tuple[str, ...] = ()
   has_splits: bool = False
+  finds_ends: bool = False

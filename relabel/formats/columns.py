@@ -127,6 +127,27 @@ def first(fields: nest.Nest) -> Any:
   return nest.flatten(fields)[0]
 
 
+def rewind(fields: nest.Nest) -> None:
+  """Goes back to the first row, of columns that `rows.table_of` gave."""
+  for column in nest.flatten(fields):
+    column.position = 0
+
+
+def gather(column: Column, index: np.ndarray, chunk_bytes: int) -> np.ndarray:
+  """Returns the rows at a rising `index`, and rewinds the column."""
+  parts = [column.read(0)]
+  stop = index.max(initial=-1) + 1
+  count = max(chunk_bytes // max(column.row_bytes, 1), 1)
+  try:
+    while (start := column.position) < stop:
+      block = column.read(min(count, stop - start))
+      low, high = index.searchsorted([start, column.position])
+      parts.append(block[index[low:high] - start])
+  finally:
+    column.position = 0
+  return np.concatenate(parts)
+
+
 def roots(table: Mapping[str, Any]) -> set[str]:
   """Returns the first parts of the names."""
   return {name.split('/')[0] for name in table}

@@ -22,14 +22,17 @@ from relabel.formats import atomic, base, names, support
 from relabel.formats import columns as columns_lib
 from relabel.formats.arrays import (
   baselines,
+  d3rlpy,
   d4rl,
   episodic,
+  experts,
   mat,
   ogbench,
   trajectories,
   transitions,
 )
 from relabel.formats.datasets import minari, rlds
+from relabel.formats.robots import diffusion_policy, lerobot, robomimic
 from relabel.formats.tfagents import checkpoint, tfrecord
 
 Path = str | os.PathLike[str]
@@ -40,10 +43,16 @@ FORMATS = (
   checkpoint.FORMAT,
   rlds.FORMAT,
   minari.FORMAT,
+  lerobot.FORMAT,
+  diffusion_policy.FORMAT,
+  robomimic.FORMAT,
   trajectories.FORMAT,
   mat.FORMAT,
-  transitions.FORMAT,
+  d3rlpy.FORMAT,
+  experts.STABLE_BASELINES,
+  experts.IMITATION,
   ogbench.FORMAT,
+  transitions.FORMAT,
   d4rl.FORMAT,
   baselines.FORMAT,
   episodic.FORMAT,
@@ -63,6 +72,8 @@ def load(
   boundary_terminates: bool = False,
   split: str | None = None,
   videos: bool = False,
+  autoreset: str | None = None,
+  episode_rows: int | None = None,
 ) -> Episodes:
   """Reads episodes, in a format that is told from the content.
 
@@ -78,6 +89,10 @@ def load(
       of the step before it.
     split: The split to read, such as `train`, in a format that has splits.
     videos: Decodes a LeRobot dataset's videos into the observations.
+    autoreset: How the environment that a log of arrays came from was reset:
+      `next_step`, `same_step` or `disabled`. By default the rows tell. With it,
+      arrays may be [time, environments, ...].
+    episode_rows: A time limit that a log of arrays doesn't mark, in rows.
 
   Returns:
     The episodes. Their `fragments` count what was not a whole episode.
@@ -98,6 +113,8 @@ def load(
     salvage=salvage,
     split=split,
     videos=videos,
+    autoreset=autoreset,
+    episode_rows=episode_rows,
   )
   chunks = read_all(expand(path), options)
   return episodes_lib.join(chunk.episodes for chunk in chunks)
@@ -285,6 +302,8 @@ def read(
         raise errors.InputError(
           f'It is {kind.description}, which has no splits. Leave \0[split] out.'
         )
+      if (options.autoreset or options.episode_rows) and not kind.finds_ends:
+        errors.warn(names.ENDS_ARE_GIVEN)
       if kind.names:
         names.warn_of_targets(options.columns, kind.names)
       for chunk in kind.read(source, options):
@@ -318,8 +337,9 @@ def detect(source: base.Input) -> base.Format:
       return known
   if source.is_folder:
     raise errors.InputError(
-      'It is a folder, but no checkpoint, RLDS or Minari dataset. To read the '
-      f'files in it, pass a glob such as {os.path.join(source.path, "*")}.'
+      'It is a folder, but no checkpoint, RLDS, Minari, LeRobot or zarr '
+      'dataset. To read the files in it, pass a glob such as '
+      f'{os.path.join(source.path, "*")}.'
     )
   if not source.head:
     raise errors.InputError('The file is empty. Copy or write it again.')

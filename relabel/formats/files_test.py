@@ -95,8 +95,9 @@ class _Case(parameterized.TestCase):
         repr(nest.map(content, got[name])), repr(nest.map(content, want[name]))
       )
 
-  def in_chunks(self, chunk_bytes):
-    chunks = files.read(str(self.path), base.Options(chunk_bytes=chunk_bytes))
+  def in_chunks(self, chunk_bytes, **more):
+    options = base.Options(chunk_bytes=chunk_bytes, **more)
+    chunks = files.read(str(self.path), options)
     return Episodes.concatenate(chunk.episodes for chunk in chunks)
 
   def save_plain(self, frames, **more):
@@ -225,9 +226,13 @@ class SaveTest(_Case):
 
 
 class TransitionsTest(_Case):
-  @parameterized.product(seed=(0, 1, 2, 3, 4), pickled=(False, True))
-  def test_agrees_with_a_plain_loop(self, seed, pickled):
+  @parameterized.product(
+    seed=(0, 1, 2, 3, 4), pickled=(False, True), autoreset=(None, 'disabled')
+  )
+  def test_agrees_with_a_plain_loop(self, seed, pickled, autoreset):
     data = _transitions(np.random.default_rng(seed))
+    if not autoreset:  # Ends that lead on to the next row would be autoresets.
+      data['next_observations'][data['terminals'][:, 0] | data['timeouts']] += 1
     if pickled:
       self.path.write_bytes(pickle.dumps(data))  # The name plays no part.
     else:
@@ -249,7 +254,7 @@ class TransitionsTest(_Case):
     want = list(map(np.array, zip(*rows, strict=True), dtypes))
     want = Episodes(Frames(*want[:3], (), *want[3:]), lengths)
     for chunk_bytes in (1, 300, 10**6):
-      got = self.in_chunks(chunk_bytes)
+      got = self.in_chunks(chunk_bytes, autoreset=autoreset)
       self.assert_same(got, want)
       self.assertEqual(got.fragments['jump'], jumps)
 
@@ -283,7 +288,7 @@ class TransitionsTest(_Case):
     ({'rewards': np.zeros((40, 2))}, 'rewards must hold one number'),
     ({'terminals': np.full(40, 0.5)}, 'terminals holds 0.5'),
     ({'next_observations': np.zeros((40, 3))}, r'float64\[3\]'),
-    ({'terminals': {}}, 'no terminals'),
+    ({'terminals': {}, 'timeouts': {}}, 'no terminals'),
     ({'observations': {}}, 'format is unknown .it holds actions'),
   )
   def test_bad_fields(self, changes, message):

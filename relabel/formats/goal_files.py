@@ -191,9 +191,9 @@ def _by_header(
     elif len(entries) == 1:
       odd = True
     if odd:
-      given = ', '.join(header[column][:40] for _, column in entries[:8])
+      listed = ', '.join(header[column][:40] for _, column in entries[:8])
       raise errors.InputError(
-        f"The headings {given} don't number the columns of {name} once each. "
+        f"The headings {listed} don't number the columns of {name} once each. "
         + remedy
       )
   return {k: table[:, [column for _, column in v]] for k, v in found.items()}

@@ -113,7 +113,7 @@ def _open(path: str) -> Episodes | None:
 
 def _arrays(path: str) -> dict[str, np.ndarray]:
   """Returns read-only views of the members of an uncompressed `.npz`."""
-  arrays = {}
+  arrays: dict[str, np.ndarray] = {}
   with open(path, 'rb') as file, zipfile.ZipFile(file) as archive:
     memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     for info in archive.infolist():

@@ -1,6 +1,7 @@
 """What other projects call their columns, and names that look like mistakes."""
 
 import difflib
+import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -10,12 +11,12 @@ from relabel.formats import columns
 # For the names that `rows` uses, those that are taken for them.
 ALIASES = {
   'observations': ('obs',),
-  'actions': ('acs', 'act', 'action'),
+  'actions': ('acs', 'act', 'acts', 'action'),
   'next_observations': ('next_obs',),
   'rewards': ('reward', 'rews', 'rew'),
   'terminals': ('terminated', 'terminations'),
   'timeouts': ('truncated', 'truncations'),
-  'done': ('dones',),  # An end of either kind. Only formats with `obs` read it.
+  'done': ('dones',),  # An end of either kind.
 }
 
 
@@ -27,16 +28,27 @@ def spellings(*usual: str) -> tuple[str, ...]:
 FIELDS = ('observations', 'actions', 'next_observations', 'rewards')
 STEPS = (*FIELDS, 'terminals', 'timeouts')
 ENDS = spellings('timeouts', 'done')
-WITH_DONE = spellings(*ALIASES)
-WITHOUT_DONE = spellings(*STEPS)
-# What marks starts, ends or terminations somewhere, with any final s removed.
-_MARKS = {
-  *('done', 'is_done', 'not_done', 'mask', 'discount', 'reset'),
-  *('terminal', 'is_terminal', 'terminated', 'termination', 'is_terminated'),
-  *('timeout', 'time_out', 'truncated', 'truncation', 'is_truncated'),
-  *('first', 'is_first', 'episode_start', 'last', 'is_last', 'episode_end'),
-  *('episode_id', 'episode_index', 'episode_length'),
+ENDS_ARE_GIVEN = (
+  'It gives its episodes, so \0[autoreset] and \0[episode_rows] play no part.'
+)
+# The other ways to say where episodes end, each with its names.
+MARKS = {
+  'done': ('dones', 'episode_terminals', 'is_last', 'dones_float'),
+  'episode_starts': ('episode_start', 'is_first'),
+  'episode_index': ('episode_id', 'episode_ids', 'episode_idx', 'traj_id'),
+  'episode_sizes': ('episode_lengths',),
+  'episode_ends': ('episode_end',),
 }
+WITH_MARKS = (*spellings(*STEPS), *MARKS)
+# What marks starts, ends or terminations somewhere, in words joined by _.
+_LIKE_A_MARK = re.compile(
+  r'(.*_)?(done|terminal|terminated|termination|time_?out|truncated|truncation'
+  r'|(auto)?reset)s?(_(float|flag|mask)s?)?'
+  r'|(is_)?(mask|discount|first|last|start|end|valid|episode)s?'
+  r'|(new|end_of|start_of)_episode'
+  r'|(ep|episode|traj|trajectory|path)_(start|begin|end|over|id|idx|index'
+  r'|indice|len|length|size|boundarie)s?'
+)
 
 
 def usual(table: columns.Table, keys: Iterable[str]) -> columns.Table:
@@ -58,13 +70,22 @@ def usual(table: columns.Table, keys: Iterable[str]) -> columns.Table:
   return result
 
 
+def is_mark(name: str) -> bool:
+  """Says whether a column's name suggests that it marks ends or starts."""
+  return not name.startswith('extras/') and bool(
+    _LIKE_A_MARK.fullmatch(re.split('[/.]', name.lower())[-1])
+  )
+
+
 def warn_of_marks(unread: Iterable[str]) -> None:
   """Warns of the columns that may say where episodes end, but are not read."""
-  if marks := [n for n in unread if n.lower().removesuffix('s') in _MARKS]:
+  if marks := list(filter(is_mark, unread)):
     errors.warn(
       f'{", ".join(marks)} may mark where or how episodes end, but played no '
       'part in that. With \0[columns=], map a column that is 1 in last rows to '
-      'terminals or timeouts, and any other to extras/NAME.'
+      'terminals or timeouts, one that is 1 in first rows to episode_starts, '
+      'numbers to episode_index, episode_sizes or episode_ends, and any other '
+      'to extras/NAME.'
     )
 
 

@@ -47,8 +47,8 @@ class MarksTest(_Case):
       _SHORT,
       _LONG,
       {**_SHORT, 'done': _END},
-      {**_SHORT, 'next_obs': _ROWS + 1},
-      {**_LONG, 'next_observations': _ROWS + 1},
+      {**_SHORT, 'next_obs': _ROWS + 1 + 7 * _BOTH},
+      {**_LONG, 'next_observations': _ROWS + 1 + 7 * _BOTH},
     ),
     marks=(('terminated', 'truncated'), ('terminations', 'truncations')),
   )
@@ -62,7 +62,7 @@ class MarksTest(_Case):
 
   @parameterized.product(
     fields=(
-      _SHORT,
+      {**_SHORT, 'done': _END},
       {**_SHORT, 'episode_sizes': [6]},
       {**_LONG, 'timeouts': _END},
     ),

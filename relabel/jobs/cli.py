@@ -223,6 +223,19 @@ def define_input_flags(values: Flags) -> None:
     False,
     "Decode a LeRobot dataset's videos into the observations.",
   )
+  add(
+    flags.DEFINE_string,
+    'autoreset',
+    None,
+    "How a log's environment was reset: next_step, same_step or disabled. With "
+    'it, arrays may be [time, environments, ...].',
+  )
+  add(
+    flags.DEFINE_integer,
+    'episode_rows',
+    None,
+    "A time limit that the input doesn't mark, in rows.",
+  )
 
 
 def define_file_flags(values: Flags) -> None:
@@ -283,6 +296,8 @@ def read_options(values: Flags) -> base.Options:
     salvage=values.salvage,
     split=values.split,
     videos=values.videos,
+    autoreset=values.autoreset,
+    episode_rows=values.episode_rows,
   )
 
 

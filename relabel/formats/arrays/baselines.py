@@ -6,7 +6,7 @@ import numpy as np
 
 from relabel.episodes import errors
 from relabel.formats import base, columns, names
-from relabel.formats.arrays import episodic
+from relabel.formats.arrays import episodic, rows
 
 
 def _detect(source: base.Input) -> bool:
@@ -46,7 +46,12 @@ def _by_episode(column: columns.Column) -> Sequence[np.ndarray] | np.ndarray:
   return column.parts
 
 
-def _read(source: base.Input, unused: base.Options) -> Iterator[base.Chunk]:
+def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
+  if options.autoreset and rows.environments(source.table):
+    yield from episodic.read(rows.table_of(source), options)
+    return
+  if options.autoreset or options.episode_rows:
+    errors.warn(names.ENDS_ARE_GIVEN)
   table = names.usual(source.table, episodic.APART)
   parts = {name: _by_episode(column) for name, column in table.items()}
   steps = np.array([len(part) for part in parts['actions']], np.int64)
@@ -73,6 +78,11 @@ def _read(source: base.Input, unused: base.Options) -> Iterator[base.Chunk]:
       lost.append(name)
   columns.warn_irregular(lost)
   episodes = episodic.assemble(steps, columns.nested(joined), facts)
+  flags = [joined[name] for name in names.ENDS if name in joined]
+  if flags and rows.environments(table) and not any(map(np.any, flags)):
+    errors.warn(
+      f'It marks no end, and is read as [episodes, time]. {rows.VECTOR_ADVICE}'
+    )
   yield base.Chunk(episodes, 1.0)
 
 
@@ -82,4 +92,5 @@ FORMAT = base.Format(
   _detect,
   _read,
   names=(*episodic.NAMES, 'ep_rets'),
+  finds_ends=True,
 )

@@ -7,7 +7,7 @@ import numpy as np
 
 from relabel.episodes import errors
 from relabel.formats import base, columns, names, support
-from relabel.formats.arrays import rows, transitions
+from relabel.formats.arrays import ends, rows, transitions
 from relabel.formats.containers import hdf5
 
 
@@ -16,14 +16,7 @@ def _detect(source: base.Input) -> bool:
   return is_hdf5 or 'observations' in columns.roots(source.table)
 
 
-def _open(source: base.Input, options: base.Options) -> columns.Table:
-  """Returns columns that stand at their first row."""
-  if source.head.startswith(hdf5.SIGNATURE):
-    return hdf5.open_table(source)
-  return dict(base.Input(source.path, source.stack, options.columns).table)
-
-
-def _marks_success(table: columns.Table, options: base.Options) -> bool:
+def _marks_success(table: rows.Fields, options: base.Options) -> bool:
   """Says whether `terminals` only repeats the rewards, and ends no episode.
 
   So it is in AntMaze, where the ant walks on after it has reached the goal.
@@ -31,7 +24,6 @@ def _marks_success(table: columns.Table, options: base.Options) -> bool:
   """
   if 'terminals' not in table or 'terminals' in options.columns:
     return False
-  table = names.usual(table, names.STEPS)
   if 'rewards' not in table:
     return False
   pair = {name: table[name] for name in ('terminals', 'rewards')}
@@ -44,7 +36,9 @@ def _marks_success(table: columns.Table, options: base.Options) -> bool:
       before = np.append(before[-1:], marks)
       has_run |= bool((before[1:] & before[:-1]).any())
       has_mark |= bool(marks.any())
-  if has_run or {'infos/goal', 'timeouts'} <= table.keys():
+  infos = table['extras'].get('infos')
+  has_goal = isinstance(infos, dict) and 'goal' in infos
+  if has_run or (has_goal and 'timeouts' in table):
     return True
   if has_mark and 'timeouts' in table:
     errors.warn(
@@ -55,31 +49,29 @@ def _marks_success(table: columns.Table, options: base.Options) -> bool:
   return False
 
 
-def _ends_of_runs(block: rows.Fields) -> np.ndarray:
-  marks = rows.flags(block, 'terminals')
-  marks[:-1] &= ~marks[1:]
-  return marks
-
-
 def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
-  table = names.usual(source.table or _open(source, options), names.STEPS)
+  table = names.usual(rows.table_of(source), names.STEPS)
   if 'next_observations' in columns.roots(table):
     return transitions.read(table, options)
-  ends = 'terminals' if 'timeouts' not in table else 'timeouts'
-  found = rows.fields(
-    table, ('observations', 'actions', ends), ('terminals', 'rewards')
-  )
+  found = rows.fields(table, options)
+  if found.keys().isdisjoint(rows.FLAGS) and not options.episode_rows:
+    rows.require(columns.nested(table), ['terminals'])
   # Whichever way the values are read, shards must get the same fields.
   copied = ['terminals'] if {'terminals', 'rewards'} <= found.keys() else []
-  if not _marks_success(_open(source, options), options):
+  is_success = _marks_success(found, options)
+  columns.rewind(found)
+  if not is_success:
     return rows.read(found, options, copied=copied)
-  if ends == 'terminals':
+  terminals = found['extras']['terminals'] = found.pop('terminals')
+  if found.keys().isdisjoint(rows.FLAGS) and not options.episode_rows:
     errors.warn(
       'terminals equals rewards and comes in runs, so it marks success. With '
-      'no timeouts, episodes end where a run does. Check them for jumps.'
+      'no timeouts, episodes end where a run does. Check them for jumps, or '
+      'give the time limit with \0[episode_rows=].'
     )
-    return rows.read(found, options, _ends_of_runs, copied=copied)
-  found['extras']['terminals'] = found.pop('terminals')
+    marks = ends.flags('terminals', terminals.read_all())
+    marks[:-1] &= ~marks[1:]
+    found['terminals'], terminals.position = columns.Column.of(marks), 0
   return rows.read(found, options)
 
 
@@ -88,5 +80,6 @@ FORMAT = base.Format(
   'a D4RL HDF5 file',
   _detect,
   _read,
-  names=(*names.WITHOUT_DONE, 'infos'),
+  names=(*names.WITH_MARKS, 'infos'),
+  finds_ends=True,
 )

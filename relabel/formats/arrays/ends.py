@@ -1,12 +1,16 @@
 """Says where episodes end, from each way in which columns mark that.
 
 Each `from_` function returns the rows of each episode, as int64 [episodes]. An
-episode always ends with the last row. `name` is for messages.
+episode always ends with the last row. `name` is for messages. `find` picks the
+way from the names in a table, and `autoreset` judges what the ends hold.
 """
+
+from collections.abc import Collection
 
 import numpy as np
 
-from relabel.episodes import errors
+from relabel.episodes import errors, ranges
+from relabel.formats import columns, names
 
 
 def flags(name: str, values: np.ndarray) -> np.ndarray:
@@ -34,8 +38,7 @@ def from_starts(name: str, values: np.ndarray) -> np.ndarray:
 def from_indices(name: str, values: np.ndarray) -> np.ndarray:
   """Takes a column that names the episode of each row."""
   values = values.reshape(-1)
-  sizes = from_ends(name, values != np.roll(values, -1))
-  return sizes
+  return from_ends(name, values != np.roll(values, -1))
 
 
 def from_lengths(name: str, values: np.ndarray, rows: int) -> np.ndarray:
@@ -68,3 +71,68 @@ def _are_counts(values: np.ndarray, rows: int) -> bool:
     and ((values >= 1) & (values <= rows)).all()
     and (values % 1 == 0).all()
   )
+
+
+def as_marks(sizes: np.ndarray) -> np.ndarray:
+  """Returns [rows], true in the last row of each episode."""
+  result = np.zeros(sizes.sum(), bool)
+  result[sizes.cumsum() - 1] = True
+  return result
+
+
+def limited(sizes: np.ndarray, limit: int) -> np.ndarray:
+  """Returns [rows], true in every `limit`-th row of each episode."""
+  return (ranges.spans(np.ones_like(sizes), sizes) % limit) == 0
+
+
+def find(
+  table: columns.Table, rows: int, chosen: Collection[str]
+) -> dict[str, np.ndarray]:
+  """Reads the columns of `names.MARKS`.
+
+  Args:
+    table: Columns that can be rewound.
+    rows: How many steps they hold.
+    chosen: Names that the caller mapped. These are read or refused. Others are
+      read if they fit, and if no `timeouts` or `done` gives the ends already.
+
+  Returns:
+    For each name that was used, [rows]: true in the last row of each episode.
+  """
+  is_marked = 'timeouts' in table or 'done' in table
+  result = {}
+  for kind, others in names.MARKS.items():
+    for name in table.keys() & {kind, *others}:
+      if name in chosen or name == 'done' or not is_marked:
+        try:
+          result[name] = _marks(kind, name, table[name], rows)
+        except errors.InputError:
+          if name in chosen or name == 'done':
+            raise
+        finally:
+          table[name].position = 0
+  return result
+
+
+def _marks(
+  kind: str, name: str, column: columns.Column, rows: int
+) -> np.ndarray:
+  is_by_row = column.shape in ((rows,), (rows, 1))
+  if kind == 'episode_sizes':
+    return as_marks(from_lengths(name, column.read_all(), rows))
+  if kind == 'episode_ends':
+    values = column.read_all()
+    if is_by_row and np.isin(values, (0, 1)).all():
+      return flags(name, values)
+    return as_marks(from_stops(name, values, rows))
+  if not is_by_row:
+    raise errors.InputError(
+      f'{name} must hold one number for each step. Save it with the shape '
+      '[steps] or [steps, 1], with all episodes end to end.'
+    )
+  if kind == 'done':
+    return flags(name, column.read_all())
+  read = from_starts if kind == 'episode_starts' else from_indices
+  result = as_marks(read(name, column.read_all()))
+  result[-1:] = False  # The log may stop in the middle of an episode.
+  return result

@@ -7,11 +7,11 @@ import numpy as np
 from relabel.episodes import assembly, errors, nest, ranges
 from relabel.episodes.episodes import Episodes
 from relabel.formats import base, columns, names
-from relabel.formats.arrays import rows, transitions
+from relabel.formats.arrays import autoreset, ends, rows
 
 # What is renamed where episodes are given apart. Other marks stay extras.
 APART = (*names.FIELDS, 'terminals')
-NAMES = (*names.WITH_DONE, 'episode_sizes', 'latent', 'info', 'infos')
+NAMES = (*names.WITH_MARKS, 'dones', 'latent', 'info', 'infos')
 
 
 def read(table: columns.Table, options: base.Options) -> Iterator[base.Chunk]:
@@ -21,34 +21,22 @@ def read(table: columns.Table, options: base.Options) -> Iterator[base.Chunk]:
   found = columns.nested(table)
   rows.require(found, ('observations', 'actions'))
   steps = columns.first(found['actions']).rows
+  seen = columns.first(found['observations']).rows
   if 'episode_sizes' in table:
-    sizes = _sizes(table.pop('episode_sizes').read_all(), steps)
+    if options.autoreset or options.episode_rows:
+      errors.warn(names.ENDS_ARE_GIVEN)
+    stated = table.pop('episode_sizes').read_all()
+    sizes = ends.from_lengths('episode_sizes', stated, steps)
     return iter([base.Chunk(_sized(table, sizes), 1.0)])
   table = names.usual(table, names.ALIASES)
-  if 'next_observations' in found:
-    return transitions.read(table, options, with_done=True)
-  is_marked = table.keys() & {'timeouts', 'terminals', 'done'}
-  if not is_marked and columns.first(found['observations']).rows == steps + 1:
-    return iter([base.Chunk(_sized(table, np.array([steps])), 1.0)])
-  optional = ('rewards', 'terminals', 'timeouts', 'done')
-  return rows.read(
-    rows.fields(table, ('observations', 'actions'), optional), options
-  )
-
-
-def _sizes(sizes: np.ndarray, steps: int) -> np.ndarray:
-  sizes = sizes.reshape(-1)
-  if not (
-    sizes.dtype.kind in 'iuf'
-    and ((sizes >= 1) & (sizes <= steps)).all()
-    and (sizes % 1 == 0).all()
-    and sizes.astype(np.int64).sum() == steps
-  ):
-    raise errors.InputError(
-      'episode_sizes must be whole numbers, 1 or more, that add up to the '
-      f'{steps:,} rows of actions. Correct it.'
-    )
-  return sizes.astype(np.int64)
+  if seen > steps and table.keys().isdisjoint(rows.FLAGS):
+    marks = ends.find(table, steps, options.columns)
+    is_last = np.any([np.zeros(steps), *marks.values()], axis=0)
+    sizes = ends.from_ends('done', is_last) if steps else np.array([0])
+    if seen == steps + len(sizes):
+      rest = {k: v for k, v in table.items() if k not in marks}
+      return iter([base.Chunk(_sized(rest, sizes), 1.0)])
+  return rows.read(rows.fields(table, options), options)
 
 
 def _sized(table: columns.Table, sizes: np.ndarray) -> Episodes:
@@ -126,16 +114,16 @@ def _last_marks(name: str, column: nest.Nest, sizes: np.ndarray) -> np.ndarray:
   return result
 
 
-def _refuse_inner_ends(what: str, ends: np.ndarray, sizes: np.ndarray) -> None:
+def _refuse_inner_ends(what: str, marks: np.ndarray, sizes: np.ndarray) -> None:
   stops = sizes.cumsum()
-  inner = np.setdiff1d(ends.nonzero()[0], stops - 1)
+  inner = np.setdiff1d(marks.nonzero()[0], stops - 1)
   if len(inner):
     episode = stops.searchsorted(inner[0], 'right')
     raise errors.InputError(
       f'{what} at row {inner[0] - ranges.starts(sizes)[episode]} of episode '
       f'{episode}, which has {sizes[episode]:,} rows. Save whole episodes with '
-      'no padding, not [time, environments]; or map that column to extras/NAME '
-      'with \0[columns=].'
+      'no padding, or map that column to extras/NAME with \0[columns=]. '
+      f'{rows.VECTOR_ADVICE}'
     )
 
 
@@ -145,8 +133,8 @@ def _closed(found: rows.Fields, sizes: np.ndarray) -> nest.Nest:
   pair = {name: found[name] for name in ('observations', 'next_observations')}
   block = {**pair, 'actions': found['actions']}
   columns.check_rows(block, (steps,), 'observations')
-  transitions.check_types(pair)
-  jumps = transitions.episode_ends(block)
+  rows.check_types(pair)
+  jumps = autoreset.jumps(block)
   _refuse_inner_ends('next_obs is not the following obs', jumps, sizes)
   stops = sizes.cumsum()
   last = nest.take(found['next_observations'], np.maximum(stops - 1, 0))
@@ -158,6 +146,7 @@ FORMAT = base.Format(
   'episodic',
   'an .npz with obs, acs and done',
   lambda source: 'obs' in columns.roots(source.table),
-  lambda source, options: read(source.table, options),
+  lambda source, options: read(rows.table_of(source), options),
   names=NAMES,
+  finds_ends=True,
 )

@@ -94,12 +94,13 @@ class D4rlTest(_Case):
 
   def test_next_observations_and_metadata(self):
     states = np.arange(5.0)[:, None]
-    arrays = {'observations': states[:-1], 'next_observations': states[1:]}
+    after = np.array([[1.0], [9], [3], [4]])
+    arrays = {'observations': states[:-1], 'next_observations': after}
     arrays.update(actions=[0] * 4, terminals=[0, 1, 0, 0])
     self.write_hdf5({**arrays, 'metadata/algorithm': 'SAC'})
     with self.assertWarnsRegex(errors.RelabelWarning, 'metadata/algorithm'):
       got = self.load()
-    self.assertEqual(got.observation[:, 0].tolist(), [0, 1, 2, 2, 3, 4])
+    self.assertEqual(got.observation[:, 0].tolist(), [0, 1, 9, 2, 3, 4])
     self.assertEqual(got.discount.tolist(), [1, 0, 1, 1, 1, 1])
     self.assertEqual(got.facts['unscored'].tolist(), [True, True])
 
@@ -230,7 +231,7 @@ class EpisodicTest(_Case):
     ({}, [5]),
     ({'obs': np.arange(6)}, [6]),
     ({'episode_sizes': [2, 3]}, [2, 3]),
-    ({'done': [0, 1, 0, 0, 0], 'next_obs': np.arange(1, 6)}, [3, 4]),
+    ({'done': [0, 1, 0, 0, 0], 'next_obs': [1, 9, 3, 4, 5]}, [3, 4]),
   )
   def test_lengths(self, more, lengths):
     count = np.arange(5)

@@ -7,6 +7,7 @@ import collections
 import io
 import json
 import re
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -40,11 +41,22 @@ def _load(data: bytes) -> dict[str, np.ndarray]:
   scipy_io = support.require('scipy.io', 'mat')
   mat_elements.check(data)
   try:
-    variables = scipy_io.loadmat(io.BytesIO(data))
+    # MATLAB stores whole doubles as small integers. Asking for their class
+    # would drop imaginary parts, so complex arrays come from a plain reading.
+    with warnings.catch_warnings(record=True) as lossy:
+      warnings.simplefilter('always')
+      arrays = _flat(scipy_io.loadmat(io.BytesIO(data), mat_dtype=True))
+    if lossy:
+      plain = _flat(scipy_io.loadmat(io.BytesIO(data)))
+      arrays.update({k: v for k, v in plain.items() if v.dtype.kind == 'c'})
   except MemoryError:
     raise
   except Exception as error:  # Damage can raise nearly anything.
     raise support.DamageError('a variable', str(error)[:120]) from error
+  return arrays
+
+
+def _flat(variables: dict[str, Any]) -> dict[str, np.ndarray]:
   result = {}
   pending = [item for item in variables.items() if item[0][:2] != '__']
   for name, value in pending:  # The list grows.
@@ -235,4 +247,5 @@ FORMAT = base.Format(
   '.mat',
   _write,
   names=(*episodic.NAMES, *Frames._fields, 'facts'),
+  finds_ends=True,
 )

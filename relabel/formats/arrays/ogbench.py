@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from relabel.episodes import errors
 from relabel.formats import base, columns, names
-from relabel.formats.arrays import rows
+from relabel.formats.arrays import autoreset, ends, rows
 
 _NEEDED = ('observations', 'actions', 'terminals')
 _SIGNS = {'valids', 'qpos', 'qvel', 'button_states'}  # D4RL has none of these.
@@ -12,28 +12,38 @@ _SIGNS = {'valids', 'qpos', 'qvel', 'button_states'}  # D4RL has none of these.
 
 def _detect(source: base.Input) -> bool:
   held = columns.roots(source.table)
-  others = names.spellings('rewards', 'timeouts', 'next_observations')
-  return (
-    held.issuperset(_NEEDED)
-    and held.isdisjoint((*others, *names.ALIASES['terminals']))
-    and 'terminals' not in source.mapping
+  if not held.issuperset(_NEEDED) or 'terminals' in source.mapping:
+    return False
+  others = names.spellings('timeouts', 'done', 'terminals')
+  if held.intersection(others) != {'terminals'}:
+    return False
+  if 'valids' in held:
+    return True
+  if not held.isdisjoint((*names.spellings('rewards'), *names.MARKS)):
+    return False
+  # Its loader adds next observations, and makes terminals float32.
+  return held.isdisjoint(names.spellings('next_observations')) or (
+    held <= {*_NEEDED, *_SIGNS, 'next_observations'}
+    and getattr(source.table.get('terminals'), 'dtype', None) == 'float32'
   )
 
 
 def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
-  found = rows.fields(source.table, _NEEDED, ['valids'])
+  table = names.usual(rows.table_of(source), names.STEPS)
+  found = rows.fields(table, options)
   if _SIGNS.isdisjoint(source.table):
     errors.warn(
-      'With no rewards, it is read as OGBench data: terminals marks final '
-      'observations, and no episode terminates. With \0[columns=], map '
+      'With no rewards, it is read as OGBench data: terminals marks last '
+      'rows, and no episode terminates. With \0[columns=], map '
       'terminals to timeouts to confirm that, or to terminals if it marks '
       'terminations.'
     )
   found['timeouts'] = found.pop('terminals')  # Its episodes never terminate.
+  if 'next_observations' in found:
+    return rows.read(found, options, resets=autoreset.Resets())
   if 'valids' in found:  # The compact form, which marks the last step too.
-    return rows.read(
-      found, options, lambda b: ~rows.flags(b, 'valids'), has_boundaries=True
-    )
+    valids = ends.flags('valids', found.pop('valids').read_all())
+    found['timeouts'] = columns.Column.of(~valids)
   return rows.read(found, options, has_boundaries=True)
 
 
@@ -42,5 +52,5 @@ FORMAT = base.Format(
   'an OGBench .npz',
   _detect,
   _read,
-  names=(*_NEEDED, *sorted(_SIGNS)),
+  names=(*names.WITH_MARKS, *sorted(_SIGNS)),
 )

@@ -1,25 +1,104 @@
 """Tables with a row for each step, and flags at the ends of episodes."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import collections
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from relabel.episodes import assembly, errors
-from relabel.formats import base, columns, names
+from relabel.episodes import assembly, errors, nest
+from relabel.formats import base, columns, names, support
+from relabel.formats.arrays import autoreset, ends
+from relabel.formats.containers import hdf5
 
-# Nests of columns, or of some of their rows, by the names of D4RL.
+# Nests of columns, or of some of their rows, by the names of D4RL. `seam` is
+# true in the last row of each environment of a vector environment.
 Fields = dict[str, Any]
-_NUMBERS = ('terminals', 'timeouts', 'done', 'rewards')
+FLAGS = ('terminals', 'timeouts', 'done')
+VECTOR_ADVICE = (
+  'If the arrays are [time, environments, ...], pass \0[autoreset=]next_step, '
+  'same_step or disabled, as the vector environment had it.'
+)
+_NUMBERS = (*FLAGS, 'rewards', 'valids')
 
 
-def fields(
-  table: columns.Table, required: Sequence[str], optional: Sequence[str]
-) -> Fields:
+def table_of(source: base.Input) -> columns.Table:
+  """Returns the columns of an HDF5 file, `.npz` or pickle, able to rewind."""
+  if source.head.startswith(hdf5.SIGNATURE):
+    return hdf5.open_table(source)
+  if not source.head.startswith(b'PK'):
+    return dict(source.table)
+  opened = [source.table]  # An archive is read forwards, so it is opened anew.
+
+  def rewinding(name: str, column: columns.Column) -> columns.Column:
+    turn = 0
+
+    def fetch(start: int, stop: int) -> np.ndarray:
+      nonlocal turn
+      turn += start < opened[turn][name].position
+      if turn == len(opened):
+        again = base.Input(source.path, source.stack, source.mapping)
+        opened.append(again.table)
+      return opened[turn][name].read(stop - start)
+
+    if not column.shape:
+      return column
+    return columns.Column(column.shape, column.dtype, fetch)
+
+  return {name: rewinding(name, c) for name, c in source.table.items()}
+
+
+def environments(table: columns.Table) -> tuple[int, ...]:
+  """Returns (time, environments) if the marks have two such axes, else ()."""
+  seen = [v for k, v in table.items() if k.startswith('obs')]
+  is_one = all(len(c.shape) > 2 and c.shape[1] == 1 for c in seen)
+  for name in (*names.spellings(*FLAGS), 'episode_starts'):
+    shape = table[name].shape if name in table else ()
+    if len(shape) > 1 and (shape[1] > 1 or is_one):
+      return shape[:2]
+  return ()
+
+
+def _by_environment(
+  table: columns.Table, outer: tuple[int, ...]
+) -> columns.Table:
+  """Lays the environments end to end, for which it reads the whole table."""
+  result = dict(table)
+  for name, column in table.items():
+    root, slash, rest = name.partition('/')
+    arrays = {}
+    if column.shape[:2] == outer:
+      arrays[name] = column.read_all()
+    elif root == 'observations' and column.shape[:2] == (
+      outer[0] + 1,
+      outer[1],
+    ):
+      whole = column.read_all()
+      arrays[name] = whole[:-1]
+      if 'next_observations' not in columns.roots(table):
+        arrays[f'next_observations{slash}{rest}'] = whole[1:]
+    for key, array in arrays.items():
+      flat = array.swapaxes(0, 1).reshape(np.prod(outer), *array.shape[2:])
+      result[key] = columns.Column.of(flat)
+  return result
+
+
+def fields(table: columns.Table, options: base.Options) -> Fields:
   """Returns checked nests of columns, with all unknown ones under `extras`."""
-  known = {*required, *optional}
+  require(columns.nested(table), ('observations', 'actions'))
+  outer = environments(table)
+  if outer and options.autoreset:
+    table = _by_environment(table, outer)
+  elif outer and outer[1] > 1:
+    raise errors.InputError(
+      f'Its marks have the shape {outer}, but must hold one number for each '
+      f'step, with all episodes end to end. {VECTOR_ADVICE}'
+    )
+  known = {*names.STEPS, 'done'}
+  if columns.roots(table) & {'next_observations', 'terminals'}:
+    known.add('valids')
   found = {k: v for k, v in columns.nested(table).items() if k in known}
-  require(columns.nested(table), required)
   numbers = [name for name in _NUMBERS if name in found]
   for name in numbers:
     column = found[name]
@@ -34,10 +113,18 @@ def fields(
         '[steps] or [steps, 1], with all episodes end to end.'
       )
   lead = (*numbers, 'observations')[0]
-  outer = (columns.first(found[lead]).rows,)
-  columns.check_rows(found, outer, lead)
-  names.warn_of_marks(name for name in table if name not in known)
-  spare = columns.nested(columns.spare(table, known, outer))
+  count = columns.first(found[lead]).rows
+  columns.check_rows(found, (count,), lead)
+  if 'next_observations' in found:
+    check_types(found)
+  marks = ends.find(table, count, options.columns)
+  if marks.keys() - {'done'}:
+    found['done'] = columns.Column.of(np.any(list(marks.values()), axis=0))
+  if outer and options.autoreset:
+    found['seam'] = columns.Column.of(np.arange(1, count + 1) % outer[0] == 0)
+  names.warn_of_marks(n for n in table if n not in known and n not in marks)
+  rest = {k: v for k, v in table.items() if k not in marks or v.rows == count}
+  spare = columns.nested(columns.spare(rest, known, (count,)))
   return {**found, 'extras': names.as_extras(spare)}
 
 
@@ -50,62 +137,153 @@ def require(found: Mapping[str, Any], needed: Sequence[str]) -> None:
     )
 
 
+def check_types(found: Fields) -> None:
+  """Checks that next observations are of the same kind as observations."""
+  now, after = found['observations'], found['next_observations']
+  if problem := nest.differences(
+    nest.row_types({'next_observations': after}),
+    nest.row_types({'next_observations': now}),
+  ):
+    raise errors.InputError(
+      f'{problem} in observations. Save both with the same shapes and dtypes.'
+    )
+  for ours, theirs in zip(nest.flatten(now), nest.flatten(after), strict=True):
+    if theirs.dtype.itemsize > ours.dtype.itemsize:
+      raise errors.InputError(
+        'next_observations holds wider text than observations. Save both with '
+        'the same dtype.'
+      )
+
+
 def flags(block: Fields, name: str) -> np.ndarray:
   """[rows], a column of 0 and 1; all false if there is none of that name."""
   if name not in block:
     return np.zeros(len(columns.first(block['actions'])), bool)
-  values = block[name].reshape(-1)
-  if (bad := (values != 0) & (values != 1)).any():
-    raise errors.InputError(
-      f'{name} holds {values[bad][0]}. Use 1 at the end of an episode, else 0.'
-    )
-  return values != 0
+  return ends.flags(name, block[name])
 
 
 def marked(block: Fields) -> np.ndarray:
   """[rows], whether the file says that an episode ends there."""
-  ends = flags(block, 'timeouts') | flags(block, 'done')
-  return flags(block, 'terminals') | ends
+  return np.any([flags(block, name) for name in FLAGS], axis=0)
+
+
+def _whole_flags(
+  found: Fields, options: base.Options, *keys: str
+) -> np.ndarray:
+  """[rows], whether any of these columns is 1. It rewinds them."""
+  result = np.zeros(columns.first(found['actions']).rows, bool)
+  for key in found.keys() & keys:
+    at = 0
+    with contextlib.suppress(support.DamageError):  # The reading will meet it.
+      for block, _ in columns.blocks(found[key], options.chunk_bytes):
+        result[at : at + len(block)] |= ends.flags(key, block)
+        at += len(block)
+    found[key].position = 0
+  return result
+
+
+def _survey(
+  found: Fields, options: base.Options
+) -> tuple[Fields, autoreset.Resets]:
+  """Applies the time limit, and finds out what lies at the ends."""
+  seam = _whole_flags(found, options, 'seam')
+  terminal = _whole_flags(found, options, 'terminals')
+  is_end = terminal | _whole_flags(found, options, 'timeouts', 'done')
+  sizes = ends.from_ends('done', is_end | seam)
+  if options.episode_rows:
+    is_end |= ends.limited(sizes, options.episode_rows)
+    found = {**found, 'done': columns.Column.of(is_end)}
+  with contextlib.suppress(support.DamageError):  # The reading will meet it.
+    if found.keys().isdisjoint(('timeouts', 'done', 'next_observations')):
+      autoreset.warn_of_time_limit(found, sizes, options)
+    return found, autoreset.judge(found, is_end, terminal, seam, options)
+  return found, autoreset.stated(options.autoreset)
+
+
+def _cuts(
+  block: Fields, resets: autoreset.Resets
+) -> tuple[np.ndarray, np.ndarray]:
+  """Returns two of [rows]: whether it is a last step, and whether no step."""
+  is_last, seam = marked(block), flags(block, 'seam')
+  breaks = seam.copy()
+  if 'next_observations' in block:
+    breaks[:-1] |= autoreset.jumps(block)
+  skipped = np.zeros_like(is_last)
+  if resets.own_row:
+    skipped[1:] = (is_last & ~breaks)[:-1] & ~is_last[1:]
+  if 'valids' in block:
+    skipped |= ~flags(block, 'valids')
+  is_last |= breaks
+  is_last[:-1] |= skipped[1:]
+  is_last[-1:] = True
+  return is_last & ~skipped, skipped
 
 
 def read(
   found: Fields,
   options: base.Options,
-  ends: Callable[[Fields], np.ndarray] = marked,
   *,
   has_boundaries: bool = False,
+  resets: autoreset.Resets | None = None,
   copied: Sequence[str] = (),
+  facts: Mapping[str, np.ndarray] | None = None,
 ) -> Iterator[base.Chunk]:
-  """Reads rows with no next observations.
+  """Cuts rows into episodes.
 
   Args:
     found: From `fields`. An episode terminated if its last row is in
       `terminals`.
     options: How to read.
-    ends: Says after which rows of a block an episode ends, as one does at the
-      end of the file.
     has_boundaries: Whether an episode's last row is its boundary, not a step.
+    resets: What lies at the ends, if the format says so.
     copied: The fields that are also kept as extras.
+    facts: Arrays with a row for each episode.
 
   Yields:
     The chunks.
   """
+  if resets is None and not has_boundaries:
+    found, resets = _survey(found, options)
+  known = resets or autoreset.Resets()
+
+  def may_cut(block: Fields) -> np.ndarray:
+    is_last, skipped = _cuts(block, known)
+    return (is_last | skipped)[:-1] & ~skipped[1:]
+
   lead = columns.first(found['actions'])
-  count = 0
-  for block, _ in columns.blocks(
-    found, options.chunk_bytes, lambda block: ends(block)[:-1]
-  ):
-    is_last = ends(block)
-    is_last[-1:] = True
+  count = met = 0
+  for block, rest in columns.blocks(found, options.chunk_bytes, may_cut):
+    is_last, skipped = _cuts(block, known)
     last = is_last.nonzero()[0]
+    is_marked = marked(block)[last]
+    terminated = flags(block, 'terminals')[last]
+    unclosed = is_marked & np.where(
+      terminated, known.hides_terminal, known.hides_truncated
+    )
+    final, counts = None, collections.Counter(no_step=int(skipped.sum()))
+    if 'next_observations' in block:
+      final = nest.take(block.pop('next_observations'), last)
+      is_jump = ~is_marked & ~flags(block, 'seam')[last]
+      is_jump &= ~np.append(skipped[1:], not len(flags(rest, 'seam')))[last]
+      counts['jump'] = int(is_jump.sum())
+    elif known.own_row:
+      after = np.minimum(last + 1, len(skipped) - 1)
+      final = nest.take(block['observations'], after)
+      unclosed |= ~skipped[after]
+    if skipped.any():
+      block = nest.take(block, (~skipped).nonzero()[0])
     episodes = assembly.from_steps(
-      np.diff(last, prepend=-1) - has_boundaries,
+      ends.from_ends('done', is_last[~skipped]) - has_boundaries,
       observation=block['observations'],
+      final_observation=final,
+      unclosed=unclosed,
       action=block['actions'],
       reward=block.get('rewards'),
-      terminated=flags(block, 'terminals')[last],
+      terminated=terminated,
       extras={**{name: block[name] for name in copied}, **block['extras']},
+      facts={k: v[met : met + len(last)] for k, v in (facts or {}).items()},
       first_id=count,
     )
-    count += len(episodes)
+    episodes.fragments += counts
+    count, met = count + len(episodes), met + len(last)
     yield base.Chunk(episodes, lead.position / max(lead.rows, 1))

@@ -18,7 +18,7 @@ _DAMAGE = (KeyError, OSError, RuntimeError, TypeError, ValueError)
 
 
 @contextlib.contextmanager
-def _reading(place: str) -> Iterator[None]:
+def reading(place: str) -> Iterator[None]:
   try:
     with guards.signals_held():
       yield
@@ -30,30 +30,72 @@ def _reading(place: str) -> Iterator[None]:
 
 def open_table(source: base.Input) -> columns.Table:
   """Returns the renamed datasets, each to be read from its first row."""
-  h5py = support.require('h5py', 'hdf5')
-  limit = support.expansion_limit(os.path.getsize(source.path))
-  table: columns.Table = {}
-  with _reading('its index'):
-    groups = [('', source.stack.enter_context(h5py.File(source.path, 'r')))]
-    for prefix, group in groups:  # The list grows.
-      for key in group:
-        name = f'{prefix}{key}'
-        support.check_names([name])
-        support.check_limit(
-          'arrays', len(groups) + len(table), support.MAX_COLUMNS
-        )
-        if isinstance(group.get(key, getlink=True), h5py.ExternalLink):
-          raise _elsewhere(name)
-        item = group[key]
-        if isinstance(item, h5py.Group):
-          groups.append((f'{name}/', item))
-        elif isinstance(item, h5py.Dataset):
-          table[name] = _column(name, item, limit)
-    if any(
-      column.shape and column.dtype.hasobject for column in table.values()
-    ):
-      check_heaps(source.path)  # Only text lies in heaps.
+  with reading('its index'):
+    table = group_table(source.path, open_file(source))
+    if has_text(table):
+      check_heaps(source.path)
   return source.renamed(table)
+
+
+def group_table(path: str, root: Any) -> columns.Table:
+  """Returns the datasets under a group. Call it within `reading`."""
+  h5py = support.require('h5py', 'hdf5')
+  limit = support.expansion_limit(os.path.getsize(path))
+  table: columns.Table = {}
+  groups = [('', root)]
+  for prefix, group in groups:  # The list grows.
+    for key in group:
+      name = f'{prefix}{key}'
+      support.check_names([name])
+      support.check_limit(
+        'arrays', len(groups) + len(table), support.MAX_COLUMNS
+      )
+      if isinstance(group.get(key, getlink=True), h5py.ExternalLink):
+        raise _elsewhere(name)
+      item = group[key]
+      if isinstance(item, h5py.Group):
+        groups.append((f'{name}/', item))
+      elif isinstance(item, h5py.Dataset):
+        table[name] = _column(name, item, limit)
+  return table
+
+
+def subgroup(group: Any, key: str) -> Any:
+  """Returns the group of that name, or None. It follows no link."""
+  h5py = support.require('h5py', 'hdf5')
+  if not isinstance(group.get(key, getlink=True), h5py.HardLink):
+    return None
+  return group[key] if isinstance(group[key], h5py.Group) else None
+
+
+def has_text(table: columns.Table) -> bool:
+  """Says whether to `check_heaps` before reading: only text lies in them."""
+  return any(c.shape and c.dtype.hasobject for c in table.values())
+
+
+def open_file(source: base.Input) -> Any:
+  """Opens a file that has too many datasets for `open_table`."""
+  h5py = support.require('h5py', 'hdf5')
+  with reading('its index'):
+    return source.stack.enter_context(h5py.File(source.path, 'r'))
+
+
+def holds(file: Any, name: str) -> bool:
+  with reading(name):
+    return file.get(name, getlink=True) is not None
+
+
+def read_whole(file: Any, name: str, limit: int) -> np.ndarray:
+  """Returns a dataset of numbers, which may have no axis."""
+  h5py = support.require('h5py', 'hdf5')
+  with reading(name):
+    if isinstance(file.get(name, getlink=True), h5py.ExternalLink):
+      raise _elsewhere(name)
+    item = file[name]
+    if not isinstance(item, h5py.Dataset) or item.dtype.kind not in 'biufc':
+      raise errors.InputError(f'{name} must be an array of numbers.')
+    column = _column(name, item, limit)
+    return column.read_all() if column.shape else np.asarray(item[()])
 
 
 def limit_cache(file: Any) -> None:
@@ -123,7 +165,7 @@ def _column(name: str, dataset: Any, limit: int) -> columns.Column:
   dtype = np.dtype(dtype.newbyteorder('=').str)
 
   def fetch(start: int, stop: int) -> np.ndarray:
-    with _reading(f'row {start:,} of {name}'):
+    with reading(f'row {start:,} of {name}'):
       return dataset[start:stop].astype(dtype, copy=False)
 
   return columns.Column(shape, dtype, fetch)

@@ -108,8 +108,10 @@ def _check(name: str, metadata: dict[str, Any]) -> None:
     library.register_codecs(images, verbose=False)
 
 
-def open_table(source: base.Input, array: str) -> columns.Table:
-  """Returns all arrays of the group in which `find` found `array`."""
+def open_table(
+  source: base.Input, array: str
+) -> tuple[columns.Table, list[str]]:
+  """Returns the arrays of the group that has `array`, and attributes' names."""
   zarr = support.require('zarr', 'zarr')
   is_old = hasattr(zarr.storage, 'DirectoryStore')  # Zarr 2.
   prefix = find(source, array) or ''
@@ -130,6 +132,7 @@ def open_table(source: base.Input, array: str) -> columns.Table:
     opener = archive.open
 
   arrays = {}
+  attributes: list[str] = []
   stored: collections.Counter[str] = collections.Counter()
   for key, size in sorted(sizes.items()):
     if not key.startswith(prefix):
@@ -137,10 +140,14 @@ def open_table(source: base.Input, array: str) -> columns.Table:
     if '\\' in key or {'', '.', '..'} & set(key.split('/')):
       raise errors.InputError(f'{key} is no plain path. Rename it.')
     path, _, leaf = key.rpartition('/')
-    if leaf in _METADATA:
+    if leaf in (*_METADATA, '.zattrs'):
       support.check_limit(f'bytes in {key}', size, _MAX_METADATA_BYTES)
       with _reading(key), opener(key) as file:
         metadata = json.load(file)
+        if leaf == '.zattrs':
+          metadata = {'attributes': metadata}
+        owner = key.removeprefix(prefix).removesuffix(leaf)
+        attributes += [owner + n for n in metadata.get('attributes') or ()]
         _check(path, metadata)
         if 'shape' in metadata:
           arrays[path] = metadata, _METADATA[leaf]
@@ -169,7 +176,7 @@ def open_table(source: base.Input, array: str) -> columns.Table:
       table[name] = _column(name, opened, chunk, stored[path], limit)
   if array not in table:
     raise support.DamageError(array, 'it is no array')
-  return table
+  return table, attributes
 
 
 def _column(

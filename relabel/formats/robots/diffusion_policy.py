@@ -7,6 +7,7 @@ import numpy as np
 from relabel.formats import base, columns, names, support
 from relabel.formats.arrays import ends
 from relabel.formats.containers import zarr_arrays
+from relabel.formats.datasets import rlds_minari
 from relabel.formats.robots import steps
 
 _ENDS = 'meta/episode_ends'
@@ -27,7 +28,9 @@ def _naming(source: base.Input, data: columns.Table) -> dict[str, str]:
 
 
 def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
-  table = zarr_arrays.open_table(source, _ENDS)
+  table, attributes = zarr_arrays.open_table(source, _ENDS)
+  if options.converting:
+    rlds_minari.warn_of_metadata(dict.fromkeys(attributes), ())
   stops = table.pop(_ENDS).read_all()
   data = {k[5:]: v for k, v in table.items() if k.startswith('data/')}
   named = _naming(source, data)

@@ -308,6 +308,19 @@ class ZarrTest(_Case):
     self.assertEqual(got.facts['meta/seed'].tolist(), [7, 8, 9])
     self.refuses('has no splits', split='train')
 
+  @parameterized.parameters(2, 3)
+  def test_a_conversion_names_the_attributes(self, version):
+    if version == 3 and _ZARR_2:
+      self.skipTest('Needs zarr 3.')
+    self.write(version)
+    zarr.open_group(str(self.path)).attrs['author'] = 'Ada'
+    zarr.open_array(str(self.path / 'data/state')).attrs['shape'] = 'x, y, z'
+    self.load()
+    with self.assertWarnsRegex(
+      relabel.RelabelWarning, 'author, data/state/shape|data/state/shape, auth'
+    ):
+      list(files.read(str(self.path), base.Options(converting=True)))
+
   @parameterized.parameters(
     # The entries are those that Diffusion Policy's own codecs store.
     ('jpeg2k', 'codecformat colorspace tile reversible bitspersample '

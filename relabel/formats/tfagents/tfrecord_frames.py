@@ -11,7 +11,7 @@ from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import FIRST, LAST, Frames
 from relabel.formats import columns, support
-from relabel.formats.arrays import trajectories, transitions
+from relabel.formats.arrays import autoreset, trajectories
 
 _TRANSITION = ('time_step', 'action_step', 'next_time_step')
 
@@ -56,10 +56,8 @@ def run_ends(record: Any) -> np.ndarray:
   ends = trajectories.run_ends((frames, {}))
   if not is_transition(record):
     return ends
-  return transitions.episode_ends(
+  return ends | autoreset.jumps(
     {
-      'terminals': np.append(ends, True),
-      'actions': frames.step_type,  # Only counted.
       'observations': frames.observation,
       'next_observations': record.next_time_step.observation,
     }

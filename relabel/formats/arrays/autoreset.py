@@ -1,0 +1,198 @@
+"""Finds the resets that a log holds as if they were moves.
+
+A vector environment resets by itself. In the same step, the reset takes the
+place of the final observation. In the next step, it gets a row of its own, with
+reward 0. Either way the next observation at an end is the following row's.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from relabel.episodes import errors, nest, ranges
+from relabel.formats import base, columns
+
+_ENDS = 32  # How many of each kind are looked at.
+_NUMBERS = 1 << 20  # How many are searched for a time limit.
+_CHOICE = (
+  'Pass \0[autoreset=]next_step or same_step, as the environment had it, or '
+  'disabled if every row is a real step.'
+)
+
+
+class Resets(NamedTuple):
+  """What lies at the marked ends. If in doubt, all of it is assumed."""
+
+  hides_terminal: bool = False  # A termination's next observation is a reset.
+  hides_truncated: bool = False  # So is a truncation's.
+  own_row: bool = False  # The row after an end is a reset, and no step.
+
+
+def stated(mode: str | None) -> Resets:
+  return Resets(mode == 'same_step', mode == 'same_step', mode == 'next_step')
+
+
+def jumps(block: Mapping[str, Any]) -> np.ndarray:
+  """[rows - 1], whether the next observation is not that of the next row."""
+  return _differ(
+    columns.part(block['observations'], slice(1, None)),
+    columns.part(block['next_observations'], slice(-1)),
+  )
+
+
+def _differ(one: nest.Nest, other: nest.Nest) -> np.ndarray:
+  result = np.zeros(len(columns.first(one)), bool)
+  for now, after in zip(nest.flatten(one), nest.flatten(other), strict=True):
+    differs = now != after
+    if now.dtype.kind in 'fc':
+      differs &= ~(np.isnan(now) & np.isnan(after))
+    result |= differs.any(axis=tuple(range(1, differs.ndim)))
+  return result
+
+
+def _numbers(observations: nest.Nest) -> np.ndarray:
+  """Returns [rows, up to 256 numbers of each array], all finite."""
+  parts = [np.zeros((len(columns.first(observations)), 0))]
+  for leaf in nest.flatten(observations):
+    if leaf.dtype.kind in 'biuf' and leaf.size:
+      flat = leaf.reshape(len(leaf), -1)
+      parts.append(flat[:, :: -(-flat.shape[1] // 256)])
+  return np.nan_to_num(np.hstack(parts)).clip(-1e30, 1e30)
+
+
+def judge(
+  found: Mapping[str, Any],
+  is_end: np.ndarray,
+  terminal: np.ndarray,
+  seam: np.ndarray,
+  options: base.Options,
+) -> Resets:
+  """Says what lies at the ends, and warns unless `options.autoreset` did.
+
+  Args:
+    found: Nests of columns, which it rewinds.
+    is_end: [rows], the marked ends.
+    terminal: [rows], those that are terminations.
+    seam: [rows], where the next row is another environment's.
+    options: How to read.
+  """
+  mode, has_next = options.autoreset, 'next_observations' in found
+  inner = (is_end & ~seam)[:-1].nonzero()[0]
+  if mode == 'disabled' or not len(inner) or (mode and not has_next):
+    return stated(mode)
+  kinds = (terminal[inner], ~terminal[inner])
+  at = np.concatenate([inner[kind][:_ENDS] for kind in kinds])
+  index, places = np.unique(
+    (at + np.arange(-1, 3)[:, None]).clip(0, len(is_end) - 1),
+    return_inverse=True,
+  )
+
+  def around(name: str) -> list[nest.Nest]:
+    """Returns the rows before the ends, at them, and the two after."""
+    held = nest.map(
+      lambda c: columns.gather(c, index, options.chunk_bytes), found[name]
+    )
+    return [nest.take(held, row) for row in places.reshape(4, -1)]
+
+  # A reset's own row has no mark and no reward.
+  may_have_row, is_telling = not is_end[inner + 1].any(), False
+  if 'rewards' in found:
+    before, _, after, beyond = around('rewards')
+    may_have_row &= not after.any()
+    is_telling = len(at) > 2 and bool(before.all() and beyond.all())
+  if not has_next and not may_have_row:
+    return Resets()
+  seen = around('observations')
+  following = around('next_observations') if has_next else seen[1:]
+  hides = [True, True]
+  if has_next:
+    same = ~_differ(following[1], seen[2])
+    # Some programs put the final observation back at truncations only.
+    parts = (same[terminal[at]], same[~terminal[at]])
+    hides = [bool((p if len(p) else same).mean() > 0.75) for p in parts]
+    if not any(hides):
+      return Resets()
+  if mode:
+    return Resets(*hides) if mode == 'same_step' else stated(mode)
+
+  # Of three moves in a row, a reset has most of the distance.
+  moves = np.stack(
+    [
+      np.abs(_numbers(b) - _numbers(a)).sum(axis=0)
+      for a, b in zip(seen[:3], following[:3], strict=True)
+    ]
+  )
+  moves = moves[:, moves.any(axis=0)]
+  _, early, late = (moves / moves.sum(0)).sum(1) / max(moves.shape[1], 1)
+  is_late = late > 0.9 or (late > 0.5 and (is_telling or len(at) >= 8))
+  if may_have_row and all(hides) and is_late:
+    errors.warn(
+      'The row after each end holds a reset, as with autoreset in the next '
+      f'step, and is skipped. {_CHOICE}'
+    )
+    return stated('next_step')
+  if not has_next and (early > 0.5 or not is_telling):
+    if early <= 0.5 and len(at) >= 8 and 'rewards' in found:
+      errors.warn(
+        'The row after each end is read as a step, but may be a reset. '
+        + _CHOICE
+      )
+    return Resets()
+  if has_next and (early > 0.5 or not may_have_row or not all(hides)):
+    errors.warn(
+      'At marked ends the next observation is the following first one, as with '
+      f'autoreset in the same step, so it is not used. {_CHOICE}'
+    )
+    return Resets(*hides)
+  errors.warn(
+    'A reset lies in the row of each end or in the one after, so neither move '
+    f'is used. {_CHOICE}'
+  )
+  return Resets(True, True, True)
+
+
+def warn_of_time_limit(
+  found: Mapping[str, Any], sizes: np.ndarray, options: base.Options
+) -> None:
+  """Warns if episodes of `sizes` rows seem to be several, joined."""
+  if sizes.max(initial=0) < 20:
+    return
+  leaves = nest.flatten(found['observations'])
+  width = sum(column.row_bytes for column in leaves)
+  count = min(int(sizes.sum()), 20_000, 4 * _NUMBERS // max(width, 1) + 1)
+  index = np.arange(count)
+  seen = _numbers(
+    [columns.gather(column, index, options.chunk_bytes) for column in leaves]
+  )
+  place = ranges.spans(np.zeros_like(sizes), sizes.clip(max=count))[1:count]
+  moves = np.abs(np.diff(seen, axis=0))[place > 0]
+  length = None
+  if len(moves):
+    size = (moves / (moves.mean(axis=0) + 1e-30)).sum(axis=1)
+    length = _period(size, place[place > 0])
+  if length:
+    errors.warn(
+      f'It marks no timeouts, but the observations jump every {length:,} rows, '
+      f'so episodes are joined. Pass \0[episode_rows={length}].'
+    )
+  elif 'terminals' in found and sizes.max() > 1000:
+    errors.warn(
+      f'It marks no timeouts, and an episode has {sizes.max():,} rows. If '
+      "there was a time limit, pass \0[episode_rows=]; D4RL's is often 1000."
+    )
+
+
+def _period(size: np.ndarray, place: np.ndarray) -> int | None:
+  """Returns the period in `place` at which moves are too large for chance."""
+  as_large = len(size) - np.sort(size).searchsorted(size)
+  surprise = np.bincount(place, np.log(len(size) / as_large))
+  counts = np.bincount(place)
+  best, most = None, np.log(len(counts)) + 2
+  for period in range(5, len(counts)):
+    count = counts[period::period].sum()
+    mean = surprise[period::period].sum() / count
+    # By chance each surprise is exponential, and this bounds their sum.
+    if mean > 2 and (score := count * (mean - 1 - np.log(mean))) > most:
+      best, most = period, score
+  return best
