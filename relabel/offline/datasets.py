@@ -1,9 +1,8 @@
 """`as_dataset`: windows that are safe to learn from, as a `tf.data.Dataset`."""
 
-import threading
+import functools
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from relabel.episodes import errors, nest
@@ -11,8 +10,8 @@ from relabel.goals import source as source_lib
 from relabel.offline import fixed_store
 from relabel.replay import datasets, tf_data
 from relabel.sampling import sampler as sampler_lib
-from relabel.sampling import seeds, store_source, windows
-from relabel.transforms import audit, runner
+from relabel.sampling import store_source, windows
+from relabel.transforms import audit
 from relabel.transforms import hindsight as hindsight_lib
 from relabel.transforms import run as run_lib
 
@@ -58,22 +57,14 @@ def as_dataset(
       )
     return datasets.of_buffer(replay_buffer, count, num_steps, gamma, seed)
   share = errors.number('relabel_probability', relabel_probability, 0, 1)
-  size, gamma = windows.size_of(num_steps), windows.check_gamma(gamma)
-  windows.boundary_discount(size, gamma)
-  store = _open(replay_buffer, hindsight)
-  rng = np.random.default_rng(runner.resolve_seed(seed))
-  sampler = sampler_lib.WindowSampler(
-    store, None, hindsight, None, gamma, rng, store.like
+  windows.boundary_discount(
+    windows.size_of(num_steps), windows.check_gamma(gamma)
   )
-  lock = threading.Lock()
-
-  def sample() -> sampler_lib.Batch:
-    with lock:
-      frames, info = sampler.sample(count, size, share)
-    return windows.shorten(frames, num_steps), info
-
-  if seed is None:
-    seeds.after_fork(sampler, sampler_lib.WindowSampler.reseed)
+  store = _open(replay_buffer, hindsight)
+  sampler = sampler_lib.WindowSampler(
+    store, store.like, hindsight, share, gamma, seed
+  )
+  sample = functools.partial(sampler.sample, count, num_steps)
   return tf_data.Endless(tf_data.SampleOp(sample, store.like, count, num_steps))
 
 

@@ -8,7 +8,6 @@ import numpy as np
 from relabel.episodes import errors, nest
 from relabel.goals import values
 from relabel.offline import fixed_store
-from relabel.sampling import goals as goals_lib
 from relabel.sampling import store_source
 
 
@@ -60,15 +59,15 @@ class _Frames(store_source.StoreSource):
   def achieved(self, frame: np.ndarray) -> values.Goals:
     return super().achieved(frame % self.store.capacity)
 
-
-class _Draws(goals_lib.GoalDraws):
-  def anywhere(self, count: int, last_steps: bool = False) -> np.ndarray:
+  def anywhere(
+    self, rng: np.random.Generator, count: int, last_steps: bool = False
+  ) -> np.ndarray:
     if last_steps:
       raise errors.InputError(
         "A GoalSampler's goals are whole frames, and a desired goal is none. "
         'Use AnyEpisode, or as_dataset with a Hindsight.'
       )
-    return super().anywhere(count) + self.source.store.capacity
+    return super().anywhere(rng, count) + self.store.capacity
 
 
 class Drawer:
@@ -105,12 +104,13 @@ class Drawer:
     """Draws steps, and leaves out those that lack a next frame or a goal."""
     store, ahead = self._source.store, self._subgoal_steps
     step = store.draw(rng, count)
-    kept, *episodes = store.episodes_of(step, np.ones(count, bool))
-    step, time, left = step.take(kept), episodes[2], episodes[1] - episodes[2]
+    episodes = store.episodes_of(step, np.ones(count, bool))
+    kept, _, num_steps, time = episodes
+    step, left = step.take(kept), num_steps - time
     goals, tables, complete = {}, {}, np.ones(len(step), bool)
     for name, strategy in self._strategies.items():
-      draw = _Draws(self._source, rng, self._states[name])
-      found, places = draw(strategy, *episodes)
+      state = self._states[name]
+      found, places = self._source.draw_goals(strategy, state, rng, episodes)
       row = np.full(len(step), -1)
       row[found], tables[name] = places.row, places.table
       complete &= row >= 0

@@ -23,7 +23,8 @@ from relabel.replay import (
   tf_data,
 )
 from relabel.replay import infos as infos_lib
-from relabel.sampling import demonstrations, snapshots, windows
+from relabel.sampling import buffer as buffer_lib
+from relabel.sampling import snapshots, windows
 from relabel.transforms import hindsight as hindsight_lib
 from relabel.transforms import rescore as rescore_lib
 
@@ -81,7 +82,7 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     capacity = rows * errors.whole_number('max_length', max_length)
     super().__init__(data_spec, capacity, stateful_dataset=True)
     spec = specs.Spec(data_spec)
-    core = demonstrations.CoreWithDemonstrations(
+    core = buffer_lib.BufferCore(
       trajectory.Trajectory(*spec.empty),
       capacity,
       hindsight,
@@ -250,7 +251,7 @@ class HindsightAdder(adder.Adder):
     self,
     frames: collector.Collector,
     spec: specs.Spec,
-    core: demonstrations.CoreWithDemonstrations,
+    core: buffer_lib.BufferCore,
     rows: int,
   ) -> None:
     super().__init__(frames)

@@ -1,8 +1,6 @@
 """The NumPy core of `HindsightReplayBuffer`."""
 
 import json
-import sys
-import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -11,19 +9,12 @@ import numpy as np
 from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
-from relabel.goals import labels, rewards
+from relabel.goals import labels, rewards, scored, values
 from relabel.goals import source as source_lib
-from relabel.sampling import (
-  goals,
-  sampler,
-  seeds,
-  snapshots,
-  store_source,
-  windows,
-)
 from relabel.sampling import priorities as priorities_lib
+from relabel.sampling import sampler, snapshots, store_source
 from relabel.sampling import store as store_lib
-from relabel.transforms import audit, runner
+from relabel.transforms import audit
 from relabel.transforms import hindsight as hindsight_lib
 from relabel.transforms import rescore as rescore_lib
 from relabel.transforms import run as run_lib
@@ -31,11 +22,14 @@ from relabel.transforms import run as run_lib
 _Parts = list[tuple[source_lib.EpisodeSource, dict[str, np.ndarray], Any]]
 
 
-class BufferCore:
+class BufferCore(sampler.WindowSampler):
   """Stores episodes once, and relabels windows as they are sampled.
 
   Any thread may call any method. For the arguments see `HindsightReplayBuffer`.
   """
+
+  # The demonstrations, whose ids are negative, and their share of each batch.
+  _shown: 'tuple[BufferCore, float] | None' = None
 
   def __init__(
     self,
@@ -50,8 +44,7 @@ class BufferCore:
     infos: tuple[str, ...] = (),
     priority_fn: Callable[[Episodes], Any] | None = None,
   ) -> None:
-    self._like, self._rescore, self._infos = like, rescore, infos
-    self._priority_fn = priority_fn
+    self._like, self._infos, self._priority_fn = like, infos, priority_fn
     if priority_fn is not None:
       errors.instance('priority_fn', priority_fn, '__call__')
       priority_exponent = 1 if priority_exponent is None else priority_exponent
@@ -74,45 +67,22 @@ class BufferCore:
     self._hindsight = hindsight
     self._unsafe_key = hindsight.unsafe_key if hindsight else None
     # Rewards that are all replaced need not agree with the stored ones.
-    self._rules = None
+    self._audited = None
     if hindsight and not rescore:
-      self._rules = hindsight_lib.rules_of(hindsight)
-    self.gamma = windows.check_gamma(gamma)
+      self._audited = hindsight_lib.rules_of(hindsight)
     self._run = run_lib.Run(0)  # The audit's.
-    shared = isinstance(seed, np.random.Generator)
-    self._rng = np.random.default_rng(
-      seed if shared else runner.resolve_seed(seed)
-    )  # type: ignore[arg-type]
-    index = store_source.index_columns(self._source(Episodes(like, [])))
-    self._store = store_lib.Store(Frames(*like), capacity, index)
-    self._priorities = None
+    index = store_source.index_columns(self._source_of(Episodes(like, [])))
+    store = store_lib.Store(Frames(*like), capacity, index)
+    super().__init__(
+      store, like, hindsight, relabel_probability, gamma, seed, rescore
+    )
     if priority_exponent is not None:
       exponent = errors.number('priority_exponent', priority_exponent, 0, 1)
-      self._priorities = priorities_lib.Priorities(capacity, exponent)
-    # While priorities change, the first id that still needs one. If that is
-    # interrupted, the next call finds it set, and finishes the work.
-    self._unweighed: int | None = None
-    self.lock = threading.RLock()
-    self._sampler = sampler.WindowSampler(
-      self._store,
-      self._priorities,
-      hindsight,
-      rescore,
-      self.gamma,
-      self._rng,
-      like,
-    )
-    self.set_probability(relabel_probability)
-    self.importance_exponent = 0.0
-    if seed is None:
-      seeds.after_fork(self, type(self)._reseed)
+      self._priorities = priorities_lib.Priorities(store, exponent)
 
   @property
   def num_frames(self) -> int:
     return self._store.num_frames
-
-  def set_probability(self, value: float) -> None:
-    self.probability = errors.number('relabel_probability', value, 0, 1)
 
   def add(self, chunks: Iterable[Episodes]) -> None:
     """Stores episodes in the nests of `like`; if any is refused, none."""
@@ -122,14 +92,9 @@ class BufferCore:
     """Checks episodes, and changes nothing."""
     parts, total = [], 0
     for chunk in filter(len, chunks):
-      parts.append(
-        (
-          self._source(chunk),
-          self._infos_of(chunk),
-          self._first_priorities(chunk),
-        )
-      )
-      self._store.check(chunk, parts[-1][1])
+      source, infos = self._source_of(chunk), self._infos_of(chunk)
+      parts.append((source, infos, self._first_priorities(chunk)))
+      self._store.check(chunk, infos)
       total += len(chunk.frames.step_type)
     errors.check_fit(total, self._store.capacity, 'frames')
     return parts
@@ -145,45 +110,69 @@ class BufferCore:
     with self.lock:
       if not only_copy:
         self._audit(parts)
-      if self._unweighed is not None:
-        self._mend()
       for source, infos, first in parts:
-        self._sampler.changed()
-        oldest, end = self._store.oldest, self._store.end
-        index = store_source.index_columns(source)
-        self._unweighed = end
+        self._changed()
+        end, index = self._store.end, store_source.index_columns(source)
         self._store.add(source.episodes, index, infos)
         if self._priorities:
-          self._reset_priorities(oldest, end)
+          self._priorities.follow()
           if first is not None:
             new = self._store.positions(end)
             self._priorities.update(new, first[len(first) - len(new) :])
-        self._unweighed = None
       if only_copy:
         self._audit(parts)
 
-  def sample(self, count: int, num_steps: int | None) -> sampler.Batch:
-    """Returns windows [count, num_steps, ...], which may be strided views."""
-    size = windows.size_of(num_steps)
+  def add_demonstrations(
+    self, chunks: Iterable[Episodes], share: float
+  ) -> None:
+    share = errors.number('share', share, 0, 1)
     with self.lock:
-      if self._unweighed is not None:
-        self._mend()
-      batch = self._sampler.sample(count, size, self.probability)
-    if self._priorities:
-      weights = batch[1].weights
-      np.power(weights, np.float32(-self.importance_exponent), out=weights)
-    if size == num_steps:
-      return batch
-    return windows.shorten(batch[0], num_steps), batch[1]
+      parts = [self._shown[0].episodes()] if self._shown else []
+      self._shown = self._core_of([*parts, *chunks]), share
 
-  def any_goals(self, count: int) -> Any:
-    """Returns goals that were achieved anywhere. Hold `lock`."""
-    self._store.require_steps()
-    source = store_source.StoreSource(self._store, self._hindsight.layout)  # type: ignore[union-attr]
-    found = goals.GoalDraws(source, self._rng, {}).anywhere(count)
-    if len(found) < count:
-      raise errors.InputError('No stored frame can be a goal. Collect more.')
-    return source.goals(source_lib.Places(found))
+  def sample(self, count: int, num_steps: int | None) -> sampler.Batch:
+    if self._shown is None:
+      return super().sample(count, num_steps)
+    count = errors.whole_number('The batch size', count)
+    with self.lock:
+      core, shown, parts = self._shown[0], self._rows_shown(count), []
+      core.probability = self.probability
+      if shown:
+        frames, info = core.sample(shown, num_steps)
+        parts.append((frames, info._replace(ids=-1 - info.ids)))
+      if shown < count:
+        parts.append(super().sample(count - shown, num_steps))
+      order = self._rng.permutation(count)
+    for _, info in parts:
+      info.probabilities[:] *= len(info.ids) / count
+    return nest.take(nest.concatenate(parts), order)
+
+  def choose_goals(self, strategy: Any, observation: nest.Nest) -> values.Goals:
+    """Picks a goal for each observation, from candidates of both stores."""
+    if not (isinstance(strategy, scored.Scored) and self._hindsight):
+      raise errors.InputError(
+        "choose_goals takes a Scored, and needs the buffer's hindsight."
+      )
+    observation = nest.to_numpy(observation)
+    like = self._store.columns.frames.observation
+    if values.shapes(observation) != values.shapes(like):
+      raise errors.InputError(
+        f'The observations have rows {values.shapes(observation)}, but the '
+        f'stored ones {values.shapes(like)}. Pass a batch, even of one.'
+      )
+    count = values.count(observation)
+    total = count * strategy.num_candidates
+    with self.lock:
+      shown = self._rows_shown(total)
+      parts = (
+        [self._shown[0]._any_goals(shown)] if self._shown and shown else []
+      )
+      parts += [self._any_goals(total - shown)] if shown < total else []
+      goals = nest.take(nest.concatenate(parts), self._rng.permutation(total))
+      uniform = self._rng.random(count)
+    return nest.take(
+      goals, strategy.best(observation, nest.map(np.copy, goals), uniform)
+    )
 
   def stored_pairs(
     self, rng: np.random.Generator, count: int, gap: int
@@ -205,31 +194,25 @@ class BufferCore:
         'This buffer samples uniformly. Make it with priority_exponent, such '
         'as 0.6.'
       )
-    ids, values = np.asarray(ids), np.asarray(priorities, np.float64)
-    if ids.ndim != 1 or ids.dtype.kind not in 'iu' or values.shape != ids.shape:
+    ids, given = np.asarray(ids), np.asarray(priorities, np.float64)
+    if ids.ndim != 1 or ids.dtype.kind not in 'iu' or given.shape != ids.shape:
       raise errors.InputError(
         f'Got ids {ids.dtype}{list(ids.shape)} and priorities '
-        f'{list(values.shape)}. Pass `info.ids`, and one priority for each.'
+        f'{list(given.shape)}. Pass `info.ids`, and one priority for each.'
       )
-    _check_priorities(values)
+    _check_priorities(given)
     with self.lock:
-      self._mend()
-      self._sampler.changed()
+      self._changed()
       store = self._store
       stored = (ids >= store.oldest) & (ids < store.end)
-      self._unweighed = store.end
-      self._priorities.update(ids[stored] % store.capacity, values[stored])
-      self._unweighed = None
+      self._priorities.update(ids[stored] % store.capacity, given[stored])
 
   def clear(self) -> None:
     with self.lock:
-      self._mend()
-      self._sampler.changed()
-      self._unweighed = self._store.end
+      self._changed()
       self._store.clear()
       if self._priorities:
         self._priorities.highest = 1.0
-      self._mend()
 
   def episodes(self) -> Episodes:
     """Returns a copy of the stored episodes, oldest first."""
@@ -246,8 +229,7 @@ class BufferCore:
   def snapshot(self) -> dict[str, Any]:
     """Returns a nest for `restore`. Hold `lock` while it is in use."""
     # From here on, a restored buffer and this one draw the same batches.
-    self._sampler.restart()
-    self._mend()
+    self._restart()
     ours = self._priorities
     state: dict[str, Any] = {
       'store': snapshots.take(self._store, ours.mass if ours else None),
@@ -257,6 +239,11 @@ class BufferCore:
     }
     if ours:
       state.update(exponent=ours.exponent, highest=ours.highest)
+      ours.follow()
+    if self._shown:
+      shown = self._shown[0].episodes()
+      fields = shown.frames, shown.lengths, shown.extras, shown.facts
+      state['demonstrations'] = (*fields, self._shown[1])
     return state
 
   def restore(
@@ -268,6 +255,7 @@ class BufferCore:
 
     Args:
       state: The snapshot. Without priorities in it, all steps start anew.
+        Without demonstrations, any that are here stay.
       pieces: Those of its store, if `state` holds only the head.
 
     Returns:
@@ -290,7 +278,7 @@ class BufferCore:
       pieces = snapshots.pieces(stored)
     with self.lock:
       self.clear()
-      self._sampler.restart()
+      self._restart()
       self._rng.bit_generator.state = json.loads(str(state['rng']))
       self.probability = float(
         state.get('relabel_probability', self.probability)
@@ -300,24 +288,50 @@ class BufferCore:
       )
       if ours:
         ours.highest = float(state.get('highest', 1))
-      self._unweighed = sys.maxsize if 'mass' in stored else 0
-      mass = ours.mass if ours else None
-      snapshots.restore(self._store, stored, pieces, mass)
-      self._mend()
+        ours.trust(0)
+      snapshots.restore(
+        self._store, stored, pieces, ours.mass if ours else None
+      )
+      if ours and 'mass' in stored:
+        ours.trust(self._store.end)
+      if 'demonstrations' in state:
+        frames, lengths, extras, facts, share = state['demonstrations']
+        shown = Episodes(frames, lengths, extras=extras, facts=facts)
+        self._shown = self._core_of([shown], audited=False), float(share)
       return int(stored['counts'][3]) - self.num_frames
 
-  def _mend(self) -> None:
-    """Brings the priorities into line with the store, if they may not be."""
-    if self._priorities and self._unweighed is not None:
-      end = self._store.end
-      free = end - self._store.capacity
-      self._reset_priorities(free, min(self._unweighed, end))
-      self._priorities.refresh()
-    self._unweighed = None
+  def _restart(self) -> None:
+    super()._restart()
+    if self._shown:
+      self._shown[0]._restart()
 
-  def _reseed(self) -> None:
-    seeds.reseed(self._rng)
-    self._sampler.restart()
+  def _any_goals(self, count: int) -> Any:
+    """Returns goals that were achieved anywhere."""
+    self._store.require_steps()
+    source = store_source.StoreSource(self._store, self._hindsight.layout)  # type: ignore[union-attr]
+    if len(found := source.anywhere(self._rng, count)) < count:
+      raise errors.InputError('No stored frame can be a goal. Collect more.')
+    return source.goals(source_lib.Places(found))
+
+  def _rows_shown(self, count: int) -> int:
+    """Until an episode is collected, all rows are demonstrations."""
+    if not self._shown:
+      return 0
+    return round(count * self._shown[1]) if self.num_frames else count
+
+  def _core_of(
+    self, parts: list[Episodes], audited: bool = True
+  ) -> 'BufferCore':
+    """Returns a core like this one, with no priorities, full of `parts`."""
+    if not (frames := sum(part.num_frames for part in parts)):
+      raise errors.InputError(
+        'There are no demonstrations. Pass some episodes.'
+      )
+    options = self._hindsight, self.probability, self.gamma, None, self._rng
+    core = BufferCore(self._like, frames, *options, self._rescore, self._infos)
+    core._audited = core._audited if audited else None
+    core.add(parts)
+    return core
 
   def _first_priorities(self, episodes: Episodes) -> np.ndarray | None:
     if self._priority_fn is None:
@@ -340,7 +354,7 @@ class BufferCore:
       )
     return {name: found[name] for name in self._infos}
 
-  def _source(self, episodes: Episodes) -> source_lib.EpisodeSource:
+  def _source_of(self, episodes: Episodes) -> source_lib.EpisodeSource:
     layout = self._hindsight.layout if self._hindsight else None
     source = source_lib.EpisodeSource(episodes, layout, self._unsafe_key)
     if layout is not None:
@@ -357,24 +371,14 @@ class BufferCore:
           'These episodes are relabeled copies, which this buffer will relabel '
           'again. Give it the episodes as they were collected.'
         )
-      if self._rules:
-        audit.check(self._rules, source, self._run)
-
-  def _reset_priorities(self, evicted: int, new: int) -> None:
-    """Zeroes the ids from `evicted` to the oldest; starts those from `new`."""
-    store, priorities = self._store, self._priorities
-    assert priorities is not None
-    for part in store.slices(evicted, store.oldest):
-      priorities.fill(part.start, np.zeros(part.stop - part.start))
-    for part in store.slices(max(new, store.oldest), store.end):
-      is_step = store.columns.steps_to_end[part] > 0
-      priorities.fill(part.start, is_step * priorities.highest)
+      if self._audited:
+        audit.check(self._audited, source, self._run)
 
 
-def _check_priorities(values: np.ndarray) -> np.ndarray:
-  if len(values) and not 0 <= values.min() <= values.max() < 1e30:
+def _check_priorities(given: np.ndarray) -> np.ndarray:
+  if len(given) and not 0 <= given.min() <= given.max() < 1e30:
     raise errors.InputError(
-      f'Priorities range from {values.min()} to {values.max()}, but must be '
+      f'Priorities range from {given.min()} to {given.max()}, but must be '
       'finite and not negative. Pass absolute errors.'
     )
-  return values
+  return given

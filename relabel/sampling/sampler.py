@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import threading
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,13 @@ from relabel.goals import purity, strategies
 from relabel.goals import steps as steps_lib
 from relabel.goals.source import Places
 from relabel.sampling import block as block_lib
-from relabel.sampling import goals, seeds, store_source, windows
 from relabel.sampling import priorities as priorities_lib
+from relabel.sampling import seeds, store_source, windows
 from relabel.sampling import store as store_lib
 from relabel.transforms import hindsight as hindsight_lib
 from relabel.transforms import rescore as rescore_lib
 from relabel.transforms import rules as rules_lib
+from relabel.transforms import runner
 
 # The most that is drawn ahead at once. More would fall out of the caches.
 _AHEAD_WINDOWS = 16384
@@ -27,53 +29,52 @@ Batch = tuple[Frames, windows.SampleInfo]
 
 
 class WindowSampler:
-  """Relabels some windows, and may rescore the others. It takes no lock.
+  """Relabels some windows, and may rescore the others.
 
   NumPy's overhead is spread by working ahead, as far as that calls no code of
   the user's, which might change between two batches: positions and rows if the
   strategy is pure, and rewards if the rest is too. At any change that work is
   thrown away, so each batch is a fair draw when it is asked for.
+
+  Any thread may sample. For the arguments see `HindsightReplayBuffer`.
   """
+
+  importance_exponent = 0.0
+  _priorities: priorities_lib.Priorities | None = None
 
   def __init__(
     self,
     store: store_lib.Store,
-    priorities: priorities_lib.Priorities | None,
-    hindsight: hindsight_lib.Hindsight | None,
-    rescore: rescore_lib.Rescore | None,
-    gamma: float | None,
-    rng: np.random.Generator,
     like: Frames,
+    hindsight: hindsight_lib.Hindsight | None,
+    relabel_probability: float,
+    gamma: float | None,
+    seed: Any,
+    rescore: rescore_lib.Rescore | None = None,
   ) -> None:
     if hindsight:
       strategies.check_draws(hindsight.strategy)
-    self._store, self._priorities = store, priorities
-    self._hindsight, self._rescore = hindsight, rescore
-    self._gamma, self._rng = gamma, rng
+    self._store, self._hindsight, self._rescore = store, hindsight, rescore
+    self.set_probability(relabel_probability)
+    self.gamma, self.lock = windows.check_gamma(gamma), threading.RLock()
+    shared = isinstance(seed, np.random.Generator)
+    self._rng = (
+      seed if shared else np.random.default_rng(runner.resolve_seed(seed))
+    )
     self._state: dict[str, Any] = {}  # The strategy's.
     self._pack = nest.packer((like, windows.SampleInfo(0, 0, 0, 0)))
     self._settings: Any = None  # Those under which the work ahead was done.
-    self.restart()
+    self._restart()
+    if seed is None:
+      seeds.after_fork(self, type(self)._reseed)
 
-  def restart(self) -> None:
-    """Forgets the rhythm of changes too: the random state says it all."""
-    # How many batches were served since the last change, and before it.
-    self._served = self._served_before = 0
-    self.changed()
+  def set_probability(self, value: float) -> None:
+    self.probability = errors.number('relabel_probability', value, 0, 1)
 
-  def reseed(self) -> None:
-    seeds.reseed(self._rng)
-    self.restart()
-
-  def changed(self) -> None:
-    """Throws away the work ahead."""
-    self._batches: list[Batch] = []  # Those of `_block` to come, last first.
-    if self._served:
-      self._served_before, self._served = self._served, 0
-
-  def sample(self, count: int, size: int, probability: float) -> Batch:
-    """Returns windows [count, size, ...]. Their weights await an exponent."""
-    settings: Any = (count, size, probability)
+  def sample(self, count: int, num_steps: int | None) -> Batch:
+    """Returns windows [count, num_steps, ...], which may be strided views."""
+    size = windows.size_of(num_steps)
+    settings: Any = (count, size, self.probability)
     if hindsight := self._hindsight:
       settings += (
         purity.settings(hindsight.strategy.draw),  # type: ignore[attr-defined]
@@ -81,46 +82,66 @@ class WindowSampler:
         purity.settings(hindsight.layout.achieved),
         *map(id, vars(hindsight).values()),
       )
-    if settings != self._settings:
-      self._settings = None
-      self._prepare(*settings[:5])
-      self._settings = copy.deepcopy(settings)
-    if not self._batches:
-      # As many as were used between the last two changes, or ever more.
-      wanted = abs(self._served_before - self._served) * self._ahead
-      most = min(_AHEAD_WINDOWS, _AHEAD_BYTES // (size * self._store.row_bytes))
-      self._draw(max(min(wanted, most // count), 1), count, size, probability)
-    self._served += 1
-    batch = self._batches.pop()
-    if self._unfinished:
-      self._finish(*self._unfinished[len(self._batches)])
-    return batch
+    with self.lock:
+      if settings != self._settings:
+        self._settings = None
+        self._prepare(*settings[:5])
+        self._settings = copy.deepcopy(settings)
+      if not self._batches:
+        self._draw(*settings[:3])
+      self._served += 1
+      batch = self._batches.pop()
+      if self._unfinished:
+        self._finish(*self._unfinished[len(self._batches)])
+    if self._priorities:
+      weights = batch[1].weights
+      np.power(weights, np.float32(-self.importance_exponent), out=weights)
+    if size == num_steps:
+      return batch
+    return windows.shorten(batch[0], num_steps), batch[1]
+
+  def _restart(self) -> None:
+    """Forgets the rhythm of changes too: the random state says it all."""
+    # How many batches were served since the last change, and before it.
+    self._served = self._served_before = 0
+    self._changed()
+
+  def _reseed(self) -> None:
+    seeds.reseed(self._rng)
+    self._restart()
+
+  def _changed(self) -> None:
+    """Throws away the work ahead."""
+    self._batches: list[Batch] = []  # Those of `_block` to come, last first.
+    if self._served:
+      self._served_before, self._served = self._served, 0
 
   def _prepare(self, count: int, size: int, _: float, *pure: Any) -> None:
     """Starts afresh, given the settings of the strategy and of the reward."""
     errors.whole_number('The batch size', count)
-    self._discount = windows.boundary_discount(size, self._gamma)
-    self.changed()
+    self._discount = windows.boundary_discount(size, self.gamma)
+    self._changed()
     store, rescore = self._store, self._rescore
     # The copy also keeps the ids in the settings from being used again.
     self._prepared = hindsight = copy.copy(self._hindsight)
     layout = hindsight and hindsight.layout
     self._source = source = store_source.StoreSource(store, layout)
     self._stored = store_source.StoreSource(store, rescore and rescore.layout)
-    self._goals = goals.GoalDraws(source, self._rng, self._state)
-    self._pure, self._ahead = not rescore, True
+    most = min(_AHEAD_WINDOWS, _AHEAD_BYTES // (size * store.row_bytes))
+    self._pure, self._most = not rescore, most // count
     if hindsight:
       self._rules = hindsight_lib.rules_of(hindsight)
       self._pure &= pure[1] is not None and source.slots is not None
       # With a filter, the reward has a say in which windows get a goal.
       waits = self._rules.filters and not self._pure
-      self._ahead = pure[0] is not None and not waits
+      self._most *= pure[0] is not None and not waits
 
-  def _draw(self, batches: int, count: int, size: int, share: float) -> None:
+  def _draw(self, count: int, size: int, share: float) -> None:
+    # As many as were used between the last two changes, or ever more.
+    batches = min(abs(self._served_before - self._served), self._most) or 1
     store, rng, total = self._store, self._rng, batches * count
     self._block: Any = None  # Frees its memory for the next one.
     if self._priorities:
-      store.require_steps()
       start, probabilities, weights = self._priorities.draw(rng, total)
     else:
       start = store.draw(rng, total)
@@ -155,9 +176,11 @@ class WindowSampler:
     if not self._hindsight:
       return Places(row)
     wanted = self._rng.random(len(start), np.float32) < probability
-    wanted, *episodes = self._store.episodes_of(start, wanted)
-    found, goal = self._goals(self._hindsight.strategy, *episodes)
-    chosen = wanted.take(found)
+    episodes = self._store.episodes_of(start, wanted)
+    found, goal = self._source.draw_goals(
+      self._hindsight.strategy, self._state, self._rng, episodes
+    )
+    chosen = episodes[0].take(found)
     if self._rules.filters:
       keep = self._rules.keeps(self._source, start[chosen], goal)
       chosen, goal = chosen[keep], goal[keep]

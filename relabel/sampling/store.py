@@ -251,11 +251,6 @@ class Store:
       count -= len(found[-1])
     return found[0] if len(found) == 1 else np.concatenate(found)
 
-  def draw_frames(self, rng: np.random.Generator, count: int) -> np.ndarray:
-    """Returns uniform positions, unused ones too."""
-    offsets = (rng.random(count) * (self.end - self.oldest)).astype(np.int64)
-    return (offsets + self.oldest) % self.capacity
-
   def episodes_of(self, start: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Describes the `wanted` steps that have a real next observation.
 

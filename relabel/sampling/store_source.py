@@ -76,6 +76,49 @@ class StoreSource(source_lib.Source):
     views = self._makes_views('achieved')
     return self._find('achieved', self.frames.observation) if views else None
 
+  def draw_goals(
+    self,
+    strategy: Any,
+    state: dict[str, Any],
+    rng: np.random.Generator,
+    episodes: np.ndarray,
+  ) -> tuple[np.ndarray, source_lib.Places]:
+    """Returns which of `Store.episodes_of` get a goal, and where it is.
+
+    `state` is what the strategy keeps from one draw to the next.
+    """
+    first, num_steps, time = episodes[1], episodes[2], episodes[3]
+    if not len(first):
+      return first, source_lib.Places(first)
+
+    def uniform(episode: np.ndarray, draw: np.ndarray | int) -> np.ndarray:
+      return rng.random(np.broadcast(episode, draw).shape)
+
+    draws = uniform, state, functools.partial(self.anywhere, rng)
+    pool = pool_lib.GoalPool(self, first, num_steps, self.safe, *draws)
+    return pool_lib.ask(strategy.draw, pool, time, single=True)[:2]
+
+  def anywhere(
+    self, rng: np.random.Generator, count: int, last_steps: bool = False
+  ) -> np.ndarray:
+    """Returns uniform candidates, if any; or uniform episodes' last steps."""
+    store, found = self.store, np.arange(0)
+    if last_steps:
+      first = rng.choice(store.first_frames(), count)
+      return first + np.maximum(self.usable_steps(first) - 1, 0)
+    for attempt in range(4):
+      trials = rng.random(((count + count // 8) << attempt) + 16)
+      ids = store.oldest + (trials * (store.end - store.oldest)).astype(int)
+      found = np.append(found, self._candidates(ids % store.capacity))
+      if len(found) >= count:
+        return found[:count]
+    found = self._candidates(store.positions())
+    return rng.choice(found, count) if len(found) else found
+
+  def _candidates(self, frame: np.ndarray) -> np.ndarray:
+    frame = frame[(self.time(frame) > 0) & (self.usable_steps(frame) >= 0)]
+    return frame if self.unsafe is None else frame[~self.unsafe[frame]]
+
   @functools.cached_property
   def slots(self) -> layouts.Slots | None:
     """The layout's, if all that it does is pure."""
