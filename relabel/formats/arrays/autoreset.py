@@ -124,7 +124,7 @@ def judge(
     ]
   )
   moves = moves[:, moves.any(axis=0)]
-  _, early, late = (moves / moves.sum(0)).sum(1) / max(moves.shape[1], 1)
+  usual, early, late = (moves / moves.sum(0)).sum(1) / max(moves.shape[1], 1)
   is_late = late > 0.9 or (late > 0.5 and (is_telling or len(at) >= 8))
   if may_have_row and all(hides) and is_late:
     errors.warn(
@@ -133,7 +133,8 @@ def judge(
     )
     return stated('next_step')
   if not has_next and (early > 0.5 or not is_telling):
-    if early <= 0.5 and len(at) >= 8 and 'rewards' in found:
+    seems_late = late > 0.5 and early <= 5 * usual
+    if seems_late or (early <= 0.5 and len(at) >= 8 and 'rewards' in found):
       errors.warn(
         'The row after each end is read as a step, but may be a reset. '
         + _CHOICE

@@ -150,6 +150,14 @@ class MarksTest(_Case):
   def test_options_that_play_no_part(self):
     arrays = {'obs': range(4), 'acs': range(4), 'episode_sizes': [4]}
     self.assertLen(self.load(arrays, 'play no part', episode_rows=2), 1)
+    files.save(data.line([0, 1, 2, 3]), self.path)
+    self.assertLen(self.load(warns='play no part', episode_rows=2), 1)
+
+  def test_the_advice_on_actions_of_one_number(self):
+    arrays = {'obs': np.ones((2, 4, 1)), 'acs': np.ones((2, 3))}
+    self.assertLen(self.load(arrays, 'a last axis of size 1'), 1)
+    got = self.load({**arrays, 'acs': np.ones((2, 3, 1))})
+    self.assertEqual(got.lengths.tolist(), [4, 4])
 
   def test_what_the_loader_of_ogbench_returns(self):
     regular = {
@@ -271,6 +279,12 @@ class AutoresetTest(_Case):
     got = self.load(autoreset='next_step')
     self.assertEqual(_states(got), count.reshape(10, 4).tolist())
 
+  def test_one_end_is_enough_for_a_warning(self):
+    log = {'obs': [0, 1, 2, 9, 10], 'acs': [0] * 5, 'done': [0, 1, 0, 0, 0]}
+    self.load(log, 'may be a reset')
+    got = self.load(autoreset='next_step')
+    self.assertEqual(_states(got), [[0, 1, 2], [9, 10]])
+
   def test_qlearning_dataset(self):
     """It drops the row of a timeout, and shifts the observations."""
     got = self.load(
@@ -316,6 +330,11 @@ class ReadersTest(_Case):
     got = self.load({**arrays, 'indices': [2], 'terminal': [True, False]})
     self.assertEqual(_states(got), [[0, 1, 2], [3, 4, 5, 6]])
     self.assertEqual(got.discount.tolist(), [1, 0, 1, 1, 1, 1, 1])
+
+  def test_a_lively_first_step_is_no_reset(self):
+    with data.caught() as texts:
+      files.load(self.sample('d4rl/*umaze*'))
+    self.assertEmpty(texts)
 
   def test_d3rlpy_sample(self):
     with data.caught() as texts:
