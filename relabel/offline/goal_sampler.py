@@ -222,7 +222,12 @@ class GoalSampler:
     if not isinstance(state, Mapping) or 'version' not in state:
       raise errors.InputError("Assign what a sampler's `state` gave.")
     versions.check('the state', state['version'], _STATE_VERSION)
-    _, frames, *numbers = [int(state[name]) for name in _STATE]
+    _, frames, *numbers = [
+      errors.whole_number(
+        f"The state's {k}", np.array(state.get(k)).tolist(), 0
+      )
+      for k in _STATE
+    ]
     if frames != self._store.num_frames:
       raise errors.InputError(
         f'The state is that of a sampler of {frames:,} frames, but this one '

@@ -1,6 +1,9 @@
 """Tests `GoalSampler` against a plain loop, and against OGBench's draws."""
 
+import json
 import multiprocessing
+import os
+import pathlib
 import pickle
 import subprocess
 import sys
@@ -15,6 +18,7 @@ import relabel
 from relabel.episodes import nest
 from relabel.testing import data, reference
 
+_DATA = pathlib.Path(__file__).parents[2] / 'testdata'
 _VALUE = relabel.Mixture(
   {
     relabel.Current(): 0.2,
@@ -190,6 +194,52 @@ class GoalSamplerTest(parameterized.TestCase):
     ).sample()
     np.testing.assert_equal(batch.extras['infos/word'], words[batch.ids])
     np.testing.assert_equal(batch.facts['task_name'], words[batch.ids // 3])
+
+  @absltest.skipUnless(os.environ.get('RELABEL_DATA'), 'no public data')
+  def test_goal_images_with_language(self):
+    source = pathlib.Path(os.environ['RELABEL_DATA'], 'bridge')
+    episodes = relabel.load(source)
+    images = episodes.observation['image_0']
+    words = episodes.extras['language_instruction']
+    relabel.save(episodes, path := self.create_tempdir().full_path + '/x.npz')
+    for given in (source, path):
+      batch = relabel.GoalSampler(
+        given,
+        {'goal': relabel.Future()},
+        history=2,
+        chunk=4,
+        extras=['language_instruction'],
+        seed=0,
+      ).sample(64)
+      goal, said = batch.goals['goal'], batch.extras['language_instruction']
+      frame = batch.ids + goal.offset
+      self.assertEqual(batch.observation['image_0'].shape, (64, 2, 64, 64, 3))
+      np.testing.assert_equal(frame // 10, batch.ids // 10)  # One episode.
+      np.testing.assert_equal(goal.observation['image_0'], images[frame])
+      np.testing.assert_equal(said, words[batch.ids])
+      self.assertIn(b'flip pot upright which is in sink', said.tolist())
+
+  def test_resumes_from_a_state_of_version_1(self):
+    state = json.loads((_DATA / 'goal_sampler_v1.json').read_text())
+    first, resumed = [
+      relabel.GoalSampler(_DATA / 'tabletop.npz', {'goal': _VALUE}, seed=seed)
+      for seed in (7, 0)
+    ]
+    for _ in range(3):
+      first.sample(4)
+    resumed.state = state
+    batch = resumed.sample(4)
+    np.testing.assert_equal(batch, first.sample(4))
+    # What came next when the state was saved.
+    self.assertEqual(batch.ids.tolist(), [410, 60, 246, 202])
+    self.assertEqual(batch.goals['goal'].offset.tolist(), [-1, 10, 6, -1])
+    for pattern, bad in {
+      'Upgrade relabel': {**state, 'version': 2},
+      "state's frames": {'version': 1},
+      "state's used": {**state, 'used': -1},
+    }.items():
+      with self.assertRaisesRegex(relabel.InputError, pattern):
+        resumed.state = bad
 
   @parameterized.parameters(_VALUE, _NextFrame())
   def test_resumes(self, strategy):
