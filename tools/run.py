@@ -2,8 +2,9 @@
 
   python tools/run.py demo         relabels a sample from testdata/
   python tools/run.py test [ARGS]  runs pytest with ARGS
+  python tools/run.py docs [ARGS]  builds the manual into site/, or runs mkdocs
   python tools/run.py setup        only prepares .venv, which the tests use
-  python tools/run.py pin [ARGS]   rewrites requirements.txt; ARGS go to uv
+  python tools/run.py pin [ARGS]   rewrites the pins; ARGS go to uv
 
 Everything is installed in .venv* folders of the checkout.
 """
@@ -19,6 +20,7 @@ import sys
 
 _ROOT = pathlib.Path(__file__).resolve().parent.parent
 _PINS = _ROOT / 'tools' / 'requirements.txt'
+_DOCS_PINS = _ROOT / 'tools' / 'docs_requirements.txt'
 _ON_PINNED_PYTHON = (3, 10) <= sys.version_info[:2] <= (3, 13)
 
 _DEMO_FLAGS = [
@@ -41,13 +43,18 @@ def _run(*command: str | pathlib.Path) -> None:
 
 
 def environment(
-  name: str, packages: list[str], *, pinned_python: bool = False
+  name: str,
+  packages: list[str],
+  *,
+  pins: pathlib.Path = _PINS,
+  pinned_python: bool = False,
 ) -> pathlib.Path:
   """Makes a virtual environment, unless it is up to date.
 
   Args:
     name: Its folder in the checkout.
     packages: The arguments of `pip install`.
+    pins: The file after whose change it is out of date.
     pinned_python: Whether it must have a Python that the pins are for.
 
   Returns:
@@ -56,7 +63,7 @@ def environment(
   folder = _ROOT / name
   python = folder / ('Scripts/python.exe' if os.name == 'nt' else 'bin/python')
   stamp = folder / 'relabel-requirements.txt'
-  wanted = '\n'.join([*packages, _PINS.read_text()])
+  wanted = '\n'.join([*packages, pins.read_text()])
   if python.exists() and stamp.exists() and stamp.read_text() == wanted:
     return python
   print(f'Setting up {name}, once.', file=sys.stderr)
@@ -99,20 +106,33 @@ def test(args: list[str]) -> None:
   _run(setup(), '-m', 'pytest', *args)
 
 
+def docs(args: list[str]) -> None:
+  """Builds the site. It reads the sources, and imports none of them."""
+  packages = ['--no-deps', '--requirement', str(_DOCS_PINS)]
+  python = environment(
+    '.venv-docs', packages, pins=_DOCS_PINS, pinned_python=True
+  )
+  _run(python, '-m', 'mkdocs', *(args or ['build']))
+
+
 def pin(args: list[str]) -> None:
   """Resolves the pins again, keeping those that still fit."""
-  _uv(
-    *['pip', 'compile', 'pyproject.toml', 'tools/requirements.in'],
-    *['--all-extras', '--universal', '--no-annotate', '--quiet'],
-    '--python-version=3.10',
-    f'--output-file={_PINS}',
-    '--custom-compile-command=python tools/run.py pin',
-    *args,
-  )
+  for pins, sources in (
+    (_PINS, ['pyproject.toml', 'tools/requirements.in', '--all-extras']),
+    (_DOCS_PINS, ['tools/docs_requirements.in']),
+  ):
+    _uv(
+      *['pip', 'compile', *sources],
+      *['--universal', '--no-annotate', '--quiet'],
+      '--python-version=3.10',
+      f'--output-file={pins}',
+      '--custom-compile-command=python tools/run.py pin',
+      *args,
+    )
 
 
 def main(argv: list[str]) -> None:
-  commands = {'demo': demo, 'test': test, 'pin': pin}
+  commands = {'demo': demo, 'test': test, 'docs': docs, 'pin': pin}
   if argv == ['setup']:
     print(setup())
   elif argv and argv[0] in commands:

@@ -191,6 +191,7 @@ class Episodes:
 
   @functools.cached_property
   def num_frames(self) -> int:
+    """The frames of all episodes, boundaries included."""
     return int(self.lengths.sum())
 
   @functools.cached_property

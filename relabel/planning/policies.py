@@ -275,9 +275,10 @@ class CrossEntropyMethod(PlanningPolicy):
   """Plans by refitting a Gaussian to the best sequences that it drew.
 
   The result is the best sequence of all iterations. Within an episode, the
-  Gaussian starts from the rest of the last plan.
+  Gaussian starts from the rest of the last plan. The arguments not listed here
+  are those of `RandomShooting`.
 
-  Args, besides those of `RandomShooting`:
+  Args:
     population: How many sequences are tried for each state in an iteration.
     elites: How many of the best the Gaussian is fitted to.
     iterations: How many.
