@@ -51,17 +51,15 @@ def measure(
   a, b = nest.named(achieved), nest.named(desired)
   if dims is not None and len(a) > 1:
     raise errors.InputError(
-      f'\0[dims|--goal_dims] is for one array, not the parts {list(a)}. Give a '
-      'dictionary of tolerances, with inf to skip a part.'
+      f'\0[dims|--goal_dims] is for a goal of one array, not the parts '
+      f'{list(a)}. Give a dictionary of tolerances, with inf to skip a part.'
     )
   limits = dict.fromkeys(a, tolerance)
   if isinstance(tolerance, Mapping):
-    given = nest.named(
-      tolerance
-    )  # A dictionary's tolerance holds for its parts.
+    # A dictionary's tolerance holds for its parts.
     limits = {
       name: limit
-      for key, limit in given.items()
+      for key, limit in nest.named(tolerance).items()
       for name in [x for x in a if f'{x}/'.startswith(f'{key}/')] or [key]
     }
   if set(limits) != set(a):

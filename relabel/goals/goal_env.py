@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from relabel.episodes import errors, nest
-from relabel.goals import env_wrappers, goal_functions
+from relabel.goals import env_wrappers, goal_functions, values
 from relabel.goals import steps as steps_lib
 from relabel.goals.env_wrappers import find_method
 
@@ -84,8 +84,7 @@ class GoalEnvReward:
   def __call__(self, steps: steps_lib.Steps) -> tuple[Any, Any]:
     achieved, desired = steps.achieved_goal, steps.desired_goal
     batch = achieved, desired, self._stored(steps) if self._infos else {}
-    is_array = isinstance(desired, np.ndarray)
-    count = len(desired if is_array else nest.flatten(desired)[0])
+    count = values.count(desired)
     reward = self._reward(batch, count)
     if self._full_reward:
       return reward, reward == self._full_reward

@@ -1,5 +1,6 @@
 """Calls an environment's function of two goals on batches, and safely."""
 
+import contextlib
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -31,8 +32,7 @@ class _Info(dict[str, Any]):
     raise KeyError(key)
 
   def __contains__(self, key: Any) -> bool:
-    found = super().__contains__(key)
-    if not found:
+    if not (found := super().__contains__(key)):
       self.asked.add(key)
     return found
 
@@ -103,19 +103,15 @@ class GoalFunction:
     self._next_check = self._calls + (wait if self._trusted else wait // 3)
     rng = np.random.default_rng(self._calls)
     for form in list(self._forms):
-      size = _RECHECKED_ROWS if self._trusted else _TRIAL_ROWS
-      values = self._matching(fn, batch, count, form, size, rng)
+      values = self._matching(fn, batch, count, form, rng)
       if values is not None and self._trusted:
         return values
       if values is not None:
-        with np.errstate(all='ignore'):
-          trial = _trial(batch, count, rng)
-          try:
-            tried = self._matching(fn, trial, size, form, size, rng)
-            if tried is not None and self._mixes(fn, trial, tried, form, rng):
-              tried = None
-          except errors.InputError:  # It takes no made-up goals.
-            tried = None if count in _widths(batch) else values
+        try:
+          tried = self._tried(fn, _trial(batch, count, rng), form, rng)
+        except errors.InputError:  # It takes no made-up goals.
+          square = any(count in x.shape[1:] for x in nest.flatten(batch))
+          tried = None if square else values
         if tried is not None:
           if tried.min() == tried.max():
             return None  # These goals can prove nothing.
@@ -132,9 +128,10 @@ class GoalFunction:
     return None
 
   def _matching(
-    self, fn: Any, batch: Batch, count: int, form: str, size: int, rng: Any
+    self, fn: Any, batch: Batch, count: int, form: str, rng: Any
   ) -> np.ndarray | None:
-    """Compares about `size` rows, of low values and high, with single calls."""
+    """Compares some rows, of low values and high, with single calls."""
+    size = _RECHECKED_ROWS if self._trusted else _TRIAL_ROWS
     try:
       values = self._all(fn, batch, count, form)
     except Exception:
@@ -149,27 +146,25 @@ class GoalFunction:
     single = self._each(fn, nest.take(batch, rows), len(rows))
     return values if _same(values[rows], single) else None
 
-  def _mixes(
-    self, fn: Any, trial: Batch, values: np.ndarray, form: str, rng: Any
-  ) -> bool:
-    """Says whether a row's value depends on its place, or on its neighbours."""
-    try:
-      for size in rng.integers(2, 17, _SHUFFLES):
-        rows = rng.integers(len(values), size=size)
-        shuffled = self._all(fn, nest.take(trial, rows), len(rows), form)
-        if not _same(shuffled, values[rows]):
-          return True
-    except Exception:
-      return True
-    return False
+  def _tried(self, fn: Any, trial: Batch, form: str, rng: Any) -> Any:
+    """Does `_matching`; no value may depend on its place or its neighbours."""
+    with np.errstate(all='ignore'):
+      if (values := self._matching(fn, trial, _TRIAL_ROWS, form, rng)) is None:
+        return None
+      with contextlib.suppress(Exception):
+        for size in rng.integers(2, 17, _SHUFFLES):
+          rows = rng.integers(len(values), size=size)
+          shuffled = self._all(fn, nest.take(trial, rows), len(rows), form)
+          if not _same(shuffled, values[rows]):
+            return None
+        return values
 
   def _all(self, fn: Any, batch: Batch, count: int, form: str) -> np.ndarray:
     # Copies, since the function may work in place.
-    achieved, desired = _copy(batch[0]), _copy(batch[1])
-    if self._infos is None:
-      values = fn(achieved, desired)
-    else:
-      values = fn(achieved, desired, self._batch_info(batch[2], count, form))
+    args = [_copy(batch[0]), _copy(batch[1])]
+    if self._infos is not None:
+      args.append(self._batch_info(batch[2], count, form))
+    values = fn(*args)
     if (
       self._trusted and type(values) is np.ndarray and values.shape == (count,)
     ):
@@ -191,16 +186,15 @@ class GoalFunction:
   def _each(self, fn: Any, batch: Batch, count: int) -> np.ndarray:
     achieved, desired, infos = _copy(batch)
     values = []
-    for row, goals in enumerate(
+    args: tuple[Any, ...]
+    for row, args in enumerate(
       zip(_rows(achieved), _rows(desired), strict=True)
     ):
+      if self._infos is not None:
+        info = nest.map(operator.itemgetter(row), infos) if infos else {}
+        args += (self._info(info),)
       try:
-        if self._infos is None:
-          value = fn(*goals)
-        else:
-          info = nest.map(operator.itemgetter(row), infos) if infos else {}
-          value = fn(*goals, self._info(info))
-        value = np.asarray(value)
+        value = np.asarray(fn(*args))
         if value.size != 1:
           raise ValueError(f'it returned shape {value.shape}')
         values.append(value.item())
@@ -271,10 +265,6 @@ def _copy(value: nest.Nest) -> nest.Nest:
 
 def _rows(goals: nest.Nest) -> Any:
   return goals if isinstance(goals, np.ndarray) else nest.rows(goals)
-
-
-def _widths(batch: Batch) -> set[int]:
-  return {size for leaf in nest.flatten(batch) for size in leaf.shape[1:]}
 
 
 def _trial(batch: Batch, count: int, rng: np.random.Generator) -> Batch:

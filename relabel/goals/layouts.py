@@ -33,13 +33,13 @@ class Layout(Protocol):
 class _Slotted:
   """A layout that only copies the goal into some slots."""
 
-  def _slots(self, observation: nest.Nest) -> Slots:
+  def _slots(self, observation: nest.Nest, goal: Any = None) -> Slots:
     raise NotImplementedError
 
   @purity.pure()
   def set_goal(self, observation: nest.Nest, goal: Any) -> nest.Nest:
     parts = values.parts(goal)
-    for slot, part in self._slots(observation):
+    for slot, part in self._slots(observation, goal):
       nest.assign(slot, parts[part])
     return observation
 
@@ -81,20 +81,16 @@ class ConcatLayout(_Slotted):
 
   @purity.pure(lambda x: (x.goal_size, x.achieved_start, x.desired_start))
   def achieved(self, observation: nest.Nest) -> np.ndarray:
-    start = self.achieved_start
-    return self._checked(observation)[..., start : start + self.goal_size]
+    return self._columns(observation, self.achieved_start)
 
   @purity.pure()
   def desired(self, observation: nest.Nest) -> np.ndarray:
-    start = self.desired_start
-    if start is None:
-      return self._checked(observation)[..., -self.goal_size :]
-    return self._checked(observation)[..., start : start + self.goal_size]
+    return self._columns(observation, self.desired_start)
 
-  def _slots(self, observation: nest.Nest) -> Slots:
+  def _slots(self, observation: nest.Nest, goal: Any = None) -> Slots:
     return [(self.desired(observation), 0)]
 
-  def _checked(self, observation: nest.Nest) -> np.ndarray:
+  def _columns(self, observation: nest.Nest, first: int | None) -> np.ndarray:
     if not isinstance(observation, np.ndarray):
       raise errors.InputError(
         '\0[goal_size] is for an observation that is one array, but this one '
@@ -113,7 +109,8 @@ class ConcatLayout(_Slotted):
         f'\0[achieved_start] {self.achieved_start}{also or ""}. Set '
         '\0[goal_size] to the length of one goal.'
       )
-    return observation
+    first = width - self.goal_size if first is None else first
+    return observation[..., first : first + self.goal_size]
 
 
 class DictLayout(_Slotted):
@@ -165,26 +162,18 @@ class DictLayout(_Slotted):
   def desired(self, observation: nest.Nest) -> Any:
     return _find(observation, self._keys[1][0])
 
-  @purity.pure()
-  def set_goal(self, observation: nest.Nest, goal: Any) -> nest.Nest:
-    stored = values.shapes(DictLayout.desired(self, observation))
-    if values.shapes(goal) != stored:
-      raise errors.InputError(
-        f'The \0[desired_key] {self.desired_key!r} has shape {stored}, but '
-        f'goals have {values.shapes(goal)}. List only fields that hold one.'
-      )
-    return super().set_goal(observation, goal)
-
-  def _slots(self, observation: nest.Nest) -> Slots:
-    first, *others = [_find(observation, key) for key in self._keys[1]]
-    for key, other in zip(self._keys[1][1:], others, strict=True):
-      if values.shapes(other) != values.shapes(first):
+  def _slots(self, observation: nest.Nest, goal: Any = None) -> Slots:
+    found: Slots = []
+    for key in self._keys[1]:
+      stored = _find(observation, key)
+      goal = stored if goal is None else goal
+      if stored is not goal and values.shapes(stored) != values.shapes(goal):
         raise errors.InputError(
-          f'The \0[desired_key] {key!r} has shape {values.shapes(other)}, but '
-          f'goals have {values.shapes(first)}. List only fields that hold it.'
+          f'The \0[desired_key] {key!r} has shape {values.shapes(stored)}, but '
+          f'goals have {values.shapes(goal)}. List only fields that hold one.'
         )
-    each = map(values.parts, (first, *others))
-    return [(slot, i) for parts in each for i, slot in enumerate(parts)]
+      found += [(slot, i) for i, slot in enumerate(values.parts(stored))]
+    return found
 
 
 def _listed(keys: str | Sequence[str]) -> list[str]:

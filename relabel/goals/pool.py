@@ -1,5 +1,6 @@
 """What a strategy chooses from, and what it answers with."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -56,6 +57,7 @@ def safe_frames(source: source_lib.EpisodeSource) -> SafeFrames | None:
   return SafeFrames(rank, select)
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class GoalPool:
   """E episodes, and the frames in them that may serve as goals.
 
@@ -69,27 +71,20 @@ class GoalPool:
     state: Arrays that a strategy keeps from one pool to the next.
   """
 
-  def __init__(
-    self,
-    source: source_lib.Source,
-    first: np.ndarray,
-    num_steps: np.ndarray,
-    safe: SafeFrames | None,
-    uniform: Callable[[np.ndarray, np.ndarray | int], np.ndarray],
-    state: dict[str, Any],
-    anywhere: Callable[[int, bool], np.ndarray] | None = None,
-  ) -> None:
-    self._anywhere = anywhere
-    self._source = source
-    self._first = first
-    self._safe = safe
-    self._uniform = uniform
+  _source: source_lib.Source
+  _first: np.ndarray
+  num_steps: np.ndarray
+  _safe: SafeFrames | None
+  _uniform: Callable[[np.ndarray, np.ndarray | int], np.ndarray]
+  state: dict[str, Any]
+  _anywhere: Callable[[int, bool], np.ndarray] | None = None
+
+  def __post_init__(self) -> None:
     self._checks = True  # Whether to keep a strategy within its episodes.
     self._gathered: tuple[Any, Any] = (None, None)
-    self.episodes = np.arange(len(first))
-    self.num_steps = num_steps.view()
+    self.episodes = np.arange(len(self._first))
+    self.num_steps = self.num_steps.view()
     self.episodes.flags.writeable = self.num_steps.flags.writeable = False
-    self.state = state
 
   @functools.cached_property
   def own_goal(self) -> Any:
@@ -100,7 +95,7 @@ class GoalPool:
     self, episode: np.ndarray, after: np.ndarray | int = 0
   ) -> np.ndarray:
     """Returns the number of candidates that come later than frame `after`."""
-    self._check_frame('count', 'after', after, episode)
+    self._check('count', 'after', after, episode)
     steps = self._of(self.num_steps, episode)
     if self._safe is None:
       return steps - after
@@ -112,7 +107,7 @@ class GoalPool:
   ) -> np.ndarray:
     """Returns the k-th of those candidates, for 0 <= k < `count`."""
     if self._checks:
-      _check_range('frame', 'k', k, self.count(episode, after))
+      self._check('frame', 'k', k, episode, self.count(episode, after))
     if self._safe is None:
       return k + after + 1
     first = self._first[episode]
@@ -120,7 +115,7 @@ class GoalPool:
 
   def at(self, episode: np.ndarray, frame: np.ndarray) -> Any:
     """Names the goals of `achieved` for `Copies`, without gathering them."""
-    self._check_frame('achieved', 'frame', frame, episode)
+    self._check('achieved', 'frame', frame, episode)
     return Places(self._of(self._first, episode) + frame)
 
   def achieved(self, episode: np.ndarray, frame: np.ndarray) -> Any:
@@ -129,7 +124,7 @@ class GoalPool:
 
   def is_safe(self, episode: np.ndarray, frame: np.ndarray) -> np.ndarray:
     """Says which of those frames, frame 0 too, aren't labelled unsafe."""
-    self._check_frame('is_safe', 'frame', frame, episode)
+    self._check('is_safe', 'frame', frame, episode)
     position, unsafe = self._first[episode] + frame, self._source.unsafe
     return (
       np.ones(position.shape, bool) if unsafe is None else ~unsafe[position]
@@ -190,11 +185,19 @@ class GoalPool:
   def _of(self, column: np.ndarray, episode: np.ndarray) -> np.ndarray:
     return column if episode is self.episodes else column[episode]
 
-  def _check_frame(
-    self, method: str, name: str, frame: np.ndarray | int, episode: np.ndarray
+  def _check(
+    self, method: str, name: str, given: Any, episode: Any, stop: Any = None
   ) -> None:
-    if self._checks:
-      _check_range(method, name, frame, self.num_steps[episode] + 1)
+    """Keeps a strategy from reading past its episode, into another."""
+    if not self._checks:
+      return
+    stop = self.num_steps[episode] + 1 if stop is None else stop
+    if (outside := (given >= stop) | (given < 0)).any():
+      value, limit = [x[outside][0] for x in np.broadcast_arrays(given, stop)]
+      raise errors.InputError(
+        f'pool.{method} got {name}={value} for an episode that allows only '
+        f'0 <= {name} < {limit}. Bound it by pool.num_steps or pool.count.'
+      )
 
 
 def anywhere(pool: GoalPool, count: int, desired: bool = False) -> Places:
@@ -208,30 +211,24 @@ def anywhere(pool: GoalPool, count: int, desired: bool = False) -> Places:
   return Places.of(pool._source.desired(frame)) if desired else Places(frame)
 
 
-def subset(pool: GoalPool, rows: np.ndarray, state: dict[str, Any]) -> GoalPool:
+def subset(pool: GoalPool, rows: np.ndarray) -> GoalPool:
   """Returns a pool of some of the episodes, which keep their random numbers."""
-  return GoalPool(
-    pool._source,
-    pool._first[rows],
-    pool.num_steps[rows],
-    pool._safe,
-    lambda episode, draw: pool._uniform(rows[episode], draw),
-    state,
-    pool._anywhere,
+  return dataclasses.replace(
+    pool,
+    _first=pool._first[rows],
+    num_steps=pool.num_steps[rows],
+    _uniform=lambda episode, draw: pool._uniform(rows[episode], draw),
   )
 
 
-def table(pool: GoalPool, goals: values.Goals) -> Places:
-  """Returns goals that come from no frame, in the stored types."""
-  return Places.of(values.cast(goals, pool._source.no_goals))
-
-
-def join(pool: GoalPool, parts: list[Places]) -> Places:
-  if all(part.table is None for part in parts):
-    return Places(np.concatenate([part.row for part in parts]))
-  joined = Places.of(nest.concatenate(list(map(pool._source.goals, parts))))
-  joined.origin = np.concatenate([part.frames() for part in parts])
-  return joined
+def join(pool: GoalPool, parts: list[Any]) -> Copies:
+  """Joins the fields of several answers, whose goals are `Places`."""
+  episode, goals, *spans = zip(*parts, strict=True)
+  goal = Places(np.concatenate([part.frames() for part in goals]))
+  if any(part.table is not None for part in goals):
+    table = nest.concatenate(list(map(pool._source.goals, goals)))
+    goal = Places(np.arange(len(goal.row)), table, goal.row)
+  return Copies(np.concatenate(episode), goal, *map(np.concatenate, spans))
 
 
 def by_position(
@@ -268,10 +265,12 @@ def ask(
     pool._checks = checks
 
 
-def spans(copies: Copies, pool: GoalPool) -> tuple[np.ndarray, np.ndarray]:
-  """Returns `start` and `stop`, with their defaults filled in."""
-  stop = pool.num_steps[copies.episode] if copies.stop is None else copies.stop
-  return np.zeros_like(stop) if copies.start is None else copies.start, stop
+def propose(strategy: Any, pool: GoalPool) -> tuple[Any, ...]:
+  """Asks for stored copies, and fills in the defaults of `start` and `stop`."""
+  episode, goal, start, stop = ask(strategy.propose, pool)
+  stop = pool.num_steps[episode] if stop is None else stop
+  start = np.zeros_like(stop) if start is None else start
+  return episode, goal, start, stop
 
 
 def _checked(copies: Any, pool: GoalPool, name: str, single: bool) -> Copies:
@@ -285,7 +284,7 @@ def _checked(copies: Any, pool: GoalPool, name: str, single: bool) -> Copies:
   if not isinstance(goal, Places):
     goal = values.convert(goal)
     empty = not any(part.size for part in values.parts(goal))
-    goal = table(pool, pool._source.no_goals if empty else goal)
+    goal = pool._source.table(pool._source.no_goals if empty else goal)
     if copies.goal is pool._gathered[0]:
       goal.origin = pool._gathered[1].frames()
     if values.first_not_finite(goal.table) is not None:
@@ -325,18 +324,3 @@ def _checked(copies: Any, pool: GoalPool, name: str, single: bool) -> Copies:
       f'{name}.draw gave one window several goals. Give each at most one.'
     )
   return Copies(episode, goal, start, stop)
-
-
-def _check_range(
-  method: str, name: str, given: np.ndarray | int, stop: np.ndarray
-) -> None:
-  """Keeps a strategy from reading past its episode, into another."""
-  outside = (given >= stop) | (given < 0)
-  if outside.any():
-    value, limit = [
-      np.broadcast_to(x, outside.shape)[outside][0] for x in (given, stop)
-    ]
-    raise errors.InputError(
-      f'pool.{method} got {name}={value} for an episode that allows only '
-      f'0 <= {name} < {limit}. Bound it by pool.num_steps or pool.count.'
-    )

@@ -63,4 +63,4 @@ def add_and_draw(
     parts.append(old)
   kept = nest.pack(arrivals, parts)
   pool.state.update(seen=np.array(seen + len(owner)), goals=kept)
-  return pool_lib.Copies(episode, pool_lib.table(pool, nest.pack(kept, goals)))
+  return pool_lib.Copies(episode, pool._source.table(nest.pack(kept, goals)))

@@ -62,9 +62,8 @@ class SparseReward:
       goals = steps.achieved_goal, steps.desired_goal
       _, success = distances.measure(*goals, self.dims, self.tolerance)
     rewards = np.array([self.failure_reward, self.success_reward])
-    return rewards.take(
-      np.asarray(success).view(np.uint8), mode='clip'
-    ), success
+    index = np.asarray(success).view(np.uint8)
+    return rewards.take(index, mode='clip'), success
 
 
 class DistanceReward:

@@ -34,13 +34,9 @@ class Places:
 
   def frames(self) -> np.ndarray:
     """Returns the frame that each goal stems from, or -1."""
-    if self.table is None:
-      return self.row
-    return (
-      np.full(len(self.row), -1)
-      if self.origin is None
-      else self.origin[self.row]
-    )
+    if self.origin is not None:
+      return self.origin[self.row]
+    return self.row if self.table is None else np.full(len(self.row), -1)
 
   def __getitem__(self, key: Any) -> 'Places':
     return Places(self.row[key], self.table, self.origin)
@@ -83,6 +79,10 @@ class Source(abc.ABC):
   def no_goals(self) -> values.Goals:
     """No goals, in the nest and the types of the desired ones."""
     return self.desired(np.arange(0))
+
+  def table(self, goals: values.Goals) -> Places:
+    """Returns goals that come from no frame, in the stored types."""
+    return Places.of(values.cast(goals, self.no_goals))
 
   def goals(self, places: Places) -> values.Goals:
     """Gathers goals, as new arrays in the types of the desired ones."""
@@ -179,18 +179,16 @@ class EpisodeSource(Source):
         f'desired goals {shapes[1]}. Each must have a row for each frame, and '
         'both the same parts and shapes. Put parts in a dictionary, not a list.'
       )
-    return self._finite('achieved', achieved), self._finite('desired', desired)
-
-  def _finite(self, name: str, goals: values.Goals) -> values.Goals:
-    goals = nest.map(nest.contiguous, goals)
-    if (frame := values.first_not_finite(goals)) is not None:
-      episode = self.episodes.boundaries.searchsorted(frame)
-      raise errors.InputError(
-        f"The observation's {name} goal is NaN or infinite at frame "
-        f'{self._time[frame]} of the episode with id '
-        f'{self.episodes.facts["id"][episode]}. Mend or drop that episode.'
-      )
-    return goals
+    achieved, desired = nest.map(nest.contiguous, (achieved, desired))
+    for name, goals in (('achieved', achieved), ('desired', desired)):
+      if (frame := values.first_not_finite(goals)) is not None:
+        episode = self.episodes.boundaries.searchsorted(frame)
+        raise errors.InputError(
+          f"The observation's {name} goal is NaN or infinite at frame "
+          f'{self._time[frame]} of the episode with id '
+          f'{self.episodes.facts["id"][episode]}. Mend or drop that episode.'
+        )
+    return achieved, desired
 
 
 def required(layout: layouts.Layout | None) -> layouts.Layout:

@@ -5,6 +5,7 @@ and random strategies of Andrychowicz et al. 2017, "Hindsight Experience
 Replay". Each says where its goals are, and gathers none.
 """
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, Protocol
 
@@ -294,7 +295,7 @@ class Mixture:
 
   @by_position()
   def propose(self, pool: GoalPool) -> Copies:
-    choice, columns, goals = self._choose(pool), [], []
+    choice, parts = self._choose(pool), []
     # Each is asked about every episode, which it may want to remember.
     for index, strategy in enumerate(self.weights):
       prefix = f'{index}:'
@@ -303,28 +304,24 @@ class Mixture:
         for name, value in pool.state.items()
         if name.startswith(prefix)
       }
-      part = pool_lib.subset(pool, pool.episodes, state)
-      copies = pool_lib.ask(strategy.propose, part)
+      part = dataclasses.replace(pool, state=state)
+      copies = pool_lib.propose(strategy, part)
       pool.state.update({prefix + name: x for name, x in part.state.items()})
-      rows = (choice[copies.episode] == index).nonzero()[0]
-      spans = copies.episode, *pool_lib.spans(copies, pool)
-      columns.append(nest.take(spans, rows))
-      goals.append(copies.goal[rows])
-    episode, start, stop = nest.concatenate(columns)
-    return Copies(episode, pool_lib.join(pool, goals), start, stop)
+      rows = (choice[copies[0]] == index).nonzero()[0]
+      parts.append([column[rows] for column in copies])
+    return pool_lib.join(pool, parts)
 
   @by_position(_parts_settings)
   def draw(self, pool: GoalPool, step: np.ndarray) -> Copies:
     choice, none = self._choose(pool), np.arange(0)
-    episodes, goals = [none], [Places(none)]
+    parts = [(none, Places(none))]
     strategy: Any
     for index, strategy in enumerate(self.weights):
       if len(rows := (choice == index).nonzero()[0]):
-        part = pool_lib.subset(pool, rows, pool.state)
+        part = pool_lib.subset(pool, rows)
         copies = pool_lib.ask(strategy.draw, part, step[rows], single=True)
-        episodes.append(rows[copies.episode])
-        goals.append(copies.goal)
-    return Copies(np.concatenate(episodes), pool_lib.join(pool, goals))
+        parts.append((rows[copies.episode], copies.goal))
+    return pool_lib.join(pool, parts)
 
   def _choose(self, pool: GoalPool) -> np.ndarray:
     # Strategies number their draws from 0, and nested mixtures differ in depth.
@@ -352,7 +349,7 @@ def _later(
 ) -> tuple[np.ndarray, Places, np.ndarray]:
   """Draws a later candidate for each step that has one, between those two."""
   counts, uniform = pool.count(episode, step), pool.uniform(episode, draw)
-  gamma = future and future.gamma
+  gamma = future.gamma if future else None
   if future and future.max_distance:
     limit = np.minimum(step + future.max_distance, pool.num_steps[episode])
     counts = counts - pool.count(episode, limit)

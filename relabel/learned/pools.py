@@ -8,8 +8,7 @@ import numpy as np
 from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
 from relabel.goals import source as source_lib
-from relabel.replay import hindsight_buffer, internals
-from relabel.sampling import uniform
+from relabel.replay import datasets, hindsight_buffer, internals
 
 # One draw from a live buffer serves up to this many updates.
 UPDATES_A_DRAW = 8
@@ -94,7 +93,7 @@ def of_buffer(
     frames = state.core.stored_pairs(random, count, gap)
   elif ring := internals.ring(buffer):
     seed = int(random.integers(2**63))
-    sampler = uniform.RingSampler(ring, gap + 1, 1.0, seed)
+    sampler = datasets.RingSampler(ring, gap + 1, 1.0, seed)
     frames = nest.map(lambda x: x[:, ::gap], sampler.sample(count)[0])
   else:
     raise errors.InputError(

@@ -57,15 +57,15 @@ def as_dataset(
       )
     return datasets.of_buffer(replay_buffer, count, num_steps, gamma, seed)
   share = errors.number('relabel_probability', relabel_probability, 0, 1)
-  windows.boundary_discount(
-    windows.size_of(num_steps), windows.check_gamma(gamma)
-  )
+  windows.boundary_discount(windows.size_of(num_steps), gamma)
   store = _open(replay_buffer, hindsight)
   sampler = sampler_lib.WindowSampler(
     store, store.like, hindsight, share, gamma, seed
   )
   sample = functools.partial(sampler.sample, count, num_steps)
-  return tf_data.Endless(tf_data.SampleOp(sample, store.like, count, num_steps))
+  return tf_data.Endless(
+    tf_data.sample_op(sample, store.like, count, num_steps)
+  )
 
 
 def _open(source: Any, hindsight: Any) -> fixed_store.FixedStore:

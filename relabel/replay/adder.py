@@ -39,9 +39,6 @@ class Adder(tf.train.experimental.PythonState):
         self._observe_op(trajectory)
         return ()
       with self._lock:
-        if self._collector.interrupted:
-          self._resume(trajectory, nest.flatten(trajectory), in_graph=False)
-          return ()
         ended = self._collector.observe(trajectory, nest.flatten(trajectory))
         if ended is not None:
           self._take(ended, in_graph=False)
@@ -63,13 +60,6 @@ class Adder(tf.train.experimental.PythonState):
   @abc.abstractmethod
   def _take(self, episodes: Episodes, in_graph: bool) -> None:
     """Stores episodes that no one else holds. The lock is held."""
-
-  def _resume(self, frame: Any, leaves: list[Any], in_graph: bool) -> None:
-    """Takes a frame after an interrupt, which may have cost the one before."""
-    cut = self._collector.reset()
-    self._collector.observe(frame, leaves, watch=False)  # Alone, it is no step.
-    if cut is not None:
-      self._take(cut, in_graph)
 
   def _store(self, add: Callable[[Episodes], Any], episodes: Episodes) -> None:
     """Adds all but the episodes that fail; then raises the first one's error.
@@ -123,12 +113,9 @@ class Adder(tf.train.experimental.PythonState):
 
     def observe(*arrays: np.ndarray) -> np.bool_:
       try:
-        if self._collector.interrupted:
-          self._resume(nests, list(arrays), in_graph=True)
-        else:
-          ended = self._collector.observe(nests, list(arrays), watch=False)
-          if ended is not None:
-            self._take(ended, in_graph=True)
+        ended = self._collector.observe(nests, list(arrays), watch=False)
+        if ended is not None:
+          self._take(ended, in_graph=True)
       except (KeyboardInterrupt, SystemExit):
         self._collector.interrupted = True
         raise

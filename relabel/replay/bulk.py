@@ -3,12 +3,17 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
-
 from relabel.episodes import episodes as episodes_lib
-from relabel.episodes import errors, fragments, nest
+from relabel.episodes import errors
 from relabel.episodes.episodes import Episodes
-from relabel.replay import hindsight_buffer, internals, sinks, targets, tf_data
+from relabel.multitask import hierarchy, task_buffer
+from relabel.replay import (
+  hindsight_buffer,
+  internals,
+  reverb_target,
+  sinks,
+  tf_data,
+)
 from relabel.transforms import run as run_lib
 from relabel.transforms import runner as runner_lib
 from relabel.transforms import summary as summary_lib
@@ -31,8 +36,9 @@ def read_episodes(
   tf_data.require_eager('read_episodes')
   if state := hindsight_buffer.state_of(replay_buffer):
     return state.core.episodes()
-  if slots := internals.episode_slots(replay_buffer):
-    return _read_slots(slots, last_step, boundary_terminates)
+  if isinstance(replay_buffer, sinks.EPISODIC):
+    slots = sinks.EpisodicSink(replay_buffer)
+    return slots.read(last_step, boundary_terminates)
   ring = internals.ring(replay_buffer)
   if ring is None:
     raise errors.InputError(
@@ -55,9 +61,7 @@ def add_episodes(
   Extras and facts are left out: a buffer has no place for them.
   """
   tf_data.require_eager('add_episodes')
-  _write_once(
-    targets.open_sink(replay_buffer), episodes_lib.chunks_of(episodes)
-  )
+  _write_once(open_sink(replay_buffer), episodes_lib.chunks_of(episodes))
 
 
 def copy_replay_buffer(
@@ -85,7 +89,7 @@ def copy_replay_buffer(
   """
   tf_data.require_eager('copy_replay_buffer')
   runner = runner_lib.Runner(transform, seed)
-  sink = targets.open_sink(target)
+  sink = open_sink(target)
   chunks = runner.feed(
     read_episodes(
       source, last_step=last_step, boundary_terminates=boundary_terminates
@@ -98,38 +102,34 @@ def copy_replay_buffer(
   return runner.summary()
 
 
-def _read_slots(
-  slots: internals.EpisodeSlots, last_step: Any, boundary_terminates: bool
-) -> Episodes:
-  stored = slots.read()
-  open_ids = [] if last_step is None else slots.open_ids()
-  if open_ids is None:
-    if np.size(last_step.step_type) != 1:
-      raise errors.InputError(
-        "An EpisodicReplayBuffer doesn't know which episode belongs to which "
-        'row of last_step. Pass its StatefulEpisodicReplayBuffer.'
-      )
-    open_ids = [max(stored, default=-1)]
-  empty = slots.spec.empty
-  newest = [stored.pop(i, empty) for i in open_ids]
-  parts = [
-    fragments.split(
-      nest.concatenate(rows),
-      np.array([len(frames.step_type) for frames in rows]),
-      last_step=step,
-      boundary_terminates=boundary_terminates,
+def open_sink(buffer: Any) -> sinks.Sink:
+  """Chooses the sink for a buffer."""
+  if state := hindsight_buffer.state_of(buffer):
+    return sinks.DirectSink(state.add, state.spec)
+  if isinstance(buffer, task_buffer.TaskBuffer | hierarchy.HierarchyBuffer):
+    return sinks.DirectSink(buffer.add, None)
+  if reverb_target.is_reverb_buffer(buffer):
+    buffer = reverb_target.ReverbTarget(buffer)
+  if isinstance(buffer, reverb_target.ReverbTarget):
+    return reverb_target.ReverbSink(buffer)
+  if isinstance(buffer, sinks.EPISODIC):
+    return sinks.EpisodicSink(buffer)
+  ring = internals.ring(buffer)
+  if ring and ring.plain:
+    return sinks.RingSink(ring)
+  if not callable(getattr(buffer, 'add_batch', None)):
+    raise errors.InputError(
+      f"Can't write into a {type(buffer).__name__}. Pass the replay buffer "
+      'itself, or another object with add_batch.'
     )
-    for rows, step in (([empty, *stored.values()], None), (newest, last_step))
-    if rows
-  ]
-  return Episodes.concatenate(map(episodes_lib.from_split, parts)).renumbered()
+  return sinks.AddBatchSink(buffer)
 
 
 def _write_once(sink: sinks.Sink, chunks: Iterable[Episodes]) -> None:
   total = sink.add(chunks)
   sink.write(flush=True)
   sink.close()
-  padding = sink.queues.padding
+  padding = sink.queues.state.padding
   if 10 * padding > total + padding:
     errors.warn(
       f'{padding:,} of the {total + padding:,} frames written are padding, '

@@ -8,7 +8,7 @@ of the checkpoint.
 import contextlib
 import itertools
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.saved_model import registration
@@ -17,16 +17,13 @@ from tensorflow.python.saved_model import registration
 _FIRST = '/.ATTRIBUTES/py_state'
 
 
-class State(Protocol):
-  def write_pieces(self, write: Callable[[bytes], None]) -> None: ...
-
-  def read_pieces(self, pieces: Iterator[bytes]) -> None: ...
-
-
 class Piecewise(tf.__internal__.tracking.Trackable):
-  """Stands for `state` in checkpoints, also in those of a `PythonState`."""
+  """Stands for `state` in checkpoints, also in those of a `PythonState`.
 
-  def __init__(self, state: State) -> None:
+  It calls `state.write_pieces(write)` and `state.read_pieces(pieces)`.
+  """
+
+  def __init__(self, state: Any) -> None:
     self.state = state
 
 

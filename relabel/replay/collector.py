@@ -39,7 +39,7 @@ class Collector:
 
   Attributes:
     conforms: Whether the episodes have the nests and types of `like`.
-    interrupted: Set it if a frame may be missing. `reset` must then come next.
+    interrupted: Set it if a frame may be missing, to end the open episodes.
   """
 
   interrupted: bool
@@ -83,6 +83,10 @@ class Collector:
       leaves: Its leaves, arrays or tensors, with or without a batch axis.
       watch: False if the arrays are on loan, and must not be kept.
     """
+    if self.interrupted:
+      cut = self.reset()
+      self.observe(frame, leaves, watch=False)  # Alone, it is no step.
+      return cut
     if self._infos:
       frame = frames_lib.as_frames(nest.pack(frame, leaves))
       if (infos := self._infos(frame)) is None:
@@ -153,13 +157,6 @@ class Collector:
         column[...] = x[np.arange(len(sizes)), time]
       self._end, self._starts = end, starts.tolist()
     self.interrupted = 'interrupted' in snapshot
-
-  def check_rows(self, rows: int) -> None:
-    if self._rows not in (None, rows):
-      raise errors.InputError(
-        f'Got frames of {rows} environments for a buffer with batch_size '
-        f"{self._rows}. Make it with the environment's batch size."
-      )
 
   def _end_episodes(self, kinds: list[int]) -> Episodes | None:
     """Takes out the episodes that the newest frame ends or doesn't continue."""
@@ -266,7 +263,11 @@ class Collector:
         f'An observer takes one frame of each environment, not step types of '
         f'shape {frame.step_type.shape}. Pass whole episodes to `add`.'
       )
-    self.check_rows(rows)
+    if self._rows not in (None, rows):
+      raise errors.InputError(
+        f'Got frames of {rows} environments for a buffer with batch_size '
+        f"{self._rows}. Make it with the environment's batch size."
+      )
     leaves = self._cast(frame)
     self._pack, self._starts = nest.packer(frame), [0] * rows
     self._observations = range(1, 1 + len(nest.flatten(frame.observation)))

@@ -3,13 +3,24 @@
 import threading
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from relabel.episodes import errors
-from relabel.episodes.frames import Frames
+from relabel.episodes import errors, nest, ranges
+from relabel.episodes import frames as frames_lib
+from relabel.episodes.frames import LAST, Frames
 from relabel.replay import hindsight_buffer, internals, reverb_target, tf_data
-from relabel.sampling import uniform, windows
+from relabel.sampling import seeds
+from relabel.sampling import windows as windows_lib
 from relabel.transforms import runner
+
+# Up to this many frames, all steps are found for each batch. Beyond it, steps
+# are found by trial, and their number is estimated.
+_SCAN_FRAMES = 1 << 14
+# How often a batch is drawn again because a writer got in its way.
+_ATTEMPTS = 100
+_KINDS = ('step_type', 'next_step_type', 'discount')
+_OTHERS = ('observation', 'action', 'policy_info', 'reward')
 
 
 def of_buffer(
@@ -40,15 +51,146 @@ def of_buffer(
       "buffer's own as_dataset is right for num_steps=2 only: it leaves out "
       'episodes shorter than a window, as most copies are.'
     )
-  size = windows.size_of(num_steps)
-  seed = None if seed is None else runner.resolve_seed(seed)
-  sampler = uniform.RingSampler(ring, size, windows.check_gamma(gamma), seed)
+  sampler = RingSampler(ring, windows_lib.size_of(num_steps), gamma, seed)
   lock = threading.Lock()
 
-  def sample() -> tuple[Frames, windows.SampleInfo]:
+  def sample() -> tuple[Frames, windows_lib.SampleInfo]:
     with lock:
       frames, info = sampler.sample(count)
-    return windows.shorten(frames, num_steps), info
+    return windows_lib.shorten(frames, num_steps), info
 
-  op = tf_data.SampleOp(sample, ring.spec.empty, count, num_steps)
+  op = tf_data.sample_op(sample, ring.spec.empty, count, num_steps)
   return tf_data.Endless(op)
+
+
+class RingSampler:
+  """Gives every stored step the same chance to start a window.
+
+  It keeps no index, so it stays right when the ring is cleared or restored. It
+  takes no lock either, which could deadlock a graph: a batch that a writer may
+  have torn is noticed afterwards, and drawn again.
+  """
+
+  def __init__(
+    self,
+    ring: internals.Ring,
+    num_steps: int,
+    gamma: float | None,
+    seed: int | None,
+  ) -> None:
+    self._ring = ring
+    self._discount = windows_lib.boundary_discount(num_steps, gamma)
+    self._num_steps = num_steps
+    self._rng = np.random.default_rng(runner.resolve_seed(seed))
+    if seed is None:
+      seeds.after_fork(self, lambda sampler: seeds.reseed(sampler._rng))
+    self._share = 0.5  # Of the frames that begin a step, as last seen.
+
+  def sample(self, count: int) -> tuple[Frames, windows_lib.SampleInfo]:
+    """Returns windows [count, num_steps, ...]."""
+    ring, lost = self._ring, 0
+    for _ in range(_ATTEMPTS):
+      end = ring.cursor()
+      oldest = max(end - ring.length, 0)
+      if lost:  # Keep ahead of the writer that overtook the last attempt.
+        oldest = max(oldest, min(oldest + lost, end - ring.length // 2))
+      size = (end - oldest) * ring.rows
+      trials = int((count + 4 * count**0.5 + 8) / self._share)
+      total = 0.0
+      if size > max(_SCAN_FRAMES, trials):
+        numbers = self._rng.integers(
+          oldest * ring.rows, end * ring.rows, trials
+        )
+      else:
+        every = self._all_steps(oldest, end)
+        numbers, total = self._rng.choice(every, count), len(every)
+        self._share = total / size
+      positions, ids, stored = self._locate(numbers, self._num_steps, end)
+      settled = ring.settled(positions, ids)
+      kinds = ring.gather(positions, _KINDS)
+      steps, filler = _real_steps(kinds, stored)
+      found = steps.nonzero()[0]
+      if not total:
+        self._share = max(len(found), 1) / trials
+      found = found[:count]
+      windows = ring.gather(positions.take(found, 0), _OTHERS)
+      now = ring.cursor()
+      numbers = numbers[found]
+      whole = settled and len(found) == count and now >= end
+      if whole and numbers.min() // ring.rows >= now - ring.length:
+        break
+      lost = 2 * max(now - end, 0)
+    else:
+      raise errors.InputError(
+        'The buffer is overwritten faster than a batch can be read from it. '
+        'Use a larger buffer.'
+      )
+    windows = windows._replace(
+      **{name: getattr(kinds, name).take(found, 0) for name in _KINDS}
+    )
+    steps, ended = steps[found], filler[found].nonzero()[0]
+    for column in nest.flatten(windows.observation) if len(ended) else ():
+      column[ended, steps[ended]] = column[ended, steps[ended] - 1]
+    frames = count * self._num_steps
+    flat = nest.map(lambda x: x.reshape(frames, *x.shape[2:]), windows)
+    windows_lib.pad(flat, steps, self._discount)
+    return windows, windows_lib.SampleInfo(
+      ids=numbers,
+      probabilities=np.full(count, 1 / (total or size * self._share), 'f4'),
+      weights=np.ones(count, np.float32),
+      mask=windows_lib.mask(steps, self._num_steps),
+    )
+
+  def _all_steps(self, oldest: int, end: int) -> np.ndarray:
+    """Returns the number, id * rows + row, of each frame that begins a step."""
+    numbers = np.arange(oldest * self._ring.rows, end * self._ring.rows)
+    positions, _, stored = self._locate(numbers, 2, end)
+    steps, _ = _real_steps(self._ring.gather(positions, _KINDS), stored)
+    if not steps.any():
+      raise errors.InputError(
+        'The buffer holds no step to sample. Collect a whole episode first. If '
+        'an observer writes into several rows, call its flush().'
+      )
+    return numbers[steps > 0]
+
+  def _locate(
+    self, numbers: np.ndarray, size: int, end: int
+  ) -> tuple[Any, ...]:
+    """Returns windows' positions and ids [B, size], and which are stored."""
+    rows, length = self._ring.rows, self._ring.length
+    ids = ranges.runs(numbers // rows, size).reshape(-1, size)
+    stored = ids < end
+    ids = np.minimum(ids, end - 1)
+    positions = ids - ids // length * length  # Quicker than %.
+    if rows > 1:
+      positions += (numbers % rows * length)[:, None]
+    return positions, ids, stored
+
+
+def _real_steps(
+  windows: Frames, stored: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+  """Applies the rules for fragments to windows [B, n] as they lie in a row.
+
+  Args:
+    windows: Only their step types and discounts are read.
+    stored: [B, n], False for frames past the cursor.
+
+  Returns:
+    The `steps` [B] for `windows.pad`, and whether [B] the last of them is a
+    termination whose final observation is missing.
+  """
+  # Time goes first: NumPy is slow along a short last axis.
+  kind, after = windows.step_type.T.copy(), windows.next_step_type.T.copy()
+  before = windows._replace(step_type=kind[:-1], next_step_type=after[:-1])
+  goes_on = frames_lib.continues(before, kind[1:]) & stored.T[1:]
+  unbroken = np.ones_like(goes_on[0])
+  steps = np.zeros(len(unbroken), int)
+  for row in goes_on:
+    unbroken &= row
+    steps += unbroken
+  last = np.arange(0, kind.size, len(kind)) + steps
+  begins_step = windows.step_type.take(last) != LAST
+  terminal = begins_step & (windows.next_step_type.take(last) == LAST)
+  terminal &= windows.discount.take(last) == 0
+  return steps + (terminal | (begins_step & unbroken)), terminal & ~unbroken

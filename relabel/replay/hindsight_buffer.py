@@ -189,33 +189,23 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     num_steps: int | None = None,
     time_stacked: bool = True,
   ) -> tuple[Any, windows.SampleInfo]:
-    return self._sampler(sample_batch_size, num_steps, time_stacked)()
+    frames, info = self._sampler(sample_batch_size, num_steps)()
+    if num_steps is not None and not time_stacked:
+      time = np.index_exp[:] * (sample_batch_size is not None)
+      frames = tuple(_cut(frames, (*time, t)) for t in range(num_steps))
+    return frames, info
 
   def _sampler(
-    self,
-    sample_batch_size: int | None,
-    num_steps: int | None,
-    time_stacked: bool,
-  ) -> Callable[[], Any]:
-    """Returns an op for batches in any of the shapes that `get_next` offers."""
+    self, sample_batch_size: int | None, num_steps: int | None
+  ) -> Any:
+    """Returns an op for batches; with no size, for single windows."""
     core, like = self._state.core, self._state.spec.empty
     count = 1 if sample_batch_size is None else sample_batch_size
     errors.whole_number('sample_batch_size', count)
     windows.boundary_discount(windows.size_of(num_steps), core.gamma)
     sample = functools.partial(core.sample, count, num_steps)
-    op = tf_data.SampleOp(sample, like, count, num_steps)
-
-    def cut(nests: Any, key: Any) -> Any:
-      return tf.nest.map_structure(lambda tensor: tensor[key], nests)
-
-    def shaped() -> Any:
-      frames, info = op()
-      if num_steps is not None and not time_stacked:
-        frames = tuple(cut(frames, np.s_[:, t]) for t in range(num_steps))
-      both = frames, info
-      return cut(both, 0) if sample_batch_size is None else both
-
-    return shaped
+    op = tf_data.sample_op(sample, like, count, num_steps)
+    return (lambda: _cut(op(), 0)) if sample_batch_size is None else op
 
   def _as_dataset(
     self,
@@ -230,7 +220,7 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
         'sequence_preprocess_fn is not supported. Map over the dataset, or '
         'transform episodes as they come in, with a RelabelObserver.'
       )
-    return tf_data.Endless(self._sampler(sample_batch_size, num_steps, True))
+    return tf_data.Endless(self._sampler(sample_batch_size, num_steps))
 
   def _single_deterministic_pass_dataset(self, *_: Any, **__: Any) -> Any:
     raise errors.InputError(
@@ -337,6 +327,10 @@ class HindsightAdder(adder.Adder):
 def state_of(buffer: Any) -> HindsightAdder | None:
   """Returns the Python side of a `HindsightReplayBuffer`; None of any other."""
   return buffer._state if isinstance(buffer, HindsightReplayBuffer) else None
+
+
+def _cut(tensors: Any, key: Any) -> Any:
+  return tf.nest.map_structure(lambda tensor: tensor[key], tensors)
 
 
 def _call(fn: Callable[..., None], *arguments: Any) -> None:

@@ -1,10 +1,11 @@
-"""Bulk reads and writes, through the private members of TF-Agents' buffers.
+"""Bulk reads and writes, through the private members of uniform buffers.
 
 The public way in, `add_batch`, moves one frame a row in each call, and is
 thousands of times slower. The tests hold these writes equal to it. Saved
 buffers are read elsewhere, by their variables' names: see `relabel.formats`.
 """
 
+import abc
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +13,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tf_agents.replay_buffers import (
-  episodic_replay_buffer,
   py_uniform_replay_buffer,
   table,
   tf_uniform_replay_buffer,
@@ -21,23 +21,23 @@ from tf_agents.replay_buffers import (
 from relabel.episodes import nest
 from relabel.episodes.frames import LAST, Frames
 from relabel.replay import specs, tf_data
-from relabel.sampling import uniform
 
 _TFUniform = tf_uniform_replay_buffer.TFUniformReplayBuffer
 _PyUniform = py_uniform_replay_buffer.PyUniformReplayBuffer
-_Episodic = episodic_replay_buffer.EpisodicReplayBuffer
-_Stateful = episodic_replay_buffer.StatefulEpisodicReplayBuffer
 # A loop opens the same buffers again and again, and a `Spec` is slow to make.
 _SPECS: Any = weakref.WeakKeyDictionary()
 
 
-class Ring(uniform.Ring):
-  """A uniform buffer.
+class Ring(abc.ABC):
+  """A uniform buffer. Frame i of a row lies at row * length + i % length.
 
   Attributes:
     spec: What it stores.
     plain: False for a subclass that adds frames in a way of its own.
   """
+
+  rows: int
+  length: int
 
   def __init__(self, buffer: Any, base: type, *hooks: str) -> None:
     self._buffer = buffer
@@ -48,6 +48,18 @@ class Ring(uniform.Ring):
       getattr(getattr(buffer, name), '__func__', None) is getattr(base, name)
       for name in ('add_batch', '_add_batch', *hooks)
     )
+
+  @abc.abstractmethod
+  def cursor(self) -> int:
+    """Returns how many frames each row has been given."""
+
+  @abc.abstractmethod
+  def gather(self, positions: np.ndarray, fields: Sequence[str]) -> Frames:
+    """Returns new arrays for the leaves of those fields, and () for others."""
+
+  def settled(self, positions: np.ndarray, ids: np.ndarray) -> bool:
+    """Says whether those frames, below the cursor, are completely written."""
+    return True  # Where writers and readers share a lock.
 
   def newest(self, count: int) -> Frames:
     """Returns the newest frames [rows, n <= count, ...], oldest first."""
@@ -88,8 +100,7 @@ class TFRing(Ring):
     self._columns = [column for each in tables for column in each.variables()]
 
   def cursor(self) -> int:
-    last = tf.raw_ops.ReadVariableOp(resource=self._last_id, dtype=tf.int64)
-    return int(last) + 1
+    return read_int(self._last_id) + 1
 
   def newest(self, count: int) -> Frames:
     return self._locked(lambda: Ring.newest(self, count))
@@ -222,68 +233,6 @@ class PyRing(Ring):
       _finish(store)
 
 
-class EpisodeSlots:
-  """An `EpisodicReplayBuffer`, bare or in its stateful wrapper.
-
-  Attributes:
-    spec: What it stores.
-    capacity: How many episodes it holds.
-  """
-
-  def __init__(self, buffer: Any) -> None:
-    self._wrapper = buffer if isinstance(buffer, _Stateful) else None
-    self._buffer = buffer._replay_buffer if self._wrapper else buffer
-    self.spec = specs.Spec(buffer.data_spec)
-    self.capacity = int(buffer.capacity)
-
-  def read(self) -> dict[int, Frames]:
-    """Returns the frames of each episode by its id, oldest first."""
-    buffer = self._buffer
-    ids = np.sort(buffer._episodes_loc_to_id_map.numpy())
-    ids = ids[
-      (ids >= 0) & (buffer._episode_lengths.numpy()[ids % len(ids)] > 0)
-    ]
-    size = self.capacity
-    values = buffer._data_table.get_episode_values
-    return {
-      i: self.spec.pack(nest.to_numpy(tf.nest.flatten(values(i % size))))
-      for i in ids.tolist()
-    }
-
-  def newest_id(self) -> int:
-    handle = self._buffer._last_episode.handle
-    return int(tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.int64))
-
-  def open_ids(self) -> list[int] | None:
-    """Returns the id that each environment writes to, if the buffer knows."""
-    if self._wrapper is None:
-      return None
-    return np.ravel(self._wrapper._episode_ids_var.numpy()).tolist()
-
-  def write_op(self, episodes: list[Any]) -> Any:
-    """Adds whole episodes, given as their lengths and then leaves [N, ...]."""
-    buffer, (lengths, *leaves) = self._buffer, episodes
-    ends = tf.cumsum(lengths)
-
-    def add(i: Any) -> list[Any]:
-      # As `add_sequence`, which fails with the default `begin_episode_fn`.
-      new_id = buffer._get_episode_id(tf.constant(-1, tf.int64), True, True)
-      slot = buffer._get_episode_id_location(new_id)
-      rows = [leaf[ends[i] - lengths[i] : ends[i]] for leaf in leaves]
-
-      def append() -> Any:
-        buffer._data_table.append(slot, rows)
-        return buffer._increment_episode_length_locked(slot, lengths[i])
-
-      buffer._add_episode_critical_section.execute(append)
-      return [i + 1]
-
-    with tf.device(buffer._device):
-      return tf.while_loop(
-        lambda i: i < tf.size(lengths), add, [0], parallel_iterations=1
-      )[0]
-
-
 def ring(buffer: Any) -> TFRing | PyRing | None:
   """Returns the fast way into a uniform buffer, or None for any other."""
   if isinstance(buffer, _PyUniform):
@@ -291,15 +240,8 @@ def ring(buffer: Any) -> TFRing | PyRing | None:
   return TFRing(buffer) if isinstance(buffer, _TFUniform) else None
 
 
-def episode_slots(buffer: Any) -> EpisodeSlots | None:
-  """Returns the way into an episodic buffer, or None for any other."""
-  episodic = isinstance(buffer, _Episodic | _Stateful)
-  return EpisodeSlots(buffer) if episodic else None
-
-
-def reverb_table(buffer: Any) -> tuple[str, int | None]:
-  """Returns a `ReverbReplayBuffer`'s table name and sequence length."""
-  return buffer._table_name, buffer._sequence_length
+def read_int(handle: Any) -> int:
+  return int(tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.int64))
 
 
 def _finish(store: Callable[[], None]) -> None:

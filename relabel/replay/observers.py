@@ -11,7 +11,7 @@ from relabel.episodes import archive
 from relabel.episodes import episodes as episodes_lib
 from relabel.episodes.episodes import Episodes
 from relabel.goals import goal_functions
-from relabel.replay import adder, collector, specs, targets, tf_data
+from relabel.replay import adder, bulk, collector, specs, tf_data
 from relabel.replay import infos as infos_lib
 from relabel.sampling import seeds
 from relabel.transforms import run as run_lib
@@ -52,7 +52,7 @@ class RelabelObserver(adder.Adder):
     self._runner = runner_lib.Runner(transform, seed)
     if seed is None:
       seeds.after_fork(self._runner, runner_lib.Runner.reseed)
-    self._sink = targets.open_sink(replay_buffer)
+    self._sink = bulk.open_sink(replay_buffer)
     spec = self._sink.spec
     names, first = goal_functions.info_names(infos), transform
     while getattr(first, 'transforms', None):

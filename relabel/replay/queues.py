@@ -1,7 +1,7 @@
 """Queues that turn episodes into blocks for rows that share one cursor."""
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from relabel.episodes import errors, fragments, nest, ranges
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.frames import FIRST, LAST, Frames
+from relabel.replay import specs
 
 
 class _State(NamedTuple):
@@ -38,24 +39,23 @@ class RowQueues:
     state: Each change replaces it whole, so an earlier one undoes the change.
   """
 
-  def __init__(self, rows: int) -> None:
+  def __init__(self, rows: int, waiting: Any = None) -> None:
     self.state = _State([0] * rows)
+    if waiting:
+      self._prepend(waiting)
 
   @property
   def sizes(self) -> list[int]:
     """The number of frames in each queue."""
     return self.state.sizes
 
-  @property
-  def padding(self) -> int:
-    """How many frames of padding have been handed out."""
-    return self.state.padding
-
   def push(self, chunks: list[tuple[Frames, np.ndarray]]) -> None:
     """Appends each episode of (frames, lengths) to the shortest queue."""
     parts = [frames for frames, _ in chunks]
-    if len(self.sizes) == 1 or not parts:
-      self._add_pieces(parts, front=False)
+    if not parts:
+      return
+    if len(self.sizes) == 1:
+      self.state = _single([*self.state.pieces[self.state.used :], *parts])
       return
     lengths = np.concatenate([lengths for _, lengths in chunks])
     shortest = np.argsort(self.sizes, kind='stable')[: len(lengths)].tolist()
@@ -68,16 +68,22 @@ class RowQueues:
     )
     self.state = _pooled(self.state, parts, rows, times, lengths)
 
-  def append(self, row: int, frames: Frames) -> None:
+  def _prepend(self, heads: Mapping[int, Frames]) -> None:
+    """Puts frames at the front of some queues."""
+    state, parts = self.state, list(heads.values())
     if len(self.sizes) == 1:
-      self._add_pieces([frames], front=False)
-      return
-    run = np.array([[row], [self.sizes[row]], [len(frames.step_type)]])
-    self.state = _pooled(self.state, [frames], *run)
+      self.state = _single([*parts, *state.pieces[state.used :]])
+    else:
+      rows, shift = np.array(list(heads)), np.zeros(len(self.sizes), int)
+      shift[rows] = [len(frames.step_type) for frames in parts]
+      runs = state.runs.copy()
+      runs[1] += shift[runs[0]]
+      state = state._replace(runs=runs)
+      self.state = _pooled(state, parts, rows, 0 * rows, shift[rows])
 
-  def waiting(self) -> dict[int, Frames]:
-    """Returns the frames of each queue that has any."""
-    state = self.state
+  def waiting(self, state: _State | None = None) -> dict[int, Frames]:
+    """Returns the frames of each queue that has any, now or in that state."""
+    state = state or self.state
     if state.pool is None:
       return {0: _join(state.pieces[state.used :])} if state.pieces else {}
     _, _, starts, lengths = state.runs[:, np.lexsort(state.runs[1::-1])]
@@ -123,22 +129,15 @@ class RowQueues:
       'buffer with several rows one writer, and let a driver finish its '
       'episodes before another writer begins.'
     )
-    heads = []
+    heads = {}
     for row in range(len(self.sizes)):
       frames = _index(tail, row)
       if is_open[row]:
         batched = np.ndim(getattr(last_step, 'step_type', 0))
         step = _index(nest.to_numpy(last_step), row) if batched else last_step
         frames = _close(frames, step)
-      heads.append(frames)
-    if len(heads) == 1:
-      self._add_pieces(heads, front=True)
-    else:
-      lengths = np.array([len(frames.step_type) for frames in heads])
-      runs = self.state.runs.copy()
-      runs[1] += lengths[runs[0]]
-      rows, state = np.arange(len(heads)), self.state._replace(runs=runs)
-      self.state = _pooled(state, heads, rows, 0 * rows, lengths)
+      heads[row] = frames
+    self._prepend(heads)
     return tail.step_type.shape[1]
 
   def pop(
@@ -188,19 +187,15 @@ class RowQueues:
 
   def rewind(self, state: _State, written: int) -> None:
     """Goes back to before a `pop`, of which only some frames were written."""
-    former = RowQueues(len(state.sizes))
-    former.state, rest = state, RowQueues(len(state.sizes))
-    for row, frames in former.waiting().items():
-      if len(frames.step_type) > written:
-        rest.append(row, _index(frames, np.s_[written:]))
-    self.state = rest.state
+    rest = _index(self.waiting(state), np.s_[written:])
+    rest = {
+      row: frames for row, frames in rest.items() if len(frames.step_type)
+    }
+    self.state = RowQueues(len(state.sizes), rest).state
 
-  def _add_pieces(self, parts: list[Frames], front: bool) -> None:
-    if parts:
-      old = self.state.pieces[self.state.used :]
-      size = self.sizes[0] + sum(len(part.step_type) for part in parts)
-      pieces = (*parts, *old) if front else (*old, *parts)
-      self.state = _State([size], pieces=pieces)
+
+def _single(pieces: list[Frames]) -> _State:
+  return _State([sum(len(x.step_type) for x in pieces)], pieces=tuple(pieces))
 
 
 def _pooled(
@@ -214,7 +209,7 @@ def _pooled(
   pool, used, runs = state.pool, state.used, state.runs
   total = int(lengths.sum())
   fits = pool is not None and used + total <= len(pool.step_type)
-  if fits and _types(new := _join(parts)) == _types(pool):
+  if fits and specs.signature(new := _join(parts)) == specs.signature(pool):
     for column, x in zip(nest.flatten(pool), nest.flatten(new), strict=True):
       column[used : used + total] = x
   else:
@@ -228,10 +223,6 @@ def _pooled(
   np.add.at(sizes, rows, lengths)
   runs = np.concatenate([runs, added], axis=1)
   return _State(sizes.tolist(), state.padding, used + total, (), pool, runs)
-
-
-def _types(frames: Frames) -> list[Any]:
-  return [(key, x.dtype, x.shape[1:]) for key, x in nest.named(frames).items()]
 
 
 def _index(frames: nest.Nest, key: Any) -> nest.Nest:

@@ -17,7 +17,7 @@ import numpy as np
 from relabel.episodes import episodes as episodes_lib
 from relabel.episodes import errors, fragments
 from relabel.episodes.episodes import Episodes
-from relabel.replay import internals, specs
+from relabel.replay import specs
 
 _PATIENCE = 10  # Seconds.
 # For each queue, the items that have arrived and a lock for whoever receives.
@@ -53,7 +53,7 @@ def _ready(queue: Any) -> int:
   """Returns how many items the table's rate limiter would let go at once."""
   import reverb
 
-  table, length = internals.reverb_table(queue)
+  table, length = queue._table_name, queue._sequence_length
   try:
     info = queue.py_client.server_info(_PATIENCE)[table]
   except reverb.DeadlineExceededError:
@@ -71,7 +71,6 @@ def _ready(queue: Any) -> int:
 
 
 def _receive(queue: Any, items: collections.deque[Any], lock: Any) -> None:
-  table, _ = internals.reverb_table(queue)
   done: futures.Future[None] = futures.Future()
 
   def work() -> None:
@@ -79,7 +78,7 @@ def _receive(queue: Any, items: collections.deque[Any], lock: Any) -> None:
       with lock:
         if count := _ready(queue):
           for item in queue.py_client.sample(
-            table, count, emit_timesteps=False
+            queue._table_name, count, emit_timesteps=False
           ):
             items.append(item.data)
       done.set_result(None)

@@ -9,7 +9,7 @@ from relabel.episodes import errors, nest, ranges
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
-from relabel.replay import internals, queues, sinks, specs
+from relabel.replay import queues, sinks, specs
 from relabel.sampling import windows
 
 
@@ -90,7 +90,7 @@ class ReverbSink(sinks.Sink):
     buffer = target.replay_buffer
     super().__init__(specs.Spec(buffer.data_spec), int(buffer.capacity))
     self._client = buffer.py_client
-    self._table, self._length = internals.reverb_table(buffer)
+    self._table, self._length = buffer._table_name, buffer._sequence_length
     if (signature := buffer.get_table_info().signature) is not None:
       _check_signature(signature, self.spec.empty, self._length)
     self._priority = target.priority

@@ -14,13 +14,16 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tf_agents.replay_buffers import episodic_replay_buffer as episodic
 
+from relabel.episodes import episodes as episodes_lib
 from relabel.episodes import errors, fragments, nest
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
 from relabel.replay import internals, queues, specs, tf_data
 
+EPISODIC = episodic.EpisodicReplayBuffer, episodic.StatefulEpisodicReplayBuffer
 # Like `tf.numpy_function`, with the caller's lock held around the function.
 Callback = Callable[[Callable[..., Any], list[Any], list[Any]], list[Any]]
 
@@ -96,10 +99,9 @@ class Sink:
         f'The checkpoint holds frames for a buffer with {rows} rows, but this '
         f'one has {len(self.queues.sizes)}. Restore with the same batch_size.'
       )
-    restored = queues.RowQueues(len(self.queues.sizes))
-    for row, stored in waiting.items():
-      restored.append(row, self._conform(Frames(*stored)))
-    self.queues, self.cursor = restored, cursor
+    waiting = {row: self._conform(Frames(*x)) for row, x in waiting.items()}
+    self.queues = queues.RowQueues(len(self.queues.sizes), waiting)
+    self.cursor = cursor
 
   def close(self) -> None:
     """Releases what the sink holds. It may still be used afterwards."""
@@ -258,35 +260,99 @@ class AddBatchSink(Sink):
 
 
 class EpisodicSink(Sink):
-  """Writes each episode into a slot of an `EpisodicReplayBuffer`."""
+  """Gives each episode a slot of an `EpisodicReplayBuffer`, and reads those.
+
+  The buffer may be in its stateful wrapper. This uses their private members.
+  """
 
   unit = 'episodes'
   in_graph = True
   spec: specs.Spec
 
-  def __init__(self, slots: internals.EpisodeSlots) -> None:
-    super().__init__(slots.spec, slots.capacity)
+  def __init__(self, buffer: Any) -> None:
+    super().__init__(specs.Spec(buffer.data_spec), int(buffer.capacity))
+    self._buffer = getattr(buffer, '_replay_buffer', buffer)
+    # The id that each environment writes to, which only the wrapper knows.
+    self._open_ids = getattr(buffer, '_episode_ids_var', None)
     lengths = tf.TensorSpec([None], tf.int64)
-    self._types = [lengths, *tf_data.types(slots.spec.empty, None)]
-    self._slots = slots
-    self._add = tf.function(slots.write_op, [self._types], autograph=False)
+    self._types = [lengths, *tf_data.types(self.spec.empty, None)]
+    self._add = tf.function(self._add_op, [self._types], autograph=False)
+
+  def read(self, last_step: Any, boundary_terminates: bool) -> Episodes:
+    """Does `read_episodes`."""
+    buffer, empty = self._buffer, self.spec.empty
+    ids, sizes = buffer._episodes_loc_to_id_map.numpy(), buffer._episode_lengths
+    values = buffer._data_table.get_episode_values
+    stored = {
+      i: self.spec.pack(nest.to_numpy(tf.nest.flatten(values(i % len(ids)))))
+      for i in sorted(ids[(ids >= 0) & (sizes.numpy() > 0)].tolist())
+    }
+    if last_step is None:
+      open_ids = []
+    elif self._open_ids is not None:
+      open_ids = np.ravel(self._open_ids.numpy()).tolist()
+    elif np.size(last_step.step_type) == 1:
+      open_ids = [max(stored, default=-1)]
+    else:
+      raise errors.InputError(
+        "An EpisodicReplayBuffer doesn't know which episode belongs to which "
+        'row of last_step. Pass its StatefulEpisodicReplayBuffer.'
+      )
+    newest = [stored.pop(i, empty) for i in open_ids]
+    parts = [
+      fragments.split(
+        nest.concatenate(rows),
+        np.array([len(frames.step_type) for frames in rows]),
+        last_step=step,
+        boundary_terminates=boundary_terminates,
+      )
+      for rows, step in (([empty, *stored.values()], None), (newest, last_step))
+      if rows
+    ]
+    return Episodes.concatenate(
+      map(episodes_lib.from_split, parts)
+    ).renumbered()
+
+  def write_op(self, callback: Callback, like: Frames) -> Any:
+    return self._add(tf_data.typed(callback, self._take, [], self._types))
 
   def _size(self, episodes: Episodes) -> int:
     return len(episodes)
 
   def _write(self, flush: bool) -> None:
-    newest = self._slots.newest_id()
+    last = self._buffer._last_episode.handle
+    newest = internals.read_int(last)
     self._or_undo(
-      lambda: self._add(self._take()), lambda: self._slots.newest_id() != newest
+      lambda: self._add(self._take()),
+      lambda: internals.read_int(last) != newest,
     )
-
-  def write_op(self, callback: Callback, like: Frames) -> Any:
-    return self._add(tf_data.typed(callback, self._take, [], self._types))
 
   def _take(self) -> list[np.ndarray]:
     """Empties the queue. Returns the episodes' lengths, and then the leaves."""
     frames = nest.map(lambda x: x[0], self.queues.pop(True, self.spec.empty))
     return [frames_lib.lengths_of(frames), *nest.flatten(frames)]
+
+  def _add_op(self, episodes: list[Any]) -> Any:
+    buffer, (lengths, *leaves) = self._buffer, episodes
+    ends = tf.cumsum(lengths)
+
+    def add(i: Any) -> list[Any]:
+      # As `add_sequence`, which fails with the default `begin_episode_fn`.
+      new_id = buffer._get_episode_id(tf.constant(-1, tf.int64), True, True)
+      slot = buffer._get_episode_id_location(new_id)
+      rows = [leaf[ends[i] - lengths[i] : ends[i]] for leaf in leaves]
+
+      def append() -> Any:
+        buffer._data_table.append(slot, rows)
+        return buffer._increment_episode_length_locked(slot, lengths[i])
+
+      buffer._add_episode_critical_section.execute(append)
+      return [i + 1]
+
+    with tf.device(buffer._device):
+      return tf.while_loop(
+        lambda i: i < tf.size(lengths), add, [0], parallel_iterations=1
+      )[0]
 
 
 class DirectSink(Sink):

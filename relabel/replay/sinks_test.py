@@ -296,7 +296,7 @@ class SharingTest(parameterized.TestCase):
     observer = relabel.RelabelObserver(target, hindsight, seed=seed)
     # TensorFlow's own threads don't outlast a fork, so this asks the sampler.
     with (
-      mock.patch.object(tf_data, 'SampleOp') as op,
+      mock.patch.object(tf_data, 'sample_op') as op,
       mock.patch.object(tf_data, 'Endless'),
     ):
       relabel.as_dataset(source, 20, seed=seed)

@@ -27,14 +27,14 @@ class Spec:
       )
     self.empty = empty_frames(data_spec)
     self._types = nest.row_types(self.empty)
-    self._signature = _signature(nest.named(self.empty))
+    self._signature = signature(self.empty)
     self.fields = [name.split('/')[0] for name in self._types]
     self.pack = nest.packer(self.empty)
 
   def conform(self, frames: Frames) -> Frames:
     """Checks frames [N, ...], and returns them in the spec's own nests."""
     columns = nest.named(frames)
-    if self._signature != _signature(columns) and (
+    if self._signature != signature(columns) and (
       problem := nest.differences(nest.row_types(frames), self._types)
     ):
       raise errors.InputError(
@@ -46,14 +46,14 @@ class Spec:
 
 
 def empty_frames(data_spec: Any) -> Frames:
-  return frames_lib.as_frames(tf.nest.map_structure(_empty, data_spec))
+  def empty(spec: Any) -> np.ndarray:
+    dtype = tf.as_dtype(spec.dtype).as_numpy_dtype
+    return np.zeros((0, *tf.TensorShape(spec.shape).as_list()), dtype)
+
+  return frames_lib.as_frames(tf.nest.map_structure(empty, data_spec))
 
 
-def _signature(columns: dict[str, np.ndarray]) -> list[Any]:
+def signature(frames: nest.Nest) -> list[Any]:
   """Is equal only where `nest.row_types` is, and much quicker to make."""
+  columns = frames if isinstance(frames, dict) else nest.named(frames)
   return [(name, x.dtype, x.shape[1:]) for name, x in columns.items()]
-
-
-def _empty(spec: Any) -> np.ndarray:
-  dtype = tf.as_dtype(spec.dtype).as_numpy_dtype
-  return np.zeros((0, *tf.TensorShape(spec.shape).as_list()), dtype)

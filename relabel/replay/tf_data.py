@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.data.ops import dataset_ops
 
 from relabel.episodes import errors, nest
 from relabel.episodes import frames as frames_lib
@@ -13,7 +14,12 @@ from relabel.episodes.frames import Frames
 from relabel.sampling import windows
 
 
-class SampleOp:
+def sample_op(
+  sample: Callable[[], tuple[Frames, windows.SampleInfo]],
+  like: Frames,
+  count: int,
+  num_steps: int | None,
+) -> Callable[[], Any]:
   """Gives the batches of a NumPy sampler as tensors, eagerly or in a graph.
 
   Args:
@@ -22,35 +28,28 @@ class SampleOp:
     count: The windows in a batch.
     num_steps: The frames in a window; None for no time axis.
   """
+  outer = (count,) if num_steps is None else (count, num_steps)
+  info = windows.SampleInfo(
+    tf.TensorSpec([count], tf.int64),
+    tf.TensorSpec([count]),
+    tf.TensorSpec([count]),
+    tf.TensorSpec([count, windows.size_of(num_steps) - 1]),
+  )
+  specs = [*types(like, *outer), *info]
+  pack = nest.packer((frames_lib.as_trajectory(like), info))
 
-  def __init__(
-    self,
-    sample: Callable[[], tuple[Frames, windows.SampleInfo]],
-    like: Frames,
-    count: int,
-    num_steps: int | None,
-  ) -> None:
-    self._sample = sample
-    outer = (count,) if num_steps is None else (count, num_steps)
-    info = windows.SampleInfo(
-      tf.TensorSpec([count], tf.int64),
-      tf.TensorSpec([count]),
-      tf.TensorSpec([count]),
-      tf.TensorSpec([count, windows.size_of(num_steps) - 1]),
-    )
-    self._specs = [*types(like, *outer), *info]
-    self._pack = nest.packer((frames_lib.as_trajectory(like), info))
+  def leaves() -> list[Any]:
+    return list(map(nest.contiguous, nest.flatten(sample())))
 
-  def __call__(self) -> tuple[Any, windows.SampleInfo]:
+  def op() -> tuple[Any, windows.SampleInfo]:
     if tf.executing_eagerly():
-      return self._pack(list(map(_constructor(), self._leaves())))
-    return self._pack(typed(tf.numpy_function, self._leaves, [], self._specs))
+      return pack(list(map(_constructor(), leaves())))
+    return pack(typed(tf.numpy_function, leaves, [], specs))
 
-  def _leaves(self) -> list[Any]:
-    return list(map(nest.contiguous, nest.flatten(self._sample())))
+  return op
 
 
-class Endless(tf.data.Dataset):
+class Endless(dataset_ops.UnaryUnchangedStructureDataset):
   """A dataset that runs `op` whenever an element is asked for."""
 
   def __init__(self, op: Callable[[], Any]) -> None:
@@ -60,16 +59,9 @@ class Endless(tf.data.Dataset):
     options.experimental_optimization.inject_prefetch = False
     options.experimental_optimization.map_parallelization = False
     dataset = tf.data.Dataset.from_tensors(0).repeat().map(call)
-    self._dataset = dataset.with_options(options)
-    self._op = lambda: op()  # As a function, tracking leaves it alone.
-    super().__init__(self._dataset._variant_tensor)
-
-  @property
-  def element_spec(self) -> Any:
-    return self._dataset.element_spec
-
-  def _inputs(self) -> list[tf.data.Dataset]:
-    return [self._dataset]
+    dataset = dataset.with_options(options)
+    self._op = op
+    super().__init__(dataset, dataset._variant_tensor)
 
   def __iter__(self) -> Any:
     iterator = super().__iter__()

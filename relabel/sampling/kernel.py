@@ -1,6 +1,6 @@
 """Compiled loops that move bytes and sum priorities. They need Numba.
 
-The NumPy code in `Store`, `Block` and `priorities` is the definition, and a
+The NumPy code in `Store`, `Block` and `Priorities` is the definition, and a
 test holds these to the same bytes. The gain is one call in place of dozens,
 with the rows of later windows on their way from memory.
 """
@@ -29,13 +29,17 @@ _uncounted = numba.njit(**_OPTIONS, _nrt=False)  # type: ignore[call-overload]
 _intrinsic: Any = extending.intrinsic
 
 
+def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
+  return builder.gep(
+    context.make_array(kind)(context, builder, array).data, [at]
+  )
+
+
 @_intrinsic
 def _prefetch(context: Any, array: Any, index: Any) -> Any:
   def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-    data = context.make_array(signature.args[0])(context, builder, args[0]).data
-    pointer = ir.IntType(8).as_pointer()
-    address = builder.bitcast(builder.gep(data, [args[1]]), pointer)
-    word = ir.IntType(32)
+    pointer, word = cgutils.voidptr_t, cgutils.int32_t
+    address = builder.bitcast(_address(context, builder, array, *args), pointer)
     kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
     fetch = builder.module.declare_intrinsic('llvm.prefetch', [pointer], kind)
     builder.call(fetch, [address, word(0), word(3), word(1)])
@@ -48,11 +52,8 @@ def _store(context: Any, target: Any, to: Any, value: Any) -> Any:
   """Writes a number at a byte of an array."""
 
   def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-    data = context.make_array(signature.args[0])(context, builder, args[0]).data
-    at = builder.bitcast(
-      builder.gep(data, [args[1]]), args[2].type.as_pointer()
-    )
-    builder.store(args[2], at, align=1)
+    at = _address(context, builder, target, *args[:2])
+    builder.store(args[2], builder.bitcast(at, args[2].type.as_pointer()), 1)
 
   return numba.void(target, to, value), generate
 
@@ -64,22 +65,17 @@ def _copy(
   """Copies `n` bytes, without the checks that slices would cost."""
 
   def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-    target, source = [
-      builder.gep(
-        context.make_array(signature.args[i])(context, builder, args[i]).data,
-        [args[i + 1]],
-      )
-      for i in (0, 2)
-    ]
+    into = _address(context, builder, target, *args[:2])
+    out_of = _address(context, builder, source, *args[2:4])
     n = args[4]
     small = builder.icmp_unsigned('<=', builder.sub(n, n.type(8)), n.type(8))
     with builder.if_else(small) as (few, many):
       with few:  # Two words, which may overlap, are quicker than a call.
         for at in (n.type(0), builder.sub(n, n.type(8))):
-          to, given = (builder.gep(x, [at]) for x in (target, source))
+          to, given = (builder.gep(x, [at]) for x in (into, out_of))
           cgutils.raw_memcpy(builder, to, given, n.type(8), 1)
       with many:
-        cgutils.raw_memcpy(builder, target, source, n, 1)
+        cgutils.raw_memcpy(builder, into, out_of, n, 1)
 
   return numba.void(target, to, source, at, n), generate
 
@@ -88,7 +84,7 @@ def _copy(
 def steps(
   uniform: np.ndarray, to_end: np.ndarray, offset: int, size: int
 ) -> np.ndarray:
-  """The compiled `store.steps_among`."""
+  """The compiled middle of `Store.draw`."""
   found, count = np.empty(len(uniform), np.int64), 0
   for number in uniform:
     position = offset + int(number * size)
@@ -106,7 +102,7 @@ def episodes(
   to_end: np.ndarray,
   filler: np.ndarray,
 ) -> np.ndarray:
-  """The compiled `store.episodes_of`."""
+  """The compiled `Store.episodes_of`."""
   found, count = np.empty((4, len(start)), np.int64), 0
   for i, frame in enumerate(start):
     _prefetch(time, start[min(i + 32, len(start) - 1)])
@@ -256,7 +252,7 @@ def finish(
 def pick(
   blocks: np.ndarray, totals: np.ndarray, uniform: np.ndarray
 ) -> np.ndarray:
-  """The compiled `priorities.pick`."""
+  """The compiled `Priorities._pick`."""
   running = totals.cumsum()
   width, count = blocks.shape[1], uniform.shape[1]
   mass = blocks.reshape(-1)
@@ -283,7 +279,7 @@ def pick(
 def summarize(
   blocks: np.ndarray, block: np.ndarray, totals: np.ndarray, least: np.ndarray
 ) -> None:
-  """The compiled `priorities.summarize`."""
+  """The compiled `Priorities._summarize`."""
   for b in block:
     total, low = 0.0, np.float32(np.inf)
     for offset in range(blocks.shape[1]):

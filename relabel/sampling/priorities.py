@@ -34,8 +34,6 @@ class Priorities:
     self._least = np.full(len(self._blocks), np.inf, np.float32)
     self.mass = self._blocks.reshape(-1)
     self.highest = 1.0
-    self._pick = getattr(optional.kernels(), 'pick', pick)
-    self._summarize = getattr(optional.kernels(), 'summarize', summarize)
     self._known = 0, 0  # The range of ids that the masses are right for.
     self._stale: Any = None  # The blocks whose totals may be wrong.
 
@@ -43,7 +41,7 @@ class Priorities:
     """Zeroes the steps that the store has evicted, and starts its new ones."""
     store, (oldest, end) = self._store, self._known
     if self._stale is not None:
-      self._summarize(self._blocks, self._stale, self._totals, self._least)
+      self._summarize(self._stale)
       self._stale = None
     if oldest != store.oldest or end != store.end:
       self._fill(max(oldest, store.end - store.capacity), store.oldest, 0)
@@ -71,7 +69,7 @@ class Priorities:
     """Returns positions, probabilities, and those over the least one."""
     self._store.require_steps()
     self.follow()
-    position = self._pick(self._blocks, self._totals, rng.random((2, count)))
+    position = self._pick(rng.random((2, count)))
     mass = self.mass[position]
     probabilities = (mass / self._totals.sum()).astype(np.float32)
     return position, probabilities, mass / self._least.min()
@@ -80,26 +78,24 @@ class Priorities:
     """Gives the steps in a range of ids one mass, and other frames none."""
     for part in self._store.slices(first, end):
       self.mass[part] = (self._store.columns.steps_to_end[part] > 0) * mass
-      block = np.arange(part.start // self._width, -(-part.stop // self._width))
-      self._summarize(self._blocks, block, self._totals, self._least)
+      width = self._width
+      self._summarize(np.arange(part.start // width, -(-part.stop // width)))
 
+  def _pick(self, uniform: np.ndarray) -> np.ndarray:
+    """Returns positions [B] for uniform [2, B]: a block's, and one within."""
+    if kernels := optional.kernels():
+      return kernels.pick(self._blocks, self._totals, uniform)
+    running = self._totals.cumsum()
+    block = running.searchsorted(uniform[0] * running[-1], side='right')
+    running = self._blocks.take(block, axis=0).cumsum(axis=1, dtype=np.float64)
+    offset = (running > (uniform[1] * running[:, -1])[:, None]).argmax(axis=1)
+    return block * self._width + offset
 
-def pick(
-  blocks: np.ndarray, totals: np.ndarray, uniform: np.ndarray
-) -> np.ndarray:
-  """Returns positions [B] for uniform numbers [2, B]: a block's, and within."""
-  running = totals.cumsum()
-  block = running.searchsorted(uniform[0] * running[-1], side='right')
-  running = blocks.take(block, axis=0).cumsum(axis=1, dtype=np.float64)
-  offset = (running > (uniform[1] * running[:, -1])[:, None]).argmax(axis=1)
-  return block * blocks.shape[1] + offset
-
-
-def summarize(
-  blocks: np.ndarray, block: np.ndarray, totals: np.ndarray, least: np.ndarray
-) -> None:
-  """Renews the total and the least positive mass of some blocks."""
-  masses = blocks.take(block, axis=0).T.copy()  # Quicker to reduce.
-  totals[block] = masses.sum(axis=0, dtype=np.float64)
-  masses[masses == 0] = np.inf
-  least[block] = masses.min(axis=0)
+  def _summarize(self, block: np.ndarray) -> None:
+    """Renews the total and the least positive mass of some blocks."""
+    if kernels := optional.kernels():
+      return kernels.summarize(self._blocks, block, self._totals, self._least)
+    masses = self._blocks.take(block, axis=0).T.copy()  # Quicker to reduce.
+    self._totals[block] = masses.sum(axis=0, dtype=np.float64)
+    masses[masses == 0] = np.inf
+    self._least[block] = masses.min(axis=0)

@@ -1,12 +1,13 @@
 """A ring of whole episodes, in which each frame is stored once."""
 
+import contextlib
 import math
+import mmap
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from relabel.episodes import episodes as episodes_lib
 from relabel.episodes import errors, nest, ranges
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
@@ -87,7 +88,7 @@ class Store:
     self.row_bytes = self._row.itemsize
     self._names = [str(i) for i in sorted(packed)]
     self._pack = nest.packer(like)
-    self.packed = np.zeros((capacity, self._row.itemsize), np.uint8)
+    self.packed = _zeros((self.capacity, self.row_bytes))
     self.columns = Rows(
       self.unpack(self.packed, self._text),
       nest.map(lambda leaf: _blank(leaf, capacity), dict(extras or {})),
@@ -241,13 +242,16 @@ class Store:
     """Returns the positions [count] of uniformly drawn steps."""
     self.require_steps()
     offset, size = self.oldest % self.capacity, self.end - self.oldest
-    among = getattr(optional.kernels(), 'steps', steps_among)
+    to_end, kernels = self.columns.steps_to_end, optional.kernels()
     found: list[np.ndarray] = []
     while count > 0:
       uniform = rng.random(math.ceil(1.02 * count * size / self.num_steps) + 16)
-      found.append(
-        among(uniform, self.columns.steps_to_end, offset, size)[:count]
-      )
+      if kernels:
+        steps = kernels.steps(uniform, to_end, offset, size)
+      else:
+        position = ((uniform * size).astype(np.int64) + offset) % self.capacity
+        steps = position[to_end.take(position) > 0]
+      found.append(steps[:count])
       count -= len(found[-1])
     return found[0] if len(found) == 1 else np.concatenate(found)
 
@@ -258,8 +262,11 @@ class Store:
       [4, E]: which of `start` they are; the first frame of their episode; its
       usable steps; and their time in it.
     """
-    find = getattr(optional.kernels(), 'episodes', episodes_of)
-    return find(start, wanted, *self.columns[2:])
+    if kernels := optional.kernels():
+      return kernels.episodes(start, wanted, *self.columns[2:])
+    time, to_end, filler = nest.take(self.columns[2:], start)
+    found = [np.arange(len(start)), start - time, time + to_end - filler, time]
+    return np.array(found).compress(wanted & (to_end > filler), axis=1)
 
   def require_steps(self) -> None:
     if not self.num_steps:
@@ -274,7 +281,7 @@ class Store:
     first = rows.time == 0
     if self.infos:
       rows.extras['infos'] = nest.take(self.infos, self.positions())
-    return episodes_lib.Episodes(
+    return Episodes(
       rows.frames,
       rows.steps_to_end[first] + 1,
       extras=rows.extras,
@@ -294,20 +301,14 @@ class Store:
     self.set_counts(stop, self.end, steps, frames)
 
 
-def steps_among(
-  uniform: np.ndarray, to_end: np.ndarray, offset: int, size: int
-) -> np.ndarray:
-  """Draws from `size` positions after `offset`, and keeps those of steps."""
-  position = ((uniform * size).astype(np.int64) + offset) % len(to_end)
-  return position[to_end.take(position) > 0]
-
-
-def episodes_of(
-  start: np.ndarray, wanted: np.ndarray, *columns: np.ndarray
-) -> Any:
-  time, to_end, filler = nest.take(columns, start)
-  found = [np.arange(len(start)), start - time, time + to_end - filler, time]
-  return np.array(found).compress(wanted & (to_end > filler), axis=1)
+def _zeros(shape: tuple[int, int]) -> np.ndarray:
+  """Returns bytes on huge pages, where a random row is much quicker to find."""
+  if math.prod(shape) < 4 << 20 or not hasattr(mmap, 'MADV_HUGEPAGE'):
+    return np.zeros(shape, np.uint8)
+  memory = mmap.mmap(-1, math.prod(shape), mmap.MAP_PRIVATE)
+  with contextlib.suppress(OSError):  # The system may have none.
+    memory.madvise(mmap.MADV_HUGEPAGE)
+  return np.ndarray(shape, np.uint8, memory)
 
 
 def _blank(like: np.ndarray, count: int) -> np.ndarray:

@@ -57,6 +57,7 @@ def boundary_discount(num_steps: int, gamma: float | None) -> float:
     gamma: The agent's discount factor.
   """
   errors.whole_number('num_steps', num_steps)
+  gamma = check_gamma(gamma)
   if gamma is None and num_steps > 2:
     raise errors.InputError(
       f'Windows of {num_steps} frames need gamma: without it, no padding past '

@@ -2,7 +2,6 @@
 
 import collections
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -30,6 +29,8 @@ def check(
   run: run_lib.Run,
   originals: bool = True,
   owner: object = None,
+  *,
+  rescoring: bool = False,
 ) -> None:
   """Audits the first episodes of a run, and warns at most once.
 
@@ -39,29 +40,47 @@ def check(
     run: Keeps the evidence, in its counts.
     originals: Whether the stored rewards go on to the agent, too.
     owner: The transform. All its runs with these settings share one audit.
+    rescoring: Whether rewards are only replaced, which only a late goal harms.
   """
-
-  def find(sample: Sample) -> list[str]:
-    # An earlier `Rescore` has said so already.
-    late = not (run.path and 'true_reward' in source.extras) or sample.learned
-    return _findings(sample, originals, late=late)
-
-  _audit(find, rules, source, run, _evidence(owner, rules, run, originals))
-
-
-def check_rescoring(
-  rules: rules_lib.Rules,
-  source: source_lib.EpisodeSource,
-  run: run_lib.Run,
-  owner: object,
-) -> None:
-  """As `check`, where rewards are replaced: only a late goal harms those."""
-
-  def find(sample: Sample) -> list[str]:
-    moving = audit_goals.keeps_moving(sample)
-    return [] if moving else [audit_goals.changes_late(sample)]
-
-  _audit(find, rules, source, run, _evidence(owner, rules, run))
+  key = rules.terminate, rules.keep_other_rewards, run.path, originals
+  earlier = _evidence(owner)[key]
+  seen, recheck = run.counts, False
+  if earlier['audited'] > seen['audited']:
+    if not seen['audited']:  # A new run, which may bring other data.
+      runs = earlier['audit_runs'] = earlier['audit_runs'] + 1
+      recheck = len(source.episodes) > 1 or runs.bit_count() == 1
+    seen |= earlier
+  first = _EPISODES if recheck else max(_EPISODES - seen['audited'], 0)
+  more = max(_VARIED - seen['audit_varied'], 0)
+  if seen['audit_warned'] or not (first or more):
+    return
+  episodes = source.episodes
+  jumps = (episodes.reward[1:-1] != episodes.reward[:-2]).nonzero()[0]
+  if not (first or len(jumps)):
+    return  # The usual case in an observer, and a quick one.
+  before, within = jumps.searchsorted(
+    [episodes.starts, episodes.boundaries - 1]
+  )
+  varied = within > before
+  chosen = np.arange(min(first, len(varied)))
+  chosen = np.union1d(chosen, np.flatnonzero(varied)[:more])
+  if not len(chosen):
+    return
+  # A reward that raises leaves no evidence, since the batch may come again.
+  sample = Sample(rules, source, chosen, seen.copy())
+  if seen['audited'] >= _EPISODES and not more and not sample.differs.any():
+    return
+  # An earlier `Rescore` has spoken of a late goal already.
+  late = not (run.path and 'true_reward' in source.extras) or sample.learned
+  found = _findings(sample, originals, late=late, rescoring=rescoring)
+  sample.seen['audited'] += len(chosen)
+  sample.add('varied', varied[chosen].sum())
+  sample.add('warned', any(found))
+  for name, count in sample.seen.items():
+    if count and name.startswith('audit'):
+      seen[name] = earlier[name] = count
+  if any(found):
+    errors.warn(' '.join(filter(None, found)))
 
 
 def findings(
@@ -84,15 +103,22 @@ def findings(
   """
   chosen = np.arange(len(source.episodes))[:count]
   sample = Sample(rules, source, chosen, collections.Counter())
-  found = _findings(sample, originals, guesses) if len(sample.frame) else []
-  return [finding for finding in found if finding]
+  return list(filter(None, _findings(sample, originals, guesses)))
 
 
 def _findings(
-  sample: Sample, originals: bool, guesses: bool = True, late: bool = True
+  sample: Sample,
+  originals: bool,
+  guesses: bool = True,
+  late: bool = True,
+  rescoring: bool = False,
 ) -> list[str]:
   """Words the causes of what is wrong, and none of their consequences."""
+  if not len(sample.frame):
+    return []
   moving = audit_goals.keeps_moving(sample)
+  if rescoring:
+    return [] if moving else [audit_goals.changes_late(sample)]
   cause = audit_goals.stacked(sample) or audit_goals.misplaced(sample)
   cause = cause or audit_goals.stale(sample)
   if not cause and not moving:
@@ -116,66 +142,11 @@ def _findings(
   return [*found, audit_outcomes.unused_labels(sample)]
 
 
-def _evidence(
-  owner: object, rules: rules_lib.Rules, run: run_lib.Run, *settings: bool
-) -> collections.Counter[str]:
-  """Returns what earlier runs of `owner` saw, at this place in a chain."""
+def _evidence(owner: object) -> dict[Any, collections.Counter[str]]:
+  """Returns what earlier runs of `owner` saw, by settings and place."""
+  fresh: Any = collections.defaultdict(collections.Counter)
   if owner is None:
-    return collections.Counter()
+    return fresh
   if id(owner) not in _EVIDENCE:
-    _EVIDENCE[id(owner)] = {}
     weakref.finalize(owner, _EVIDENCE.pop, id(owner), None)
-  key = (rules.terminate, rules.keep_other_rewards, run.path, *settings)
-  return _EVIDENCE[id(owner)].setdefault(key, collections.Counter())
-
-
-def _audit(
-  find: Callable[[Sample], list[str]],
-  rules: rules_lib.Rules,
-  source: source_lib.EpisodeSource,
-  run: run_lib.Run,
-  earlier: collections.Counter[str],
-) -> None:
-  seen, recheck = run.counts, False
-  if earlier['audited'] > seen['audited']:
-    if not seen['audited']:  # A new run, which may bring other data.
-      runs = earlier['audit_runs'] = earlier['audit_runs'] + 1
-      recheck = len(source.episodes) > 1 or runs.bit_count() == 1
-    seen |= earlier
-  first = _EPISODES if recheck else max(_EPISODES - seen['audited'], 0)
-  more = max(_VARIED - seen['audit_varied'], 0)
-  if seen['audit_warned'] or not (first or more):
-    return
-  reward = source.frames.reward
-  if not first and not np.count_nonzero(reward[1:-1] != reward[:-2]):
-    return  # The usual case in an observer, and a quick one.
-  varied = _varied(source)
-  chosen = np.arange(min(first, len(varied)))
-  chosen = np.union1d(chosen, np.flatnonzero(varied)[:more])
-  if not len(chosen):
-    return
-  # A reward that raises leaves no evidence, since the batch may come again.
-  sample = Sample(rules, source, chosen, seen.copy())
-  complete = seen['audited'] >= _EPISODES and not more
-  if complete and not (len(sample.frame) and sample.differs.any()):
-    return
-  found = ' '.join(filter(None, find(sample))) if len(sample.frame) else ''
-  sample.seen['audited'] += len(chosen)
-  sample.add('varied', varied[chosen].sum())
-  sample.add('warned', bool(found))
-  for name, count in sample.seen.items():
-    if count and name.startswith('audit'):
-      seen[name] = earlier[name] = count
-  if found:
-    errors.warn(found)
-
-
-def _varied(source: source_lib.EpisodeSource) -> np.ndarray:
-  """Says for each episode whether its steps' stored rewards differ."""
-  episodes = source.episodes
-  differs = np.zeros(episodes.num_frames, bool)
-  differs[1:] = episodes.reward[1:] != episodes.reward[:-1]
-  differs[episodes.starts] = differs[episodes.boundaries] = False
-  result = np.zeros(len(episodes), bool)
-  result[episodes.boundaries.searchsorted(np.flatnonzero(differs))] = True
-  return result
+  return _EVIDENCE.setdefault(id(owner), fresh)

@@ -3,6 +3,8 @@
 Each finder takes a `Sample`, and returns a message or ''.
 """
 
+from typing import Any
+
 import numpy as np
 
 from relabel.episodes import nest
@@ -30,16 +32,10 @@ def stacked(sample: Sample) -> str:
     return ''
   observation = source.frames.observation
   now, then = nest.take(observation, frame), nest.take(observation, frame + 1)
-  pairs = list(zip(*map(values.parts, (now, then)), strict=True))
-  goals = [
-    pair
-    for find in (source.achieved, source.desired)
-    for pair in zip(
-      *(values.parts(find(f)) for f in (frame, frame + 1)), strict=True
-    )
-  ]
-  if all(_shifted(*pair) for pair in goals) and any(
-    _shifted(a, b) and _changing(a, b) for a, b in pairs
+  goals = _pairs(source.achieved(frame), source.achieved(frame + 1))
+  goals += _pairs(source.desired(frame), source.desired(frame + 1))
+  if all(_shifted(*pair, 0) for pair in goals) and any(
+    _shifted(*pair) for pair in _pairs(now, then)
   ):
     shape = goals[0][0].shape[1:]
     return (
@@ -56,7 +52,7 @@ def stacked(sample: Sample) -> str:
         np.moveaxis(x.reshape(*x.shape[:-1], count, -1), -2, 1)
         for x in (now, then)
       )
-      if _shifted(a, b) and _changing(a, b):
+      if _shifted(a, b):
         return (
           f'Each observation is the last {count} frames side by side, so the '
           'layout mixes the goals of different frames, as at '
@@ -66,17 +62,18 @@ def stacked(sample: Sample) -> str:
   return ''
 
 
-def _shifted(now: np.ndarray, then: np.ndarray) -> bool:
+def _pairs(*nests: nest.Nest) -> list[tuple[Any, Any]]:
+  return list(zip(*map(values.parts, nests), strict=True))
+
+
+def _shifted(now: np.ndarray, then: np.ndarray, least: int = 2) -> bool:
+  """Says whether axis 1 moves up, visibly at `least` times: one is chance."""
   return (
     now.ndim > 1
     and now.shape[1] > 1
     and np.array_equal(now[:, 1:], then[:, :-1])
+    and values.differ(now[:, :-1], then[:, :-1]).sum() >= least
   )
-
-
-def _changing(now: np.ndarray, then: np.ndarray) -> bool:
-  """Says whether at least two steps shift something: one may be chance."""
-  return values.differ(now[:, :-1], then[:, :-1]).sum() > 1
 
 
 def keeps_moving(sample: Sample) -> bool:
@@ -91,7 +88,8 @@ def misplaced(sample: Sample) -> str:
   """Looks for a better place for the desired goal than the layout's."""
   agrees = not sample.learned and not sample.differs.any()
   confirmed = sample.add('confirmed', agrees and np.ptp(sample.scores[0]) > 0)
-  moved = sample.add('moves', sample.moves.sum())
+  moves = values.differ(*map(sample.source.achieved, sample.both_ends))
+  moved = sample.add('moves', moves.sum())
   # An object that is taken for the goal may move only now and then.
   moving = 3 * sample.add('again', 0) >= sample.add('changes', 0) >= _CHANGES
   if agrees and not moving:
@@ -144,13 +142,10 @@ def _places(sample: Sample) -> tuple[int, int, int] | None:
   except Exception:  # A layout that computes its goals needs real observations.
     return None
   size, starts = found.shape[-1], found.reshape(2, -1)[:, 0]
-  if (
-    found.ndim < 3 or found.dtype != float or not np.isin(found, numbers).all()
-  ):
+  if found.ndim < 3 or found.dtype != float:
     return None
-  if (np.diff(found) != 1).any():
-    return None
-  return int(starts[0]), int(starts[1]), size
+  are_columns = np.isin(found, numbers).all() and (np.diff(found) == 1).all()
+  return (int(starts[0]), int(starts[1]), size) if are_columns else None
 
 
 def _steady_place(
@@ -203,9 +198,8 @@ def changes_late(sample: Sample) -> str:
     return ''
   late = sample.scores[1][rows - 1]
   if paid.min() < paid.max():
-    late = (late | (paid[rows - 1] == paid.max())) & (
-      paid[rows - 1] > paid[rows]
-    )
+    before = paid[rows - 1]
+    late = (late | (before == paid.max())) & (before > paid[rows])
     if not sample.learned:
       own, new = (
         sample.fits(source.desired(frame[rows] + ahead), rows)

@@ -6,8 +6,7 @@ Each finder takes a `Sample`, and returns a message or ''.
 import numpy as np
 
 from relabel.episodes import nest
-from relabel.episodes.episodes import UNSCORED
-from relabel.goals import labels
+from relabel.goals import labels, values
 from relabel.transforms import audit_goals, audit_sample
 from relabel.transforms.audit_sample import Sample
 
@@ -17,13 +16,9 @@ _SCALED_STEPS = 4
 _ODD = 3.5
 
 
-def unscored(sample: Sample) -> bool:
-  return bool(np.any(sample.episodes.facts.get(UNSCORED, False)))
-
-
 def scaled(sample: Sample) -> str:
   """Looks for stored rewards that are a multiple or a shift of the user's."""
-  if not sample.differs.any() or unscored(sample):
+  if not sample.differs.any() or sample.unscored:
     return ''
   reward = sample.scores[0].astype(float)
   line = _line(reward, sample.stored.astype(float))
@@ -98,7 +93,7 @@ def _odd_successes(sample: Sample) -> str:
 
 def miscut(sample: Sample) -> str:
   """Looks for rewards that differ only where episodes were split."""
-  if sample.learned or not sample.differs.any() or unscored(sample):
+  if sample.learned or not sample.differs.any() or sample.unscored:
     return ''
   frame, (reward, success) = sample.frame, sample.scores
   headless = sample.episodes.facts['headless'][sample.chosen]
@@ -169,7 +164,7 @@ def other_rewards(sample: Sample, originals: bool) -> str:
   missed = higher.any() and not differs.all() and not success.any()
   if not missed and (sample.rules.keep_other_rewards or not differs.any()):
     return ''
-  if unscored(sample):
+  if sample.unscored:
     return (
       'These episodes came without rewards, so the originals have only zeros. '
       'Chain Rescore before Hindsight.'
@@ -215,9 +210,8 @@ def time_limit(sample: Sample) -> str:
     if ended[index] and (explained[index] or _has_clock(sample, chosen[index])):
       kind = 'ended'
     sample.add(f'{kind}_{lengths[index]}', 1)
-  longest = sample.add(
-    'longest', max(lengths.max() - sample.add('longest', 0), 0)
-  )
+  longest = max(int(lengths.max()), sample.seen['audit_longest'])
+  sample.seen['audit_longest'] = longest
   count = sample.add(f'timeout_{longest}', 0)
   every = sum(
     n for k, n in sample.seen.items() if k.startswith('audit_timeout')
@@ -246,14 +240,12 @@ def time_limit(sample: Sample) -> str:
 
 def _has_clock(sample: Sample, episode: int) -> bool:
   """Says whether an observation counts its steps, up from 0 or down to 0."""
-  source = sample.source
-  frame = sample.episodes.starts[episode] + np.arange(
-    source.num_steps[episode] + 1
-  )
+  source, first = sample.source, sample.episodes.starts[episode]
+  frame = first + np.arange(source.num_steps[episode] + 1)
 
-  def clocks(values: nest.Nest) -> int:
+  def clocks(columns: nest.Nest) -> int:
     total = 0
-    for leaf in audit_sample.rows(values):
+    for leaf in map(values.flat, values.parts(columns)):
       if leaf.dtype.kind in 'iuf':
         leaf = leaf[:, (leaf[0] == 0) != (leaf[-1] == 0)].astype(float)
         ticks = np.diff(leaf, axis=0)

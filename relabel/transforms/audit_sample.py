@@ -2,11 +2,11 @@
 
 import collections
 import functools
-from collections.abc import Callable
 
 import numpy as np
 
 from relabel.episodes import nest, ranges
+from relabel.episodes.episodes import UNSCORED
 from relabel.goals import rewards, values
 from relabel.goals import source as source_lib
 from relabel.transforms import rules as rules_lib
@@ -35,10 +35,11 @@ class Sample:
     self.chosen = chosen[source.num_steps[chosen] > 0]
     self.num_steps = source.num_steps[self.chosen]
     self.frame = ranges.spans(self.episodes.starts[self.chosen], self.num_steps)
+    self.both_ends = self.frame, self.frame + 1
     self.stored = source.frames.reward[self.frame]
-    self.paid = source.extras.get('true_reward', source.frames.reward)[
-      self.frame
-    ]
+    paid = source.extras.get('true_reward', source.frames.reward)
+    self.paid = paid[self.frame]
+    self.unscored = np.any(self.episodes.facts.get(UNSCORED, False))
     self.learned = rewards.is_learned(rules.reward)
 
   def add(self, name: str, count: float | np.number | np.bool_) -> int:
@@ -49,7 +50,7 @@ class Sample:
   @functools.cached_property
   def scores(self) -> tuple[np.ndarray, np.ndarray]:
     """The rewards [N] and the successes [N]."""
-    return self.rules.score(self.source, self.frame, None)
+    return self.rules.score(self.source, self.frame)
 
   @functools.cached_property
   def differs(self) -> np.ndarray:
@@ -59,15 +60,7 @@ class Sample:
   @functools.cached_property
   def goal_changes(self) -> np.ndarray:
     """[N], whether the next frame shows another desired goal."""
-    return self._changes(self.source.desired)
-
-  @functools.cached_property
-  def moves(self) -> np.ndarray:
-    """[N], whether the next frame shows another achieved goal."""
-    return self._changes(self.source.achieved)
-
-  def _changes(self, find: Callable[[np.ndarray], nest.Nest]) -> np.ndarray:
-    return values.differ(find(self.frame), find(self.frame + 1))
+    return values.differ(*map(self.source.desired, self.both_ends))
 
   def fits(self, goal: nest.Nest, rows: np.ndarray | slice) -> np.ndarray:
     """Says which of the steps `rows` get their stored reward under `goal`."""
@@ -91,14 +84,9 @@ def unequal(reward: np.ndarray, stored: np.ndarray) -> np.ndarray:
   return ~np.isclose(reward, stored, rtol=1e-4, atol=1e-4)
 
 
-def rows(goals: nest.Nest) -> list[np.ndarray]:
-  """Returns each array [N, ...] of goals or observations as [N, size]."""
-  return list(map(values.flat, values.parts(goals)))
-
-
 def show(goal: nest.Nest) -> str:
   """Words one goal [1, ...]."""
   return ' '.join(
     np.array2string(row[0], precision=3, threshold=8, max_line_width=999)
-    for row in rows(goal)
+    for row in map(values.flat, values.parts(goal))
   )

@@ -1,16 +1,13 @@
 """Puts originals and their copies in order, and gathers their frames."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
 
 from relabel.episodes import episodes as episodes_lib
-from relabel.episodes import hashing, nest, ranges
+from relabel.episodes import nest, ranges
 from relabel.episodes.episodes import Episodes
-from relabel.episodes.frames import FIRST, LAST, mark_boundaries
-from relabel.goals import pool as pool_lib
+from relabel.episodes.frames import FIRST, gather_episodes
 from relabel.goals import values
 from relabel.goals.source import EpisodeSource, Places
 from relabel.goals.steps import Steps
@@ -34,25 +31,8 @@ class Spans(NamedTuple):
   goal: np.ndarray
   id: np.ndarray
 
-  def select(self, key: slice | np.ndarray) -> Spans:
+  def select(self, key: slice | np.ndarray) -> 'Spans':
     return Spans(*[column[key] for column in self])
-
-
-def from_copies(
-  copies: pool_lib.Copies,
-  pool: pool_lib.GoalPool,
-  source: EpisodeSource,
-  keys: np.ndarray,
-) -> Spans:
-  """Sorts a strategy's copies; ids derive from `keys` [episodes]."""
-  episode, (start, stop) = copies.episode, pool_lib.spans(copies, pool)
-  first = source.episodes.starts[episode] + start
-  spans = Spans(episode, first, stop - start, copies.goal.row, episode)
-  if (episode[1:] < episode[:-1]).any():
-    spans = spans.select(episode.argsort(kind='stable'))
-  number = ranges.spans(0, np.bincount(episode))
-  spans = spans._replace(id=hashing.mix(keys[spans.episode], number))
-  return spans if spans.num_steps.all() else spans.select(spans.num_steps > 0)
 
 
 def with_originals(spans: Spans, episodes: Episodes) -> Spans:
@@ -99,35 +79,38 @@ def gather(
   source: EpisodeSource,
 ) -> tuple[Episodes, int]:
   """Returns the episodes, and how many copies end in success."""
-  episodes, is_copy = source.episodes, spans.goal >= 0
-  copy = is_copy.nonzero()[0]
-  goal = Places(spans.goal[copy], table)
-  num_steps = spans.num_steps[copy]
+  is_copy = spans.goal >= 0
+  row, num_steps = spans.goal[is_copy], spans.num_steps[is_copy]
   reward, discount, success = relabel(
-    rules, source, spans.first[copy], num_steps, goal
+    rules, source, spans.first[is_copy], num_steps, Places(row, table)
   )
   lengths = spans.num_steps + 1
-  lengths[copy] = sizes = num_steps + 1
-  begin = ranges.starts(lengths)[copy]
-  last = begin + num_steps - 1
-
-  index, stored = ranges.spans(spans.first, lengths), episodes.frames
-  frames = nest.take(stored._replace(action=(), policy_info=()), index)
-  extras = nest.take(episodes.extras, index)
-  every = Places(goal.row.repeat(sizes), table)
+  lengths[is_copy] = sizes = num_steps + 1
+  result = cut(source.episodes, spans.episode, spans.first, lengths, is_copy)
+  frames, begin = result.frames, result.starts[is_copy]
+  every = Places(row.repeat(sizes), table)
   rules_lib.write_goals(frames, ranges.spans(begin, sizes), source, every)
   frames.reward[ranges.spans(begin, num_steps)] = reward
-  frames.discount[last] = discount
-  index[last + 1] -= 1  # A boundary repeats the action of the step before it.
-  action, info = nest.take((stored.action, stored.policy_info), index)
-  frames = frames._replace(action=action, policy_info=info)
-  frames.step_type[begin] = FIRST
-  frames.next_step_type[last] = LAST
-  mark_boundaries(frames, last + 1)
-
-  facts = nest.take(episodes.facts, spans.episode)
-  facts['id'] = spans.id
-  facts['filler'] &= ~is_copy
-  facts['headless'] |= spans.first != episodes.starts[spans.episode]
-  result = episodes_lib.unchecked(frames, lengths, extras, facts)
+  frames.discount[begin + num_steps - 1] = discount
+  result.facts['id'] = spans.id
   return result, int(success.sum())
+
+
+def cut(
+  episodes: Episodes,
+  owner: np.ndarray,
+  first: np.ndarray,
+  lengths: np.ndarray,
+  closed: np.ndarray,
+) -> Episodes:
+  """Copies runs of frames as episodes; those `closed` get a new boundary."""
+  index, begin = ranges.spans(first, lengths), ranges.starts(lengths)
+  frames = gather_episodes(
+    episodes.frames, index, (begin + lengths - 1)[closed]
+  )
+  frames.step_type[begin] = FIRST
+  facts = nest.take(episodes.facts, owner)
+  facts['filler'] &= ~closed
+  facts['headless'] |= first != episodes.starts[owner]
+  extras = nest.take(episodes.extras, index)
+  return episodes_lib.unchecked(frames, lengths, extras, facts)

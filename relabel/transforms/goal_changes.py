@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from relabel.episodes import episodes as episodes_lib
-from relabel.episodes import frames as frames_lib
-from relabel.episodes import hashing, nest, ranges
+from relabel.episodes import hashing, nest
 from relabel.episodes.episodes import Episodes
 from relabel.goals import layouts, values
 from relabel.goals import source as source_lib
+from relabel.transforms import copies
 from relabel.transforms import run as run_lib
 
 
@@ -51,26 +50,16 @@ class SplitOnGoalChange:
     owner = episodes.boundaries.searchsorted(first)
     end = episodes.boundaries[owner]
     last = np.minimum(np.append(first[1:], end[-1]), end)
-    lengths = last - first + 1
-    index, begin = ranges.spans(first, lengths), ranges.starts(lengths)
-    frames = frames_lib.gather_episodes(
-      episodes.frames, index, (begin + lengths - 1)[last < end]
-    )
-    frames.step_type[begin] = frames_lib.FIRST
+    result = copies.cut(episodes, owner, first, last - first + 1, last < end)
     # Only one frame of a piece can show another goal.
-    odd = begin if self.late else begin + lengths - 1
+    odd = result.starts if self.late else result.boundaries
     wrong = values.differ(source.desired(first), source.desired(last))
     goal = source.desired((first + self.late)[wrong])
-    layouts.put_goals(self.layout, frames.observation, odd[wrong], goal)
-
-    facts = nest.take(episodes.facts, owner)
-    time = source.time(first)
+    layouts.put_goals(self.layout, result.observation, odd[wrong], goal)
+    facts, time = result.facts, source.time(first)
     for name in ('id', 'source_id'):
       facts[name] = np.where(time, hashing.mix(facts[name], time), facts[name])
-    facts['filler'] &= last == end
-    facts['headless'] |= time > 0
-    extras = nest.take(episodes.extras, index)
-    yield episodes_lib.unchecked(frames, lengths, extras, facts)
+    yield result
 
   def ends_between(self, before: nest.Nest, after: nest.Nest) -> np.ndarray:
     """Says which pairs of consecutive observations show different goals."""

@@ -70,27 +70,25 @@ class Hindsight:
     source = source_lib.EpisodeSource(episodes, self.layout, self.unsafe_key)
     source.check_goals()
     audit.check(rules, source, run, self.keep_original, self)
-    succeeded = ended_in_success(rules, source)
+    successes = int(ended_in_success(rules, source).sum())
 
     spans, table = self._propose(source, run)
     if rules.filters:
       goal = source_lib.Places(spans.goal, table)
       spans = spans.select(rules.keeps(source, spans.first, goal))
     run.counts['in'] += len(episodes)
-    run.counts['success_in'] += int(succeeded.sum())
+    run.counts['success_in'] += successes
     run.counts['copies'] += len(spans.episode)
     if self.keep_original:
       spans = copies.with_originals(spans, episodes)
-      run.counts['success_out'] += int(succeeded.sum())
+      run.counts['success_out'] += successes
     run.counts['out'] += len(spans.episode)
 
     if not len(spans.episode):
       yield episodes[:0]
     for group in ranges.groups(spans.num_steps + 1, run.chunk_frames(episodes)):
-      chunk, successes = copies.gather(
-        spans.select(group), table, rules, source
-      )
-      run.counts['success_out'] += successes
+      chunk, won = copies.gather(spans.select(group), table, rules, source)
+      run.counts['success_out'] += won
       yield chunk
 
   def _propose(
@@ -106,10 +104,18 @@ class Hindsight:
       lambda episode, draw: hashing.uniform(keys[episode], draw),
       run.state,
     )
-    proposed = pool_lib.ask(self.strategy.propose, pool)
+    episode, goal, start, stop = pool_lib.propose(self.strategy, pool)
+    first = source.episodes.starts[episode] + start
+    spans = copies.Spans(episode, first, stop - start, goal.row, episode)
+    if (episode[1:] < episode[:-1]).any():
+      spans = spans.select(episode.argsort(kind='stable'))
     # Two stages of a chain must not give their copies the same ids.
     keys = hashing.mix(keys, len(run.path), *run.path)
-    return copies.from_copies(proposed, pool, source, keys), proposed.goal.table
+    number = ranges.spans(0, np.bincount(episode))
+    spans = spans._replace(id=hashing.mix(keys[spans.episode], number))
+    if not spans.num_steps.all():
+      spans = spans.select(spans.num_steps > 0)
+    return spans, goal.table
 
 
 def rules_of(hindsight: Hindsight) -> rules_lib.Rules:
@@ -128,5 +134,5 @@ def ended_in_success(
   """Says for each episode whether its last real step reached its own goal."""
   result = source.num_steps > 0
   last = (source.episodes.starts + source.num_steps - 1)[result]
-  result[result] = rules.succeeded(source, last)
+  result[result] = rules.score(source, last)[1]
   return result

@@ -37,9 +37,9 @@ class Rescore:
     source = source_lib.EpisodeSource(episodes, self.layout)
     judge, frame = rules.Rules(self.reward), source.real_steps()
     reward = episodes.reward.copy()
-    reward[frame], _ = judge.score(source, frame, None)
+    reward[frame], _ = judge.score(source, frame)
     if self.layout is not None:
-      audit.check_rescoring(judge, source, run, self)
+      audit.check(judge, source, run, owner=self, rescoring=True)
     facts, extras = dict(episodes.facts), episodes.extras
     if facts.pop(UNSCORED, None) is None:  # Else the zeros were never true.
       extras = {'true_reward': episodes.reward, **extras}

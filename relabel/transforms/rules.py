@@ -40,7 +40,7 @@ class Rules:
     if self.only_failed:
       last = first + source.usable_steps(first) - 1
       last, copy = np.unique(last, return_inverse=True)
-      keep = ~self.succeeded(source, last)[copy]
+      keep = ~self.score(source, last)[1][copy]
     if self.skip_trivial:  # Rule 6: standing still would be a success.
       still = Steps(source, first[keep], goal[keep], next_frame=first[keep])
       dtype = source.frames.reward.dtype
@@ -56,12 +56,12 @@ class Rules:
       The rewards [N], the successes [N], and which steps end their copy [N].
     """
     source, frame = steps._source, steps._frame
-    reward, success = self.score_steps(steps)
+    reward, success = self._score(steps)
     # Rule 4: the source's discount stands, unless the source terminated there
     # for reaching its own goal. That reason is gone.
     if len(ended := (discount == 0).nonzero()[0]):
       ended = ended[source.frames.next_step_type[frame[ended]] == LAST]
-      ended = ended[self.succeeded(source, frame[ended])]
+      ended = ended[self.score(source, frame[ended])[1]]
       discount[ended] = truncated_discount(source, frame[ended])
     return reward, success, self.end(discount, success)
 
@@ -72,7 +72,7 @@ class Rules:
     np.putmask(discount, success, 0)
     return success
 
-  def score_steps(self, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
+  def _score(self, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
     """Returns rewards [N] and successes [N]."""
     source, frame = steps._source, steps._frame
     stored = source.frames.reward
@@ -91,10 +91,7 @@ class Rules:
     self, source: Source, frame: np.ndarray, goal: Places | None = None
   ) -> tuple[np.ndarray, np.ndarray]:
     """Scores the steps at `frame`; by default under their own goals."""
-    return self.score_steps(Steps(source, frame, goal))
-
-  def succeeded(self, source: Source, frame: np.ndarray) -> np.ndarray:
-    return self.score(source, frame)[1]
+    return self._score(Steps(source, frame, goal))
 
 
 def write_goals(

@@ -28,7 +28,9 @@ class Chain:
     transforms: Iterable[run_lib.Transform] = (),
   ) -> None:
     errors.instance('transforms', transforms, '__iter__')
-    self.transforms = tuple(map(_checked, (*stages, *transforms)))
+    self.transforms = (*stages, *transforms)
+    for transform in self.transforms:
+      errors.instance('transform', transform, '__call__')
 
   def __call__(
     self, episodes: Episodes, run: run_lib.Run
@@ -48,8 +50,8 @@ class Runner:
     seed: int | None = None,
     chunk_bytes: int = run_lib.CHUNK_BYTES,
   ) -> None:
-    self._transform = Chain() if transform is None else _checked(transform)
-    self._chunk_bytes = chunk_bytes
+    self._transform = Chain() if transform is None else transform
+    errors.instance('transform', self._transform, '__call__')
     self.run = run_lib.Run(resolve_seed(seed), chunk_bytes)
     self.totals: collections.Counter[str] = collections.Counter()
     self.fragments: collections.Counter[str] = collections.Counter()
@@ -93,7 +95,7 @@ class Runner:
     }
 
   def restore(self, snapshot: dict[str, Any]) -> None:
-    self.run = run_lib.Run(int(snapshot['seed']), self._chunk_bytes)
+    self.run = run_lib.Run(int(snapshot['seed']), self.run._chunk_bytes)
     self.run.restore(snapshot['run'])
     self.totals = run_lib.counter(snapshot['totals'])
     self.fragments = run_lib.counter(snapshot['fragments'])
@@ -164,11 +166,6 @@ def resolve_seed(seed: int | None) -> int:
   if seed is None:
     return secrets.randbits(63)
   return errors.whole_number('seed', seed, 0) % 2**64
-
-
-def _checked(transform: run_lib.Transform) -> run_lib.Transform:
-  errors.instance('transform', transform, '__call__')
-  return transform
 
 
 def _through(

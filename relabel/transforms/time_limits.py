@@ -52,14 +52,11 @@ class TimeLimits:
     source = source_lib.EpisodeSource(episodes, self.layout)
     if self.reward is not None:
       known = timed_out & ~filler
-      timed_out[known] = ~rules.Rules(self.reward).succeeded(
-        source, last[known]
-      )
-    run.counts['truncated'] += int(timed_out.sum())
-    discount = episodes.discount.copy()
-    discount[last[timed_out]] = rules.truncated_discount(
-      source, last[timed_out]
-    )
+      _, success = rules.Rules(self.reward).score(source, last[known])
+      timed_out[known] = ~success
+    discount, at = episodes.discount.copy(), last[timed_out]
+    discount[at] = rules.truncated_discount(source, at)
+    run.counts['truncated'] += len(at)
     episodes = episodes.replace(discount=discount)
     if (drop := timed_out & filler).any():  # Nothing may bootstrap from filler.
       episodes = assembly.truncate(episodes, episodes.lengths - 1 - drop, drop)
