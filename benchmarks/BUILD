@@ -5,6 +5,7 @@ py_library(
     testonly = True,
     srcs = sources(),
     deps = [
+        "//examples",
         "//relabel",
         "//relabel/testing",
         "//tools",

@@ -2,13 +2,16 @@
 
   python -m benchmarks.learning bits30 fetch_reach
   python -m benchmarks.learning bits50 --seeds=0
+  python -m benchmarks.learning fetch_push fetch_pick
 
 A run stops once it reaches its target. Pictures go to docs/images.
 """
 
 import dataclasses
+import math
 import os
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -16,6 +19,8 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 from absl import app, flags
 
+from examples import fetch_demonstrations
+from relabel.formats import files
 from relabel.training import curves, tasks, trainer
 from relabel.training import settings as settings_lib
 
@@ -25,8 +30,6 @@ _IMAGES = flags.DEFINE_string(
   os.path.join(os.path.dirname(__file__), '..', 'docs', 'images'),
   'The folder for the pictures.',
 )
-# A run that has taken this long ends at its next evaluation.
-_SECONDS = 30 * 60
 _WITH_AND_WITHOUT = {
   'with relabeling': {'relabel': 'copies'},
   'without': {'relabel': 'none'},
@@ -42,6 +45,7 @@ class Benchmark(NamedTuple):
     settings: What differs from the task's own settings.
     variants: Further differences, by their label in the picture.
     hold: How many evaluations in a row must reach the target.
+    minutes: A run that has taken this long ends at its next evaluation.
   """
 
   make_task: Callable[[], tasks.Task]
@@ -49,6 +53,7 @@ class Benchmark(NamedTuple):
   settings: Mapping[str, Any]
   variants: Mapping[str, Mapping[str, Any]] = _WITH_AND_WITHOUT
   hold: int = 1
+  minutes: float = 30
 
 
 _BENCHMARKS = {
@@ -70,14 +75,30 @@ _BENCHMARKS = {
     {'steps': 20_000, 'eval_every': 1_000},
   ),
   'tabletop': Benchmark(tasks.tabletop, 0.9, {}),
+  'fetch_push': Benchmark(
+    lambda: tasks.gymnasium('FetchPush-v4'), 0.9, {}, {'relabel-train': {}}
+  ),
+  'fetch_pick': Benchmark(
+    lambda: tasks.gymnasium('FetchPickAndPlace-v4'),
+    0.9,
+    {},
+    {'without': {}, 'with demonstrations': {'demonstrations': 'scripted.npz'}},
+  ),
+  'fetch_slide': Benchmark(
+    lambda: tasks.gymnasium('FetchSlide-v4'),
+    math.inf,
+    {},
+    {'relabel-train': {}},
+    minutes=math.inf,
+  ),
 }
 
 
 def learn(
-  task: tasks.Task, settings: settings_lib.Settings, target: float, hold: int
+  task: tasks.Task, settings: settings_lib.Settings, benchmark: Benchmark
 ) -> curves.Curve:
-  """Trains until `hold` evaluations in a row reach `target`, if they do."""
-  curve = []
+  """Trains until enough evaluations in a row reach the target, if they do."""
+  curve, target, hold = [], benchmark.target, benchmark.hold
   start = time.perf_counter()
   for point in trainer.Trainer(task, settings).run():
     curve.append(point)
@@ -87,7 +108,7 @@ def learn(
       file=sys.stderr,
     )
     held = sum(each.success >= target for each in curve[-hold:])
-    if held == hold or seconds >= _SECONDS:
+    if held == hold or seconds >= 60 * benchmark.minutes:
       break
   return curve
 
@@ -101,9 +122,13 @@ def compare(
   for seed in seeds:
     for label, variant in benchmark.variants.items():
       changes = {**benchmark.settings, **variant, 'seed': seed}
-      settings = dataclasses.replace(task.settings, **changes)
-      start = time.perf_counter()
-      curve = learn(task, settings, benchmark.target, benchmark.hold)
+      with tempfile.TemporaryDirectory() as folder:
+        if file := changes.get('demonstrations'):
+          changes['demonstrations'] = path = os.path.join(folder, file)
+          files.save(fetch_demonstrations.record(100, seed), path)
+        settings = dataclasses.replace(task.settings, **changes)
+        start = time.perf_counter()
+        curve = learn(task, settings, benchmark)
       print(
         f'{task.name}, {label}, seed {seed}: {curve[-1].success:.1%} at '
         f'{curve[-1].steps:,} steps, best {max(p.success for p in curve):.1%}, '

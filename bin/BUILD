@@ -12,4 +12,4 @@ relabel_binaries(
     deps = [":bin"],
 )
 
-relabel_tests()
+relabel_tests(deps = ["//examples"])

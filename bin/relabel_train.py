@@ -1,7 +1,8 @@
-"""Trains DQN (discrete actions) or SAC (continuous) on a goal task.
+"""Trains DQN (discrete actions), SAC or DDPG (continuous) on a goal task.
 
 relabel-train --task=bits --num_bits=15 --output=runs/bits
 relabel-train --task=FetchReach-v4 --relabel=none --output=runs/plain
+relabel-train --task=FetchPush-v4 --output=runs/push
 
 Where no default is shown, the task has its own.
 """
@@ -50,7 +51,22 @@ def _define(values: cli.Flags) -> None:
     'copies',
     settings_lib.MODES,
     'With copies, each step is also stored under four future goals. With '
-    'samples, it is stored once, and four in five samples get a future goal.',
+    'samples, it is stored once, and four in five samples get a new goal. '
+    "Fetch's tasks with an object take samples unless this is given.",
+  )
+  add(
+    flags.DEFINE_enum,
+    'agent',
+    None,
+    settings_lib.AGENTS,
+    'What learns continuous actions.',
+  )
+  add(
+    flags.DEFINE_string,
+    'demonstrations',
+    None,
+    'A file or glob of episodes, from which a quarter of each batch is drawn. '
+    'It implies --relabel=samples.',
   )
   add(_INTEGER, 'seed', 0, 'Fixes the run.')
   add(_INTEGER, 'num_bits', 15, 'The length of the strings of --task=bits.')
@@ -78,10 +94,15 @@ def _work(values: cli.Flags) -> None:
       raise errors.InputError(f'Pass --{name}. See --help.')
   if values.task != 'bits':
     values.refuse(['num_bits'], 'without --task=bits')
+  else:
+    values.refuse(['agent'], 'with --task=bits, which DQN learns')
   if values.task in ('bits', 'tabletop'):
     values.refuse(['terminate', 'max_episode_steps'], 'without a Gymnasium id')
-  names = values.given('relabel', 'seed', *(name for _, name, _ in _SETTINGS))
-  changes = {name: getattr(values, name) for name in names}
+  names = ('relabel', 'agent', 'seed', *(name for _, name, _ in _SETTINGS))
+  changes = {name: getattr(values, name) for name in values.given(*names)}
+  if values.demonstrations:
+    changes['demonstrations'] = cli.resolve(values.demonstrations)
+    changes.setdefault('relabel', 'samples')
   if values.hidden is not None:
     widths = (int(x) if x.isdecimal() else x for x in values.hidden)
     changes['hidden'] = tuple(widths)
@@ -104,10 +125,11 @@ def _work(values: cli.Flags) -> None:
       terminate=values.terminate if values.given('terminate') else None,
       max_episode_steps=values.max_episode_steps,
     )
+  output = cli.resolve(values.output)
   curve = folder.train(
     task,
-    dataclasses.replace(task.settings, **changes),
-    cli.resolve(values.output),
+    dataclasses.replace(folder.defaults(task, output), **changes),
+    output,
     resume=values.resume,
     say=functools.partial(print, file=sys.stderr, flush=True),
   )

@@ -16,6 +16,7 @@ from tf_agents.utils import common
 
 import relabel
 from bin import relabel_train
+from examples import fetch_demonstrations
 from relabel.training import tasks, trainer
 
 _SHORT = (
@@ -25,6 +26,7 @@ _SHORT = (
   '--batch_size=8',
 )
 _BITS = ('--task=bits', '--num_bits=4', '--eval_every=100', '--n_step=2')
+_PUSH = ('--task=FetchPush-v4', '--max_episode_steps=5', '--eval_episodes=1')
 
 
 class RelabelTrainTest(parameterized.TestCase):
@@ -47,6 +49,12 @@ class RelabelTrainTest(parameterized.TestCase):
     (name,) = [k for k in reader.get_variable_to_shape_map() if part in k]
     return reader.get_tensor(name)
 
+  def _frames(self):
+    """Returns a number that grows with all that was ever stored."""
+    if self._record()['settings']['relabel'] == 'samples':
+      return self._stored('steps/')
+    return self._stored('_last_id')
+
   def test_writes_a_run_and_resumes_it(self):
     self._run(*_BITS, '--steps=200')
     first, frames = self._record(), self._stored('_last_id')
@@ -63,21 +71,48 @@ class RelabelTrainTest(parameterized.TestCase):
     self.assertEqual(self._record()['curve'][:-1], first['curve'])
     self.assertGreater(self._stored('_last_id'), frames)
 
-    record = json.dumps({**first, 'format_version': 2})
+    record = json.dumps({**first, 'format_version': 3})
     (self.folder / 'run.json').write_text(record)
-    self.assertIn('version 2', self._run(*_BITS, '--resume', status=1))
+    self.assertIn('version 3', self._run(*_BITS, '--resume', status=1))
 
-  def test_resumes_a_run_of_version_1(self):
-    stored = pathlib.Path(__file__).parents[1] / 'testdata/train_run_v1'
+  @parameterized.parameters(
+    ('train_run_v1', (*_BITS, '--steps=250'), 'DQN'),
+    ('train_push_v1', (*_PUSH, '--steps=100'), 'SAC'),
+    ('train_push_v2', (*_PUSH, '--steps=300'), 'DDPG'),
+  )
+  def test_resumes_a_run_of_each_version(self, name, args, agent):
+    stored = pathlib.Path(__file__).parents[1] / 'testdata' / name
     shutil.copytree(
       stored, self.folder, copy_function=shutil.copyfile, dirs_exist_ok=True
     )
     (first,) = self._record()['curve'][-1:]
-    frames = self._stored('_last_id')
-    text = self._run(*_BITS, '--capacity=300', '--steps=250', '--resume')
-    self.assertIn(f'from step {first["steps"]} ', text)
+    frames = self._frames()
+    text = self._run(*args, '--capacity=300', '--resume')
+    self.assertRegex(text, f'{agent} on .*from step {first["steps"]} ')
     self.assertIn(first, self._record()['curve'])
-    self.assertGreater(self._stored('_last_id'), frames)
+    self.assertGreater(self._frames(), frames)
+
+  def test_ddpg_learns_from_demonstrations(self):
+    path = self.create_tempdir().full_path + '/demos.npz'
+    shown = fetch_demonstrations.record(2, seed=0)
+    self.assertEqual(shown.reward[shown.boundaries - 1].tolist(), [0, 0])
+    relabel.save(shown, path)
+    task = tasks.gymnasium('FetchPickAndPlace-v4', max_episode_steps=10)
+    settings = dataclasses.replace(
+      task.settings,
+      steps=60,
+      collect_steps=60,
+      initial_steps=0,
+      updates=3,
+      hidden=(8,),
+      capacity=100,
+      eval_episodes=1,
+      demonstrations=path,
+    )
+    run = trainer.Trainer(task, settings)
+    list(run.run())
+    self.assertEqual(run.agent.train_step_counter, 3)
+    self.assertEqual((run.state()['buffer'].sample(8)[1].ids < 0).sum(), 2)
 
   def test_resumes_with_its_hindsight_buffer(self):
     def episodes():
@@ -121,6 +156,12 @@ class RelabelTrainTest(parameterized.TestCase):
     (['--task=tabletop', '--n_step=3'], '--n_step must be 1'),
     (['--task=bits', '--steps=0'], 'steps must be'),
     (['--task=bits', '--hidden=a'], 'hidden must be'),
+    (['--task=bits', '--agent=ddpg'], '--agent has no use'),
+    (['--task=tabletop', '--demonstrations=none.npz'], 'none.npz'),
+    (
+      ['--task=tabletop', '--demonstrations=a', '--relabel=copies'],
+      '--demonstrations needs --relabel=samples',
+    ),
     (['--task=CartPole-v1'], 'no goal environment'),
   )
   def test_bad_input(self, args, message):

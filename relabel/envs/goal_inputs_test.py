@@ -67,7 +67,40 @@ class GoalInputsTest(absltest.TestCase):
     seen, _ = _identity(inputs).copy()({**_SAMPLE, 'flag': np.int32([3, 4])})
     np.testing.assert_array_equal(seen, [[-1, 1], [1, -1]])
 
+  def test_running_scaling_is_shared_and_checkpointed(self):
+    inputs, fresh = (envs.GoalInputs(_SPEC, running=True) for _ in range(2))
+    network, restored = _identity(inputs), _identity(fresh)
+    target = network.copy()
+    np.testing.assert_array_equal(network(_SAMPLE)[0][0], [5, 5, 3])
+    tf.function(inputs.update)({k: v[None, :1] for k, v in _SAMPLE.items()})
+    path = self.create_tempdir().full_path + '/checkpoint'
+    tf.train.Checkpoint(restored).read(tf.train.Checkpoint(network).write(path))
+    for each in (inputs, fresh):
+      each.update({**_SAMPLE, 'desired_goal': np.float32([[np.nan], [10]])})
+    for each in (network, target, restored):
+      np.testing.assert_array_equal(each(_SAMPLE)[0], [[-1, 1, 0], [1, -1, 0]])
+
+  def test_difference(self):
+    stacked = relabel.StackedLayout(relabel.ConcatLayout(2, desired_start=2))
+    frames = np.arange(10, dtype='f4').reshape(1, 2, 5) ** 2
+    for spec, layout, observation, gap in (
+      (_SPEC, relabel.DictLayout(), _SAMPLE, [[4], [-4]]),
+      (tf.TensorSpec([2, 5]), stacked, frames, [[49 - 25, 64 - 36]]),
+    ):
+      inputs = envs.GoalInputs(spec, layout=layout, difference=True)
+      seen, _ = _identity(inputs)(observation)
+      np.testing.assert_array_equal(seen[:, -len(gap[0]) :], gap)
+
   def test_errors(self):
+    with self.assertRaisesRegex(relabel.InputError, 'running=True'):
+      envs.GoalInputs(_SPEC).update(_SAMPLE)
+    with self.assertRaisesRegex(relabel.InputError, 'or excluded'):
+      envs.GoalInputs(
+        _SPEC,
+        layout=relabel.DictLayout(),
+        exclude='achieved_goal',
+        difference=True,
+      )
     with self.assertRaisesRegex(relabel.InputError, 'fits observation_spec'):
       envs.GoalInputs(_SPEC, np.zeros((4, 3)))
     actor = actor_network.ActorNetwork(tf.TensorSpec([9]), _ACTION)

@@ -67,13 +67,22 @@ class Tabletop(py_environment.PyEnvironment):
   def get_info(self) -> dict[str, np.float32]:
     return success.info(self._reached())
 
+  def reset_to(self, observation: Any) -> time_step.TimeStep:
+    """Begins an episode with the mug, the hand and the goal at these places."""
+    start = np.array(observation, np.float32)
+    if start.shape != (6,) or not (np.abs(start) <= 1).all():
+      raise errors.InputError(
+        f'An observation must be six numbers from -1 to 1; got {observation!r}.'
+      )
+    self._observation, self._steps = start, 0
+    self._current_time_step = time_step.restart(start.copy())
+    return self._current_time_step
+
   def _reset(self) -> time_step.TimeStep:
     mug = self._random.uniform(-_SPREAD, _SPREAD, 2)
     hand = self._place(mug, *_HAND_DISTANCE)
     goal = self._place(mug, *_GOAL_DISTANCE)
-    self._observation = np.concatenate([mug, hand, goal]).astype(np.float32)
-    self._steps = 0
-    return time_step.restart(self._observation.copy())
+    return self.reset_to(np.concatenate([mug, hand, goal]))
 
   def _step(self, action: Any) -> time_step.TimeStep:
     velocity = np.asarray(action, np.float32)

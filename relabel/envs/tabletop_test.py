@@ -21,6 +21,17 @@ class TabletopTest(parameterized.TestCase):
   def test_keeps_to_its_specs(self):
     utils.validate_py_environment(envs.Tabletop(seed=0), episodes=10)
 
+  def test_begins_where_it_is_told(self):
+    env, start = envs.Tabletop(max_steps=2), [0.5, 0.5, 0.5, 0.5, -0.5, 0]
+    for _ in range(2):
+      self.assertTrue(env.reset_to(start).is_first())
+      now = env.step(np.float32([1, 0]))
+      self.assertFalse(now.is_last())
+      np.testing.assert_allclose(now.observation[::2], [0.65, 0.65, -0.5])
+    for bad in (start[:4], [2] * 6, [np.nan] * 6):
+      with self.assertRaisesRegex(relabel.InputError, 'six numbers'):
+        env.reset_to(bad)
+
   def test_success_terminates_with_reward_one(self):
     episodes = collect(50, noise=0)
     self.assertLen(episodes, 50)

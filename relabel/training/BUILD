@@ -9,6 +9,7 @@ relabel_package(
         "//relabel/goals",
         "//relabel/offline",
         "//relabel/replay",
+        "//relabel/sampling",
         "//relabel/transforms",
     ],
 )

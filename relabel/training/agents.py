@@ -1,4 +1,4 @@
-"""Builds TF-Agents' stock DQN and SAC for a task."""
+"""Builds TF-Agents' DQN, SAC or DDPG for a task."""
 
 import math
 from typing import Any
@@ -14,11 +14,12 @@ from tf_agents.utils import common
 
 from relabel import envs
 from relabel.episodes import errors
+from relabel.training import ddpg
 from relabel.training import settings as settings_lib
 
 
 def choose(action_spec: Any, settings: settings_lib.Settings) -> str:
-  """Returns 'DQN' or 'SAC', whichever can take these actions."""
+  """Returns 'DQN', 'SAC' or 'DDPG', whichever can take these actions."""
   if tensor_spec.is_bounded(action_spec):
     low, high = action_spec.minimum, action_spec.maximum
     if action_spec.dtype.kind in 'iu':
@@ -27,10 +28,10 @@ def choose(action_spec: Any, settings: settings_lib.Settings) -> str:
     elif np.abs([*low.flat, *high.flat]).max() < np.finfo(np.float32).max:
       if settings.n_step > 1:
         raise errors.InputError(
-          '\0[n_step] must be 1 for continuous actions: SAC has no n-step '
-          'return.'
+          '\0[n_step] must be 1 for continuous actions: SAC and DDPG have '
+          'no n-step return.'
         )
-      return 'SAC'
+      return settings.agent.upper()
   raise errors.InputError(
     f'Neither DQN nor SAC takes the actions {action_spec}. They need one whole '
     'number counted from 0, or one array of floats with finite bounds.'
@@ -41,8 +42,8 @@ def build(
   env: Any, inputs: envs.GoalInputs, settings: settings_lib.Settings
 ) -> Any:
   """Returns an initialized agent for a `PyEnvironment`."""
-  make = _dqn if choose(env.action_spec(), settings) == 'DQN' else _sac
-  agent = make(
+  makers = {'DQN': _dqn, 'SAC': _sac, 'DDPG': _ddpg}
+  agent = makers[choose(env.action_spec(), settings)](
     tensor_spec.from_spec(env.time_step_spec()),
     tensor_spec.from_spec(env.action_spec()),
     inputs,
@@ -106,6 +107,28 @@ def _sac(
     target_update_tau=0.02,
     gamma=settings.gamma,
     initial_log_alpha=math.log(settings.alpha),
+    train_step_counter=common.create_variable('train_step'),
+  )
+
+
+def _ddpg(
+  time_step_spec: Any,
+  action_spec: Any,
+  inputs: envs.GoalInputs,
+  settings: settings_lib.Settings,
+) -> Any:
+  actor = ddpg.Mlp(inputs.spec, action_spec, settings.hidden)
+  critic = ddpg.Mlp((inputs.spec, action_spec), action_spec, settings.hidden)
+  return ddpg.Agent(
+    time_step_spec,
+    action_spec,
+    actor_network=inputs.wrap(actor),
+    critic_network=inputs.wrap(critic),
+    actor_optimizer=_adam(settings),
+    critic_optimizer=_adam(settings),
+    target_update_tau=0.05,
+    target_update_period=5,
+    gamma=settings.gamma,
     train_step_counter=common.create_variable('train_step'),
   )
 

@@ -19,11 +19,24 @@ from relabel.training import settings as settings_lib
 from relabel.training import trainer as trainer_lib
 
 # Of run.json, and of the checkpoint beside it.
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _RECORD = 'run.json'
 # The settings that may differ when a run is resumed.
 _CHANGEABLE = ('steps', 'eval_every', 'eval_episodes')
 _SECONDS_BETWEEN_CHECKPOINTS = 30
+
+
+def defaults(task: tasks.Task, folder: str) -> settings_lib.Settings:
+  """Returns those of the folder's run, which outlast a change of the task's."""
+  # `train` reports a record that can't be read.
+  with (
+    contextlib.suppress(OSError, ValueError, KeyError, TypeError),
+    open(os.path.join(folder, _RECORD)) as file,
+  ):
+    stored = json.load(file)['settings']
+    stored.update({name: getattr(task.settings, name) for name in _CHANGEABLE})
+    return settings_lib.Settings(**stored | {'hidden': tuple(stored['hidden'])})
+  return task.settings
 
 
 def train(

@@ -6,6 +6,8 @@ from relabel.episodes import errors
 
 # How experience is relabeled: not at all, as stored copies, or when sampled.
 MODES = ('none', 'copies', 'samples')
+# What learns continuous actions. DQN learns discrete ones.
+AGENTS = ('sac', 'ddpg')
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -16,6 +18,7 @@ class Settings:
 
   Attributes:
     relabel: One of `MODES`.
+    agent: One of `AGENTS`.
     seed: Fixes the environments, the weights, the goals and the batches.
     steps: The run ends with the first round that reaches this many.
     initial_steps: The steps before the first update.
@@ -28,14 +31,18 @@ class Settings:
     hidden: The widths of the networks' layers.
     learning_rate: Adam's.
     gamma: The discount.
-    epsilon: How often DQN explores.
+    epsilon: How often DQN or DDPG takes a random action.
     alpha: SAC's first weight of entropy.
     scale_inputs: Whether observations are centred and scaled.
+    movement: With `samples`, favours steps after which the achieved goal moves.
+    desired_share: The share of new goals that are other episodes' own goals.
+    demonstrations: A file of episodes, for a share of each batch; or empty.
     eval_every: The steps between evaluations.
     eval_episodes: The episodes of an evaluation.
   """
 
   relabel: str = 'copies'
+  agent: str = 'sac'
   seed: int = 0
   steps: int = 10_000
   initial_steps: int = 250
@@ -51,14 +58,18 @@ class Settings:
   epsilon: float = 0.2
   alpha: float = 0.1
   scale_inputs: bool = True
+  movement: bool = False
+  desired_share: float = 0.0
+  demonstrations: str = ''
   eval_every: int = 500
   eval_episodes: int = 40
 
   def __post_init__(self) -> None:
-    if self.relabel not in MODES:
-      raise errors.InputError(
-        f'relabel must be one of {", ".join(MODES)}; got {self.relabel!r}.'
-      )
+    for name, known in (('relabel', MODES), ('agent', AGENTS)):
+      if (value := getattr(self, name)) not in known:
+        raise errors.InputError(
+          f'{name} must be one of {", ".join(known)}; got {value!r}.'
+        )
     for field in dataclasses.fields(self):
       if field.type is int:
         least = 0 if field.name in ('seed', 'initial_steps') else 1
@@ -68,6 +79,7 @@ class Settings:
     errors.number('learning_rate', self.learning_rate, 1e-9, 1)
     errors.number('gamma', self.gamma, 0.01, 1)
     errors.number('epsilon', self.epsilon, 0, 1)
+    errors.number('desired_share', self.desired_share, 0, 1)
     errors.number('alpha', self.alpha, 1e-9, 1e3)
 
 
@@ -110,3 +122,23 @@ TABLETOP = Settings(
 )
 # Chosen on FetchReach.
 GYMNASIUM = Settings(steps=5_000)
+# Fetch's tasks with an object. Chosen on FetchPush.
+FETCH_OBJECTS = Settings(
+  relabel='samples',
+  agent='ddpg',
+  steps=200_000,
+  initial_steps=3_000,
+  num_envs=4,
+  collect_steps=200,
+  updates=120,
+  hidden=(128, 128, 128),
+  epsilon=0.1,
+  movement=True,
+  desired_share=0.3,
+  eval_every=10_000,
+  eval_episodes=50,
+)
+# It takes far more steps, so each is made cheaper.
+FETCH_SLIDE = dataclasses.replace(
+  FETCH_OBJECTS, steps=1_000_000, updates=60, eval_every=50_000
+)

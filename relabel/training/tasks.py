@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,7 @@ from relabel.transforms import hindsight
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-  """A task. Discrete actions are learned by DQN, and continuous ones by SAC.
+  """A task. Discrete actions are learned by DQN, and others by SAC or DDPG.
 
   Attributes:
     name: Tells it from other tasks, in pictures and when a run is resumed.
@@ -89,7 +90,12 @@ def gymnasium(
     keep_other_rewards=True,
   )
   title = ', '.join([name, *(f'{key}={value}' for key, value in given.items())])
-  return Task(title, make_env, transform, layout, settings_lib.GYMNASIUM)
+  settings = settings_lib.GYMNASIUM
+  if re.search(r'\bFetch(Push|PickAndPlace)-v', name):
+    settings = settings_lib.FETCH_OBJECTS
+  elif re.search(r'\bFetchSlide-v', name):
+    settings = settings_lib.FETCH_SLIDE
+  return Task(title, make_env, transform, layout, settings)
 
 
 def _ends_at_goal(env: Any, goal: Any) -> bool:

@@ -1,5 +1,6 @@
 """The training loop: collect, relabel, update, evaluate."""
 
+import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,14 +13,18 @@ from tf_agents.replay_buffers import tf_uniform_replay_buffer
 from tf_agents.utils import common
 
 from relabel import envs
-from relabel.episodes import nest
+from relabel.episodes import errors, nest
+from relabel.formats import files
+from relabel.goals import strategies
 from relabel.offline import datasets
 from relabel.replay import hindsight_buffer, observers
-from relabel.training import agents, curves, evaluation, tasks
+from relabel.sampling import movement
+from relabel.training import agents, curves, ddpg, evaluation, tasks
 from relabel.training import settings as settings_lib
 
 # The uses of the seed.
 _SCALING, _COLLECTION, _EVALUATION, _RELABELING, _SAMPLING, _WEIGHTS = range(6)
+_EXPLORATION = 6
 # Evaluation runs this many environments for each that collects.
 _EVAL_ENVS = 8
 
@@ -29,7 +34,7 @@ class Trainer:
 
   Attributes:
     agent: The TF-Agents agent.
-    algorithm: 'DQN' or 'SAC'.
+    algorithm: 'DQN', 'SAC' or 'DDPG'.
     observer: Stores what is collected, and any relabeled copies.
     steps: A variable with the environment steps so far.
     loss: A variable with the loss of the latest update.
@@ -42,30 +47,46 @@ class Trainer:
     self.loss = common.create_variable('loss', dtype=tf.float32)
     with task.make_env(seed=self._seed(_SCALING)) as env:
       self.algorithm = agents.choose(env.action_spec(), settings)
-      inputs = envs.GoalInputs(env.observation_spec())
+      self._inputs = envs.GoalInputs(env.observation_spec())
+      self._running = settings.scale_inputs and self.algorithm == 'DDPG'
       if settings.scale_inputs:
-        inputs = envs.GoalInputs.from_env(
-          env, layout=task.layout, seed=self._seed(_SCALING)
+        self._inputs = envs.GoalInputs.from_env(
+          env,
+          layout=task.layout,
+          seed=self._seed(_SCALING),
+          running=self._running,
+          difference=self._running and task.layout is not None,
         )
       tf.keras.utils.set_random_seed(self._seed(_WEIGHTS))
-      self.agent = agents.build(env, inputs, settings)
+      self.agent = agents.build(env, self._inputs, settings)
     spec = self.agent.collect_data_spec
+    transform = copy.copy(task.transform)
+    if share := settings.desired_share:
+      transform.strategy = strategies.Mixture(
+        {transform.strategy: 1 - share, strategies.AnyDesired(): share}
+      )
     if settings.relabel == 'samples':
+      moves = movement.Movement(transform.layout) if settings.movement else None
       self._buffer = hindsight_buffer.HindsightReplayBuffer(
         spec,
         batch_size=1,
         max_length=settings.capacity,
-        hindsight=task.transform,
+        hindsight=transform,
         gamma=settings.gamma,
         seed=self._seed(_SAMPLING),
+        priority_fn=moves,
       )
+      if settings.demonstrations:
+        self._buffer.add_demonstrations(files.load(settings.demonstrations))
+    elif settings.demonstrations:
+      raise errors.InputError('\0[demonstrations] needs \0[relabel=samples].')
     else:
       self._buffer = tf_uniform_replay_buffer.TFUniformReplayBuffer(
         spec, batch_size=1, max_length=settings.capacity
       )
     self.observer = observers.RelabelObserver(
       self._buffer,
-      task.transform if settings.relabel == 'copies' else None,
+      transform if settings.relabel == 'copies' else None,
       seed=self._seed(_RELABELING),
     )
 
@@ -88,15 +109,19 @@ class Trainer:
     eval_envs = self._envs(_EVALUATION, count)
     greedy = _NumpyPolicy(greedy_policy.GreedyPolicy(self.agent.policy))
     update = self._updater()
-    steps = int(self.steps.numpy())
+    steps, warm = int(self.steps.numpy()), settings.initial_steps
 
     def count_steps(frame: Any) -> None:
       nonlocal steps
       steps += int(np.sum(~frame.is_boundary()))
 
+    policy: Any = _NumpyPolicy(self.agent.collect_policy)
+    if self.algorithm == 'DDPG':
+      seed = self._seed(_EXPLORATION)
+      policy = ddpg.Explorer(self.agent, settings.num_envs, seed)
     driver = py_driver.PyDriver(
       env,
-      _NumpyPolicy(self.agent.collect_policy),
+      policy,
       [self.observer, count_steps],
       max_steps=settings.collect_steps,
     )
@@ -106,8 +131,9 @@ class Trainer:
         every = settings.eval_every
         due = min((steps // every + 1) * every, settings.steps)
         while steps < due:
+          policy.epsilon = settings.epsilon if steps >= warm else 1
           now, _ = driver.run(now)
-          if steps >= settings.initial_steps and self._buffer.num_frames() > 0:
+          if steps >= warm and self._buffer.num_frames() > 0:
             update()
         self.steps.assign(steps)
         means = evaluation.evaluate(greedy, eval_envs, settings.eval_episodes)
@@ -133,6 +159,9 @@ class Trainer:
     )
 
     def train(windows: Any) -> None:
+      if self._running:  # A tenth of a round's rows tells enough.
+        self._inputs.update(nest.map(lambda x: x[::10], windows.observation))
+
       def update(done: tf.Tensor) -> tuple[tf.Tensor]:
         rows = done * settings.batch_size + tf.range(settings.batch_size)
         batch = tf.nest.map_structure(lambda x: tf.gather(x, rows), windows)
