@@ -1,10 +1,12 @@
 """`GoalSampler` against the same draw in plain NumPy, and its memory."""
 
+import functools
 import multiprocessing
 import os
 import resource
 import tempfile
 import time
+import timeit
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -61,21 +63,26 @@ def _plain(episodes: relabel.Episodes) -> Callable[[], Any]:
 
 
 def _speed(episodes: relabel.Episodes, path: str, calls: int) -> None:
-  contenders = {}
-  for place, source in (('memory', episodes), ('the file', path)):
-    arrays = episodes if source is episodes else mapped.open_all(path)[0]
-    contenders[f'plain NumPy, {place}'] = _plain(arrays)
-    contenders[f'GoalSampler, {place}'] = relabel.GoalSampler(
+  """Prints medians of processor time, which counts page faults too."""
+  timer, timers = functools.partial(timeit.Timer, timer=time.process_time), {}
+  for place, source, arrays in (
+    ('memory', episodes, episodes),
+    ('mapped', path, mapped.open_all(path)[0]),
+  ):
+    sampler = relabel.GoalSampler(
       source, _GOALS, batch_size=_ROWS, reward='ogbench', seed=0
-    ).sample
-
-  def repeated(sample: Callable[[], Any]) -> Callable[[], Any]:
-    return lambda: [sample() and None for _ in range(calls)]
-
-  seconds = measure.interleaved({k: repeated(x) for k, x in contenders.items()})
-  for name, taken in seconds.items():
-    ratio = taken / seconds['plain NumPy, memory']
-    print(f'  {name:22}{1e6 * taken / calls:9,.0f} us{ratio:6.2f} x')
+    )
+    timers[place, 'plain'] = timer(_plain(arrays))
+    timers[place, 'ours'] = timer(sampler.sample)
+  rounds = [[x.timeit(calls) for x in timers.values()] for _ in range(8)]
+  medians = np.median(rounds[1:], axis=0) * 1e6 / calls
+  taken = dict(zip(timers, medians, strict=True))
+  for place in ('memory', 'mapped'):
+    plain, ours = taken[place, 'plain'], taken[place, 'ours']
+    print(
+      f'  {place}: plain NumPy {plain:,.0f} us, GoalSampler {ours:,.0f} us, '
+      f'ratio {ours / plain:.2f}'
+    )
 
 
 def _megabytes(name: str) -> float:

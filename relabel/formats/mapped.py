@@ -73,8 +73,10 @@ def _load(paths: list[str]) -> Episodes:
       total += size
       yield episodes
 
+  # A reader holds a few chunks at once, on top of what has been loaded.
+  options = base.Options(chunk_bytes=2 << 20)
   try:
-    return episodes_lib.join(watched(files.read_all(paths, base.Options())))
+    return episodes_lib.join(watched(files.read_all(paths, options)))
   except MemoryError:
     pass  # Leaves the handler, which frees what was loaded.
   raise errors.InputError(f"{paths[0]} doesn't fit into memory. {_CONVERT}")

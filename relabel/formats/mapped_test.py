@@ -3,6 +3,7 @@
 import pathlib
 import subprocess
 import sys
+import tracemalloc
 from unittest import mock
 
 import numpy as np
@@ -80,6 +81,15 @@ class MappedTest(parameterized.TestCase):
     with data.caught() as said:
       self.assertLen(mapped.open_all(self.other)[0], 2)
     self.assertNotIn('memory', ''.join(said))
+
+  def test_loading_takes_little_more_than_the_data(self):
+    images = np.broadcast_to(np.uint8(1), (6000, 64, 64, 3))
+    _save_rows(self.other, images)
+    tracemalloc.start()
+    self.addCleanup(tracemalloc.stop)
+    (loaded,), _ = self.open(self.other)
+    self.assertLess(tracemalloc.get_traced_memory()[1], 1.2 * images.nbytes)
+    self.assertEqual(loaded.observation.shape, images.shape)
 
   def test_a_file_cut_short_is_refused(self):
     relabel.save(data.line(range(9)), self.ours)

@@ -82,7 +82,7 @@ def _open(source: Any, hindsight: Any) -> fixed_store.FixedStore:
   run, rules = run_lib.Run(0), hindsight_lib.rules_of(hindsight)
   # One chunk's worth, so that a large file is not read whole.
   frames = parts[0].lengths[:32].cumsum()
-  some = max(frames.searchsorted(8 * run.chunk_frames(parts[0])), 1)
+  some = max(int(frames.searchsorted(8 * run.chunk_frames(parts[0]))), 1)
   first = source_lib.EpisodeSource(parts[0][:some], *options)
   first.check_goals()
   audit.check(rules, first, run)

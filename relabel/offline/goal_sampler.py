@@ -106,6 +106,8 @@ class GoalSampler:
     extras: The names, or paths like `infos/goal`, of the extras to give.
   """
 
+  _drawn: Any  # The block: its settings, its rows, its tables.
+
   def __init__(
     self,
     source: Any,
@@ -261,7 +263,7 @@ class GoalSampler:
       store, self._layout or rows_lib.WholeFrames()
     )
     self._lock = threading.Lock()
-    self._drawn: Any = None  # The block: its settings, its rows, its tables.
+    self._drawn = None
 
   def _notice_worker(self) -> None:
     """Gives a copy in another process draws of its own."""
