@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import glob
+import itertools
 import os
 import re
 from collections.abc import (
@@ -41,6 +42,7 @@ Path = str | os.PathLike[str]
 FORMATS = (
   tfrecord.FORMAT,
   checkpoint.FORMAT,
+  experts.IMITATION_FOLDER,
   rlds.FORMAT,
   minari.FORMAT,
   lerobot.FORMAT,
@@ -57,6 +59,7 @@ FORMATS = (
   baselines.FORMAT,
   episodic.FORMAT,
 )
+_ENDINGS = ('.h5', '.hdf5', '.mat', '.npz', '.pkl', '.tfrecord', '.zip')
 WRITABLE = {
   known.name: known
   for known in sorted(FORMATS, key=lambda known: known.name != 'npz')
@@ -332,14 +335,14 @@ def detect(source: base.Input) -> base.Format:
   if not source.is_folder and not os.path.isfile(source.path):
     os.stat(source.path)
     raise errors.InputError('It is not a regular file. Save it to one first.')
+  support.refuse_pointer('It', source.head)
   for known in FORMATS:
     if known.detect(source):
       return known
   if source.is_folder:
     raise errors.InputError(
       'It is a folder, but no checkpoint, RLDS, Minari, LeRobot or zarr '
-      'dataset. To read the files in it, pass a glob such as '
-      f'{os.path.join(source.path, "*")}.'
+      f'dataset. {_what_to_name(source)}'
     )
   if not source.head:
     raise errors.InputError('The file is empty. Copy or write it again.')
@@ -354,6 +357,21 @@ def detect(source: base.Input) -> base.Format:
     'Its format is unknown. Pass '
     f'{", ".join(known.description for known in FORMATS)}.'
   )
+
+
+def _what_to_name(source: base.Input) -> str:
+  """Suggests the nearest dataset, or glob of files, under a folder."""
+  for depth in range(3):
+    pattern = os.path.join(glob.escape(source.path), *'*' * (depth + 1))
+    for path in sorted(itertools.islice(glob.iglob(pattern), 1000)):
+      folder, ending = os.path.dirname(path), os.path.splitext(path)[1]
+      inner = base.Input(path, source.stack)
+      if inner.is_folder and any(known.detect(inner) for known in FORMATS):
+        return f'Name one that it holds, such as {path}.'
+      if not inner.is_folder and ending in _ENDINGS:
+        files = os.path.join(folder, f'*{ending}')
+        return f'Name a file in it, or pass a glob such as {files}.'
+  return 'Name a file in it, or pass a glob.'
 
 
 @contextlib.contextmanager

@@ -36,18 +36,24 @@ MARKS = {
   'done': ('dones', 'episode_terminals', 'is_last', 'dones_float'),
   'episode_starts': ('episode_start', 'is_first'),
   'episode_index': ('episode_id', 'episode_ids', 'episode_idx', 'traj_id'),
+  'episode_step': ('frame_index', 'step', 'steps', 'timestep', 'timesteps'),
   'episode_sizes': ('episode_lengths',),
   'episode_ends': ('episode_end',),
 }
 WITH_MARKS = (*spellings(*STEPS), *MARKS)
 # What marks starts, ends or terminations somewhere, in words joined by _.
 _LIKE_A_MARK = re.compile(
-  r'(.*_)?(done|terminal|terminated|termination|time_?out|truncated|truncation'
+  r'(.*_)?(done|terminal|terminated|termination|time_?out|trunc(ated|ation)?'
   r'|(auto)?reset)s?(_(float|flag|mask)s?)?'
   r'|(is_)?(mask|discount|first|last|start|end|valid|episode)s?'
   r'|(new|end_of|start_of)_episode'
-  r'|(ep|episode|traj|trajectory|path)_(start|begin|end|over|id|idx|index'
-  r'|indice|len|length|size|boundarie)s?'
+  r'|(ep|episode|traj|trajectory|path|rollout|demo|env)_(start|begin|end|over'
+  r'|id|idx|index|indice|len|length|size|boundarie)s?'
+)
+MARK_ADVICE = (
+  'With \0[columns=], map a column that is 1 in last rows to terminals or '
+  'timeouts, one that is 1 in first rows to episode_starts, numbers to '
+  'episode_index, episode_step, episode_sizes or episode_ends'
 )
 
 
@@ -82,10 +88,7 @@ def warn_of_marks(unread: Iterable[str]) -> None:
   if marks := list(filter(is_mark, unread)):
     errors.warn(
       f'{", ".join(marks)} may mark where or how episodes end, but played no '
-      'part in that. With \0[columns=], map a column that is 1 in last rows to '
-      'terminals or timeouts, one that is 1 in first rows to episode_starts, '
-      'numbers to episode_index, episode_sizes or episode_ends, and any other '
-      'to extras/NAME.'
+      f'part in that. {MARK_ADVICE}, and any other to extras/NAME.'
     )
 
 

@@ -34,6 +34,20 @@ class DamageError(errors.InputError):
     return f'It is cut short or damaged at {place}{cause and ": "}{cause}.'
 
 
+@contextlib.contextmanager
+def reading(place: str) -> Iterator[None]:
+  """Reports what a library, a codec or odd metadata raise as damage."""
+  try:
+    yield
+  except (errors.InputError, MemoryError):
+    raise
+  except Exception as error:
+    cause = str(error).rstrip('.')[:160]
+    if isinstance(error, KeyError):
+      cause = f'{cause} is missing'
+    raise DamageError(place, cause) from error
+
+
 def left_out(holder: str, names: Iterable[str], remedy: str = '') -> None:
   """Warns of what `holder`, say 'A .mat file', can't hold. Call it once."""
   if listed := ', '.join(dict.fromkeys(names)):
@@ -66,6 +80,14 @@ def tensorflow_writing() -> Iterator[None]:
       if re.search(rf'; {re.escape(os.strerror(number))}\b(?! [a-z])', said):
         raise OSError(number, os.strerror(number)) from error
     raise
+
+
+def refuse_pointer(name: str, head: bytes) -> None:
+  """Refuses what a clone without Git LFS has in place of a file."""
+  if head.startswith(b'version https://git-lfs'):
+    raise errors.InputError(
+      f'{name} is only a pointer of Git LFS. Fetch the data with git lfs pull.'
+    )
 
 
 def check_split(split: object, known: Iterable[str]) -> None:

@@ -96,11 +96,12 @@ def judge(
     return [nest.take(held, row) for row in places.reshape(4, -1)]
 
   # A reset's own row has no mark and no reward.
-  may_have_row, is_telling = not is_end[inner + 1].any(), False
+  may_have_row, stands_out = not is_end[inner + 1].any(), False
   if 'rewards' in found:
     before, _, after, beyond = around('rewards')
     may_have_row &= not after.any()
-    is_telling = len(at) > 2 and bool(before.all() and beyond.all())
+    stands_out = bool(before.all() and beyond.all())
+  is_telling = stands_out and len(at) > 2
   if not has_next and not may_have_row:
     return Resets()
   seen = around('observations')
@@ -133,7 +134,7 @@ def judge(
     )
     return stated('next_step')
   if not has_next and (early > 0.5 or not is_telling):
-    seems_late = late > 0.5 and early <= 5 * usual
+    seems_late = (late > 0.5 or stands_out) and early <= 5 * usual
     if seems_late or (early <= 0.5 and len(at) >= 8 and 'rewards' in found):
       errors.warn(
         'The row after each end is read as a step, but may be a reset. '
@@ -153,19 +154,53 @@ def judge(
   return Resets(True, True, True)
 
 
+def _first_rows(
+  found: Mapping[str, Any], most: int, options: base.Options
+) -> np.ndarray:
+  """Returns the `_numbers` of as many first observations as are cheap."""
+  leaves = nest.flatten(found['observations'])
+  width = sum(column.row_bytes for column in leaves)
+  count = min(leaves[0].rows, most, 4 * _NUMBERS // max(width, 1) + 1)
+  index = np.arange(count)
+  return _numbers(
+    [columns.gather(column, index, options.chunk_bytes) for column in leaves]
+  )
+
+
+def warn_of_turns(found: Mapping[str, Any], options: base.Options) -> bool:
+  """Warns, and says so, if the rows seem to be of environments in turn."""
+  seen = _first_rows(found, 2048, options)
+  if len(seen) < 64 or not seen.size:
+    return False
+  seen = seen[:, :: seen.shape[1] // 32 + 1]
+  seen = seen / (seen.std(axis=0) + 1e-30)
+
+  def distance(lag: int, most: int | None = None) -> float:
+    return float(np.abs(seen[lag:][:most] - seen[:-lag][:most]).mean())
+
+  near = distance(1)
+  if near <= 0.3 * distance(len(seen) // 2 | 1):
+    return False
+  lag = min(range(2, len(seen) // 4 + 1), key=lambda n: distance(n, 128))
+  # Episodes that repeat each other are as near after two periods as after one.
+  if distance(lag) >= min(0.5 * near, 0.8 * distance(2 * lag)):
+    return False
+  errors.warn(
+    f'Its observations are far from the next row, but near the one {lag:,} '
+    f'rows on. If {lag:,} environments take turns, its moves never happened: '
+    f'save the arrays as [time, {lag}, ...], and pass \0[autoreset=].'
+  )
+  return True
+
+
 def warn_of_time_limit(
   found: Mapping[str, Any], sizes: np.ndarray, options: base.Options
 ) -> None:
   """Warns if episodes of `sizes` rows seem to be several, joined."""
   if sizes.max(initial=0) < 20:
     return
-  leaves = nest.flatten(found['observations'])
-  width = sum(column.row_bytes for column in leaves)
-  count = min(int(sizes.sum()), 20_000, 4 * _NUMBERS // max(width, 1) + 1)
-  index = np.arange(count)
-  seen = _numbers(
-    [columns.gather(column, index, options.chunk_bytes) for column in leaves]
-  )
+  seen = _first_rows(found, 20_000, options)
+  count = len(seen)
   place = ranges.spans(np.zeros_like(sizes), sizes.clip(max=count))[1:count]
   moves = np.abs(np.diff(seen, axis=0))[place > 0]
   length = None

@@ -41,7 +41,7 @@ def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
     marks = [ends.flags(k, found[k].read_all()) for k in ('done', 'terminals')]
     columns.rewind(found)
     found['terminals'] = columns.Column.of(marks[0] & marks[1])
-  return rows.read(found, options)
+  return rows.read(found, options, keeps_actions=True)
 
 
 def _by_episode(
@@ -86,14 +86,18 @@ def _by_episode(
       size += sum(leaf.nbytes for leaf in nest.flatten(episode))
     if held and (damage or size >= options.chunk_bytes or i + 1 == total):
       block = nest.concatenate(held)
+      sizes = np.array([len(columns.first(one['actions'])) for one in held])
       episodes = assembly.from_steps(
-        [len(columns.first(episode['actions'])) for episode in held],
+        sizes,
         observation=block['observations'],
         action=block['actions'],
         reward=block['rewards'],
         terminated=np.array(terminated),
         first_id=count,
       )
+      kept = np.array(terminated) | (sizes > 1)
+      last = sizes.cumsum()[kept & (sizes > 0)] - 1
+      rows.keep_last_actions(episodes, block['actions'], last)
       yield base.Chunk(episodes, (i + 1) / total)
       held, terminated, size, count = [], [], 0, count + len(episodes)
     if damage:

@@ -22,9 +22,7 @@ def _marks_success(table: rows.Fields, options: base.Options) -> bool:
   So it is in AntMaze, where the ant walks on after it has reached the goal.
   That shows in a run of ones, or in `infos/goal`.
   """
-  if 'terminals' not in table or 'terminals' in options.columns:
-    return False
-  if 'rewards' not in table:
+  if 'rewards' not in table or 'terminals' in options.columns:
     return False
   pair = {name: table[name] for name in ('terminals', 'rewards')}
   has_mark, has_run, before = False, False, np.zeros(0, bool)
@@ -54,11 +52,10 @@ def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
   if 'next_observations' in columns.roots(table):
     return transitions.read(table, options)
   found = rows.fields(table, options)
-  if found.keys().isdisjoint(rows.FLAGS) and not options.episode_rows:
-    rows.require(columns.nested(table), ['terminals'])
+  rows.require_ends(table, found, options)
   # Whichever way the values are read, shards must get the same fields.
   copied = ['terminals'] if {'terminals', 'rewards'} <= found.keys() else []
-  is_success = _marks_success(found, options)
+  is_success = 'terminals' in table and _marks_success(found, options)
   columns.rewind(found)
   if not is_success:
     return rows.read(found, options, copied=copied)
@@ -77,7 +74,7 @@ def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
 
 FORMAT = base.Format(
   'd4rl',
-  'a D4RL HDF5 file',
+  "a table of steps like D4RL's",
   _detect,
   _read,
   names=(*names.WITH_MARKS, 'infos'),

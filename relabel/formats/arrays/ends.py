@@ -41,6 +41,19 @@ def from_indices(name: str, values: np.ndarray) -> np.ndarray:
   return from_ends(name, values != np.roll(values, -1))
 
 
+def from_counter(name: str, values: np.ndarray) -> np.ndarray:
+  """Takes a column that counts the rows of each episode."""
+  values = values.reshape(-1)
+  if values.dtype.kind in 'iuf' and len(values):
+    is_first = values == values.min()
+    counts = np.diff(values.astype(float))[~is_first[1:]] == 1
+    if counts.all() and is_first[1:].any() and not is_first.all():
+      return from_starts(name, is_first)
+  raise errors.InputError(
+    f'{name} must count up by 1, and start over with each episode. Correct it.'
+  )
+
+
 def from_lengths(name: str, values: np.ndarray, rows: int) -> np.ndarray:
   """Takes the rows of each episode, which must add up to `rows`."""
   values = np.reshape(values, -1)
@@ -95,15 +108,17 @@ def find(
     rows: How many steps they hold.
     chosen: Names that the caller mapped. These are read or refused. Others are
       read if they fit, and if no `timeouts` or `done` gives the ends already.
+      With no `terminals`, `timeouts` is only a part of `dones`.
 
   Returns:
     For each name that was used, [rows]: true in the last row of each episode.
   """
   is_marked = 'timeouts' in table or 'done' in table
+  needed = {'done'} if 'terminals' in table else {'done', 'dones'}
   result = {}
   for kind, others in names.MARKS.items():
     for name in table.keys() & {kind, *others}:
-      if name in chosen or name == 'done' or not is_marked:
+      if name in chosen or name in needed or not is_marked:
         try:
           result[name] = _marks(kind, name, table[name], rows)
         except errors.InputError:
@@ -132,7 +147,11 @@ def _marks(
     )
   if kind == 'done':
     return flags(name, column.read_all())
-  read = from_starts if kind == 'episode_starts' else from_indices
+  read = {
+    'episode_starts': from_starts,
+    'episode_index': from_indices,
+    'episode_step': from_counter,
+  }[kind]
   result = as_marks(read(name, column.read_all()))
   result[-1:] = False  # The log may stop in the middle of an episode.
   return result

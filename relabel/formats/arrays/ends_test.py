@@ -3,6 +3,7 @@
 import itertools
 import os
 import pathlib
+import pickle
 import struct
 import tempfile
 
@@ -97,6 +98,7 @@ class MarksTest(_Case):
       ('done', ('is_last', 'episode_ends'), last),
       ('episode_starts', ('is_first',), first),
       ('episode_index', ('episode_id',), index),
+      ('episode_step', ('timesteps',), np.hstack(list(map(range, sizes)))),
       ('episode_sizes', ('episode_lengths',), sizes),
       ('episode_ends', (), sizes.cumsum()),
     ):
@@ -113,6 +115,53 @@ class MarksTest(_Case):
     self.load(arrays, 'new_episode may mark.*first rows to episode_starts')
     got = self.load(columns={'episode_starts': 'new_episode'})
     self.assertEqual(_states(got), [[0, 1], [2, 3]])
+
+  def test_a_counter_shows_the_time_limit_that_terminals_lacks(self):
+    arrays = {'obs': range(6), 'acs': range(6), 'terminals': [0, 1, 0, 0, 0, 0]}
+    got = self.load({**arrays, 'step': [1, 2, 1, 2, 1, 2]})
+    self.assertEqual(_states(got), [[0, 1], [2, 3], [4, 5]])
+    for other in (range(6), [0] * 6, [0, 0, 1, 1, 0, 0]):
+      self.assertLen(self.load({**arrays, 'step': other}), 2)
+
+  def test_the_dones_of_stable_baselines_3_include_timeouts(self):
+    arrays = {'observations': range(6), 'actions': range(6)}
+    arrays |= {'dones': [0, 1, 0, 1, 0, 0], 'timeouts': [0, 1, 0, 0, 0, 0]}
+    got = self.load({**arrays, 'rewards': [0, 0, 0, 1, 0, 0]})
+    self.assertEqual(_states(got), [[0, 1], [2, 3], [4, 5]])
+    self.assertEqual(got.discount.tolist(), [1, 1, 1, 0, 1, 1, 1])
+
+  def test_with_no_ends_it_says_why(self):
+    arrays = {'observations': range(4), 'actions': range(4)}
+    with self.assertRaisesRegex(errors.InputError, 'episode_ends must be'):
+      self.load({**arrays, 'episode_ends': [1, 3]})
+    with self.assertRaisesRegex(errors.InputError, 'unknown.*episode_rows='):
+      self.load({**arrays, 'next_observations': [1, 7, 3, 9]})
+    self.assertEqual(_states(self.load(episode_rows=2)), [[0, 1, 7], [2, 3, 9]])
+
+  def test_the_advice_for_arrays_by_episode(self):
+    mapping = {'obs': 'observations', 'acs': 'actions'}
+    seen = np.arange(12).reshape(3, 4, 1)
+    arrays = {'observations': seen, 'actions': seen}
+    np.savez(self.path, **arrays, dones=np.eye(4)[[3, 3, 3]])
+    for mode in (None, 'disabled'):
+      with self.assertRaisesRegex(errors.InputError, 'observations to obs'):
+        self.load(autoreset=mode)
+    self.assertEqual(_states(self.load(columns=mapping)), seen.tolist())
+    parts = [seen[0], seen[1, :2]]
+    paths = [dict.fromkeys(arrays, p) | {'terminals': 0 * p} for p in parts]
+    self.path.write_bytes(pickle.dumps(paths))
+    with self.assertRaisesRegex(errors.InputError, 'observations to obs'):
+      self.load()
+    got = self.load(columns=mapping)
+    self.assertEqual(_states(got), [part.tolist() for part in parts])
+
+  def test_the_advice_for_a_folder(self):
+    self.load({'obs': range(4), 'acs': range(4)})
+    self.path.with_name('LICENSE').write_text('MIT')
+    with self.assertRaisesRegex(errors.InputError, 'such as') as caught:
+      files.load(self.path.parent)
+    advised = str(caught.exception).split('such as ')[1].removesuffix('.')
+    self.assertLen(files.load(advised), 1)
 
   def test_a_time_limit_with_no_marks(self):
     rng = np.random.default_rng(0)
@@ -271,6 +320,24 @@ class AutoresetTest(_Case):
     got = self.load(autoreset='next_step')
     self.assertCountEqual(_moves(got), real[:-3])
 
+  def test_environments_that_take_turns(self):
+    log, real = _record('next_step')
+    del log['next_obs']
+    flat = {name: np.concatenate(array) for name, array in log.items()}
+    self.load(flat, r'take turns.*\[time, 3, ...\]', autoreset='next_step')
+    self.assertContainsSubset(
+      _moves(self.load(log, autoreset='next_step')), real
+    )
+
+  def test_episodes_that_repeat_take_no_turns(self):
+    noise = np.random.default_rng(0).normal(size=300) / 100
+    place = np.arange(300) % 3
+    self.load({'obs': place + noise, 'acs': place, 'done': place == 2})
+
+  def test_a_lone_reward_of_zero_hints_at_a_reset(self):
+    log = {'obs': range(6), 'acs': range(6), 'done': [0, 1, 0, 0, 0, 0]}
+    self.load({**log, 'rewards': [-1, -1, 0, -1, -1, -1]}, 'may be a reset')
+
   def test_a_row_that_may_be_a_reset(self):
     count = np.arange(40)
     arrays = {'obs': count, 'acs': count, 'rewards': 0 * count}
@@ -313,6 +380,7 @@ class ReadersTest(_Case):
     self.assertEqual(got.observation[0].tolist(), [0, 1, 2, 10, 11, 11])
     self.assertEqual(got.discount.tolist(), [1, 1, 1, 1, 0, 1])
     self.assertEqual(got.reward.tolist(), [0, -1, 0, -10, -11, 0])
+    self.assertEqual(got.action.tolist(), [0, 1, 2, 10, 11, 11])
 
   def test_flat_d3rlpy(self):
     arrays = {'observations': range(5), 'actions': range(5), 'rewards': [1] * 5}
@@ -323,6 +391,7 @@ class ReadersTest(_Case):
     self.write_hdf5({**arrays, 'version': '1.0'})
     got = self.load()
     self.assertEqual(_states(got), [[0, 1], [2, 3, 4]])
+    self.assertEqual(got.action.tolist(), [0, 1, 2, 3, 4, 4])
     self.assertEqual(got.discount.tolist(), [1, 1, 1, 1, 0, 1])
 
   def test_imitation(self):
@@ -330,6 +399,18 @@ class ReadersTest(_Case):
     got = self.load({**arrays, 'indices': [2], 'terminal': [True, False]})
     self.assertEqual(_states(got), [[0, 1, 2], [3, 4, 5, 6]])
     self.assertEqual(got.discount.tolist(), [1, 0, 1, 1, 1, 1, 1])
+
+  def test_stable_baselines(self):
+    arrays = {
+      'obs': range(5),
+      'actions': range(5),
+      'episode_returns': [7, 8, 9],
+    }
+    got = self.load({**arrays, 'episode_starts': [1, 0, 1, 1, 0]})
+    self.assertEqual(got.action.tolist(), [0, 1, 3, 4])
+    self.assertEqual(got.facts['episode_returns'].tolist(), [7, 9])
+    with self.assertRaisesRegex(errors.InputError, 'episode_starts has shape'):
+      self.load({**arrays, 'episode_starts': [1, 0, 1, 1, 0, 1]})
 
   def test_a_lively_first_step_is_no_reset(self):
     with data.caught() as texts:
@@ -351,6 +432,7 @@ class ReadersTest(_Case):
     self.assertEqual(got.lengths.tolist(), [200] * 100)
     with np.load(self.path) as file:
       np.testing.assert_array_equal(got.observation, file['obs'])
+      np.testing.assert_array_equal(got.action, file['actions'])
       np.testing.assert_array_equal(
         got.facts['episode_returns'], file['episode_returns']
       )

@@ -1,15 +1,21 @@
-"""The `.npz` of Stable Baselines' experts, and of `imitation`'s rollouts."""
+"""Stable Baselines' experts, and `imitation`'s rollouts in both forms."""
 
+import contextlib
+import os
 from collections.abc import Iterator
 
 import numpy as np
 
 from relabel.episodes import assembly, errors, nest
-from relabel.formats import base, columns, names
+from relabel.formats import base, columns, names, support
 from relabel.formats.arrays import ends, episodic, rows
+from relabel.formats.containers import arrow
+from relabel.formats.datasets import rlds_minari
 
 _EXPERT = {'obs', 'actions', 'episode_starts', 'episode_returns'}
-_ROLLOUTS = {'obs', 'acts', 'indices', 'terminal'}
+_SAVED = {'obs', 'acts', 'terminal'}
+_ROLLOUTS = {*_SAVED, 'indices'}
+_INFO = 'dataset_info.json'
 
 
 def _read_expert(
@@ -17,6 +23,8 @@ def _read_expert(
 ) -> Iterator[base.Chunk]:
   table = names.usual(rows.table_of(source), names.ALIASES)
   returns, starts = table['episode_returns'], table['episode_starts']
+  steps = columns.first(columns.nested(table)['actions']).rows
+  columns.check_rows({'episode_starts': starts}, (steps,), 'actions')
   count = len(ends.from_starts('episode_starts', starts.read_all()))
   starts.position = 0
   facts = {}
@@ -27,16 +35,54 @@ def _read_expert(
     and not options.episode_rows
   ):
     facts['episode_returns'] = table.pop('episode_returns').read_all()
-  return rows.read(rows.fields(table, options), options, facts=facts)
+  found = rows.fields(table, options)
+  return rows.read(found, options, keeps_actions=True, facts=facts)
+
+
+def _is_saved_dataset(source: base.Input) -> bool:
+  """Tells the folder of Hugging Face's `save_to_disk`, with rollouts in it."""
+  if not os.path.isfile(os.path.join(source.path, 'state.json')):
+    return False
+  with contextlib.suppress(support.DamageError):
+    features = rlds_minari.read_json(source.path, _INFO).get('features')
+    return isinstance(features, dict) and features.keys() >= _SAVED
+  return False
+
+
+def _read_folder(
+  source: base.Input, options: base.Options
+) -> Iterator[base.Chunk]:
+  """Each row is an episode. Its infos stay text: jsonpickle may run code."""
+  with support.reading('state.json'):
+    files = rlds_minari.read_json(source.path, 'state.json')['_data_files']
+    leaves = [os.path.basename(file['filename']) for file in files]
+  held = arrow.mapped(os.path.join(source.path, leaf) for leaf in leaves)
+  with support.reading('its columns'):
+    terminal = arrow.array('terminal', held['terminal'].combine_chunks())
+    table = {'terminal': columns.Column.of(terminal)}
+    for key in held.drop_columns('terminal').column_names:
+      table[key] = arrow.flattened(key, held[key])
+    steps, seen = (arrow.lengths(held[key]) for key in ('acts', 'obs'))
+  if (seen != steps + 1).any():
+    raise errors.InputError('Each episode needs one more row of obs than acts.')
+  table['indices'] = columns.Column.of(steps.cumsum()[:-1])
+  if options.converting:
+    info = rlds_minari.read_json(source.path, _INFO)
+    stated = {key: value for key, value in info.items() if value}
+    rlds_minari.warn_of_metadata(stated, ['features'])
+  return _read_rollouts(source.renamed(table), options)
 
 
 def _read_rollouts(
-  source: base.Input, options: base.Options
+  table: columns.Table, options: base.Options
 ) -> Iterator[base.Chunk]:
   """`indices` cuts the steps, and each episode has one more observation."""
   if options.autoreset:
     errors.warn('It gives its episodes, so \0[autoreset] plays no part.')
-  table = names.usual(source.table, names.FIELDS)
+  table = names.usual(table, names.FIELDS)
+  rows.require(
+    columns.nested(table), ('observations', 'actions', 'indices', 'terminal')
+  )
   cuts = table.pop('indices').read_all()
   terminal = ends.flags('terminal', table.pop('terminal').read_all())
   found = {k: v for k, v in columns.nested(table).items() if k in names.FIELDS}
@@ -101,7 +147,10 @@ IMITATION = base.Format(
     {'indices', 'terminal'} <= source.table.keys()
     and columns.roots(source.table) >= _ROLLOUTS
   ),
-  _read_rollouts,
+  lambda source, options: _read_rollouts(source.table, options),
   names=(*names.spellings(*names.FIELDS), 'indices', 'terminal', 'infos'),
   finds_ends=True,
+)
+IMITATION_FOLDER = IMITATION._replace(
+  description="imitation's folder", detect=_is_saved_dataset, read=_read_folder
 )

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from relabel.episodes import assembly, errors, nest
+from relabel.episodes.episodes import Episodes
 from relabel.formats import base, columns, names, support
 from relabel.formats.arrays import autoreset, ends
 from relabel.formats.containers import hdf5
@@ -19,6 +20,10 @@ FLAGS = ('terminals', 'timeouts', 'done')
 VECTOR_ADVICE = (
   'If the arrays are [time, environments, ...], pass \0[autoreset=]next_step, '
   'same_step or disabled, as the vector environment had it.'
+)
+_EPISODES_ADVICE = (
+  'If the arrays are [episodes, time, ...], map the observations to obs and '
+  'the actions to acs with \0[columns=].'
 )
 _NUMBERS = (*FLAGS, 'rewards', 'valids')
 
@@ -93,7 +98,7 @@ def fields(table: columns.Table, options: base.Options) -> Fields:
   elif outer and outer[1] > 1:
     raise errors.InputError(
       f'Its marks have the shape {outer}, but must hold one number for each '
-      f'step, with all episodes end to end. {VECTOR_ADVICE}'
+      f'step, with all episodes end to end. {VECTOR_ADVICE} {_EPISODES_ADVICE}'
     )
   known = {*names.STEPS, 'done'}
   if columns.roots(table) & {'next_observations', 'terminals'}:
@@ -110,7 +115,8 @@ def fields(table: columns.Table, options: base.Options) -> Fields:
     ):
       raise errors.InputError(
         f'{name} must hold one number for each step. Save it with the shape '
-        '[steps] or [steps, 1], with all episodes end to end.'
+        '[steps] or [steps, 1], with all episodes end to end. '
+        + _EPISODES_ADVICE
       )
   lead = (*numbers, 'observations')[0]
   count = columns.first(found[lead]).rows
@@ -120,12 +126,39 @@ def fields(table: columns.Table, options: base.Options) -> Fields:
   marks = ends.find(table, count, options.columns)
   if marks.keys() - {'done'}:
     found['done'] = columns.Column.of(np.any(list(marks.values()), axis=0))
+  if 'dones' in marks and 'timeouts' in found and 'terminals' not in found:
+    is_limit = _whole_flags(found, options, 'timeouts')  # Stable Baselines 3.
+    found['terminals'] = columns.Column.of(marks['dones'] & ~is_limit)
   if outer and options.autoreset:
     found['seam'] = columns.Column.of(np.arange(1, count + 1) % outer[0] == 0)
+    _check_axes(_whole_flags(found, options, *FLAGS).reshape(outer[::-1]))
   names.warn_of_marks(n for n in table if n not in known and n not in marks)
   rest = {k: v for k, v in table.items() if k not in marks or v.rows == count}
   spare = columns.nested(columns.spare(rest, known, (count,)))
   return {**found, 'extras': names.as_extras(spare)}
+
+
+def _check_axes(is_end: np.ndarray) -> None:
+  """Takes [environments, time], and refuses what is [time, episodes]."""
+  if min(is_end.shape) > 1 and is_end[-1].all() and not is_end[:-1].all():
+    raise errors.InputError(
+      'Read as [time, environments], every row of its last environment is an '
+      f'end. Leave \0[autoreset] out. {_EPISODES_ADVICE}'
+    )
+
+
+def require_ends(
+  table: columns.Table, found: Fields, options: base.Options
+) -> None:
+  """Refuses a table from which `fields` found no ends, and says why."""
+  if found.keys().isdisjoint(FLAGS) and not options.episode_rows:
+    count = columns.first(found['actions']).rows
+    ends.find(table, count, list(filter(names.is_mark, table)))
+    raise errors.InputError(
+      f'It has no terminals, only {", ".join(list(columns.nested(table))[:20])}'
+      f', so the ends of episodes are unknown. {names.MARK_ADVICE}. For '
+      'episodes of one length, pass \0[episode_rows=].'
+    )
 
 
 def require(found: Mapping[str, Any], needed: Sequence[str]) -> None:
@@ -194,7 +227,9 @@ def _survey(
     is_end |= ends.limited(sizes, options.episode_rows)
     found = {**found, 'done': columns.Column.of(is_end)}
   with contextlib.suppress(support.DamageError):  # The reading will meet it.
-    if found.keys().isdisjoint(('timeouts', 'done', 'next_observations')):
+    if not autoreset.warn_of_turns(found, options) and found.keys().isdisjoint(
+      ('timeouts', 'done', 'next_observations')
+    ):
       autoreset.warn_of_time_limit(found, sizes, options)
     return found, autoreset.judge(found, is_end, terminal, seam, options)
   return found, autoreset.stated(options.autoreset)
@@ -219,12 +254,23 @@ def _cuts(
   return is_last & ~skipped, skipped
 
 
+def keep_last_actions(
+  episodes: Episodes, actions: nest.Nest, last: np.ndarray
+) -> None:
+  """Gives each boundary the action of its episode's `last` row."""
+  for ours, theirs in zip(
+    nest.flatten(episodes.action), nest.flatten(actions), strict=True
+  ):
+    ours[episodes.boundaries] = theirs[last]
+
+
 def read(
   found: Fields,
   options: base.Options,
   *,
   has_boundaries: bool = False,
   resets: autoreset.Resets | None = None,
+  keeps_actions: bool = False,
   copied: Sequence[str] = (),
   facts: Mapping[str, np.ndarray] | None = None,
 ) -> Iterator[base.Chunk]:
@@ -236,6 +282,7 @@ def read(
     options: How to read.
     has_boundaries: Whether an episode's last row is its boundary, not a step.
     resets: What lies at the ends, if the format says so.
+    keeps_actions: Whether a last row that becomes a boundary keeps its action.
     copied: The fields that are also kept as extras.
     facts: Arrays with a row for each episode.
 
@@ -272,8 +319,9 @@ def read(
       unclosed |= ~skipped[after]
     if skipped.any():
       block = nest.take(block, (~skipped).nonzero()[0])
+    sizes = ends.from_ends('done', is_last[~skipped])
     episodes = assembly.from_steps(
-      ends.from_ends('done', is_last[~skipped]) - has_boundaries,
+      sizes - has_boundaries,
       observation=block['observations'],
       final_observation=final,
       unclosed=unclosed,
@@ -284,6 +332,9 @@ def read(
       facts={k: v[met : met + len(last)] for k, v in (facts or {}).items()},
       first_id=count,
     )
+    if keeps_actions:
+      kept = terminated | (sizes > 1) | (~unclosed & (final is not None))
+      keep_last_actions(episodes, block['actions'], sizes.cumsum()[kept] - 1)
     episodes.fragments += counts
     count, met = count + len(episodes), met + len(last)
     yield base.Chunk(episodes, lead.position / max(lead.rows, 1))

@@ -8,9 +8,9 @@ from relabel.formats.arrays import rows
 
 def read(table: columns.Table, options: base.Options) -> Iterator[base.Chunk]:
   """Yields the chunks of a table, which must mark ends in some way."""
-  found = rows.fields(names.usual(table, names.STEPS), options)
-  if found.keys().isdisjoint(rows.FLAGS):
-    rows.require(columns.nested(table), ['terminals'])
+  table = names.usual(table, names.STEPS)
+  found = rows.fields(table, options)
+  rows.require_ends(table, found, options)
   return rows.read(found, options)
 
 

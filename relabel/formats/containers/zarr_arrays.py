@@ -5,7 +5,6 @@ metadata is checked against a list before the library sees any.
 """
 
 import collections
-import contextlib
 import json
 import math
 import os
@@ -30,16 +29,6 @@ _CODECS = {
   *('bytes', 'sharding_indexed', 'transpose', 'vlen-bytes', 'vlen-utf8'),
   *_IMAGE_CODECS,
 }
-
-
-@contextlib.contextmanager
-def _reading(place: str) -> Iterator[None]:
-  try:
-    yield
-  except (errors.InputError, MemoryError):
-    raise
-  except Exception as error:  # Each codec has errors of its own.
-    raise support.DamageError(place, str(error).rstrip('.')[:160]) from error
 
 
 def find(source: base.Input, array: str) -> str | None:
@@ -142,7 +131,7 @@ def open_table(
     path, _, leaf = key.rpartition('/')
     if leaf in (*_METADATA, '.zattrs'):
       support.check_limit(f'bytes in {key}', size, _MAX_METADATA_BYTES)
-      with _reading(key), opener(key) as file:
+      with support.reading(key), opener(key) as file:
         metadata = json.load(file)
         if leaf == '.zattrs':
           metadata = {'attributes': metadata}
@@ -166,7 +155,7 @@ def open_table(
         'It has version 3 of the zarr format, which needs zarr 3. Read it on '
         'Python 3.12 or later, or save it with zarr_format=2.'
       )
-    with _reading(name):
+    with support.reading(name):
       which = {} if is_old else {'zarr_format': version}
       opened = zarr.open_array(store=store, path=path, mode='r', **which)
       if not table and not source.is_folder:
@@ -204,7 +193,7 @@ def _column(
     nonlocal held, held_from
     have = held_from + len(held)
     if stop > have:
-      with _reading(f'row {have:,} of {name}'):
+      with support.reading(f'row {have:,} of {name}'):
         more = array[have : stop + -stop % chunk[0]].astype(dtype, copy=False)
       held, held_from = np.concatenate([held[start - held_from :], more]), start
     return held[start - held_from : stop - held_from]

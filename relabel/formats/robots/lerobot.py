@@ -11,52 +11,16 @@ import numpy as np
 from relabel.episodes import errors
 from relabel.formats import base, support
 from relabel.formats.arrays import ends
+from relabel.formats.containers import arrow
 from relabel.formats.robots import lerobot_meta, steps
-from relabel.formats.robots.lerobot_meta import Meta, reading
+from relabel.formats.robots.lerobot_meta import Meta
+from relabel.formats.support import reading
 
 _REWARDS = ('next.reward', 'reward', 'rewards')
 
 
 def _detect(source: base.Input) -> bool:
   return os.path.isfile(os.path.join(source.path, lerobot_meta.INFO))
-
-
-def _unwrapped(kind: Any) -> Iterator[Any]:
-  """Yields an Arrow type, and then that of the items at each level of lists."""
-  while True:
-    yield (kind := getattr(kind, 'storage_type', kind))
-    if not hasattr(kind, 'value_field'):
-      return
-    kind = kind.value_type
-
-
-def _role(kind: Any) -> str | None:
-  """Says whether a column holds an `image`, an `array`, or neither."""
-  types = support.require('pyarrow.types', 'lerobot')
-  *lists, leaf = _unwrapped(kind)
-  support.check_limit('levels of nesting', len(lists), support.MAX_DEPTH)
-  if types.is_struct(leaf):
-    is_image = not lists and {field.name for field in leaf} == {'bytes', 'path'}
-    return 'image' if is_image else None
-  if types.is_string(leaf) or types.is_large_string(leaf):
-    return None if lists else 'array'
-  tests = types.is_integer, types.is_floating, types.is_boolean
-  return 'array' if any(test(leaf) for test in tests) else None
-
-
-def _array(key: str, column: Any) -> np.ndarray:
-  shape = [len(column)]
-  while True:
-    column = getattr(column, 'storage', column)
-    if column.null_count:
-      raise errors.InputError(f'{key} has empty cells. Fill them in.')
-    if not hasattr(column.type, 'value_field'):
-      return column.to_numpy(zero_copy_only=False).reshape(shape)
-    sizes = np.unique(column.value_lengths())
-    if len(sizes) > 1:
-      raise errors.InputError(f'The rows of {key} differ in size. Pad them.')
-    shape.append(int(sizes.max(initial=0)))
-    column = column.flatten()
 
 
 def _stacked(key: str, images: Iterator[np.ndarray], rows: int) -> np.ndarray:
@@ -125,7 +89,9 @@ def _runs(meta: Meta, chosen: list[int]) -> Iterator[tuple[int, Any]]:
   for name in meta.data_files(chosen):
     with reading(name), meta.parquet(name) as file:
       for batch in file.iter_batches(batch_size=512):
-        indices = _array('episode_index', batch['episode_index']).reshape(-1)
+        indices = arrow.array('episode_index', batch['episode_index']).reshape(
+          -1
+        )
         start = 0
         for size in ends.from_indices('episode_index', indices).tolist():
           index = int(indices[start])
@@ -139,7 +105,7 @@ def _runs(meta: Meta, chosen: list[int]) -> Iterator[tuple[int, Any]]:
 
 def _tables(meta: Meta, chosen: list[int]) -> Iterator[tuple[int, Any]]:
   """Yields each episode's rows, which must be as many as the metadata says."""
-  arrow = support.require('pyarrow', 'lerobot')
+  library = support.require('pyarrow', 'lerobot')
   runs, left = _runs(meta, chosen), set(chosen)
   run = next(runs, None)
   while left:
@@ -153,7 +119,7 @@ def _tables(meta: Meta, chosen: list[int]) -> Iterator[tuple[int, Any]]:
       except support.DamageError as error:  # This episode may still be whole.
         run, damage = None, error
     with reading(f'episode {index}'):
-      table = arrow.Table.from_batches(held)
+      table = library.Table.from_batches(held)
       if index not in left:
         raise ValueError('it is stored twice')
       if len(table) != (length := meta.episodes[index]['length']):
@@ -193,7 +159,7 @@ def _episodes(
   for index, table in _tables(meta, chosen):
     if not roles:
       keys = [key for key in table.column_names if key not in meta.videos]
-      roles = {key: _role(table[key].type) for key in keys}
+      roles = {key: arrow.role(table[key].type) for key in keys}
       support.left_out(
         'An array', (k for k in keys if not roles[k]), 'Store them as numbers.'
       )
@@ -205,7 +171,7 @@ def _episodes(
     for key, role in roles.items():
       with reading(f'{key} of episode {index}'):
         if role == 'array':
-          arrays[key] = _array(key, table[key].combine_chunks())
+          arrays[key] = arrow.array(key, table[key].combine_chunks())
         elif role == 'image':
           arrays[key] = _stacked(key, _images(meta, table[key]), rows)
     for key in videos:

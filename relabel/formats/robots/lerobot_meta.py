@@ -1,34 +1,19 @@
 """What a LeRobot dataset's `meta` folder says, in versions 2 and 3."""
 
-import contextlib
 import glob
 import json
 import os
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from relabel.episodes import errors
 from relabel.formats import support
 from relabel.formats.datasets import rlds_minari
+from relabel.formats.support import reading
 
 INFO = 'meta/info.json'
 _LAYOUT = r'^total_|_(path|size|size_in_mb|version)$'
 Record = dict[str, Any]
-
-
-@contextlib.contextmanager
-def reading(place: str) -> Iterator[None]:
-  """Reports what pyarrow, Pillow, PyAV or odd metadata raise as damage."""
-  try:
-    yield
-  except (errors.InputError, MemoryError):
-    raise
-  except Exception as error:
-    cause = str(error).rstrip('.')[:160]
-    if isinstance(error, KeyError):
-      cause = f'{cause} is missing'
-    raise support.DamageError(place, cause) from error
 
 
 class Meta:
@@ -64,7 +49,7 @@ class Meta:
       # In version 3 the text is pandas' index, which may have no name.
       self.tasks = {
         row['task_index']: str(
-          row['task' if 'task' in row else '__index_level_0__']
+          row['task' if 'task' in row or self._is_v2 else '__index_level_0__']
         )
         for row in tasks
       }
@@ -96,6 +81,8 @@ class Meta:
     """Does `path`, for a file that must be there."""
     if not os.path.isfile(path := self.path(name)):
       raise support.DamageError(name, 'the file is missing')
+    with open(path, 'rb') as file:
+      support.refuse_pointer(name, file.read(64))
     return path
 
   def parquet(self, name: str) -> Any:
@@ -160,8 +147,12 @@ class Meta:
     path = self.file(name)
     size = os.path.getsize(path)
     support.check_limit(f'bytes in {name}', size, support.MAX_RECORD_BYTES)
-    with reading(name), open(path, 'rb') as file:
-      return [json.loads(line) for line in file if line.strip()]
+    records = []
+    with open(path, 'rb') as file:
+      for number, line in enumerate(file, 1):
+        with reading(f'line {number} of {name}'):
+          records += [json.loads(line)] if line.strip() else []
+    return records
 
   def _rows(self, name: str) -> list[Record]:
     with reading(name), self.parquet(name) as file:

@@ -125,6 +125,17 @@ class LeRobotTest(_Case):
   def describe(self, **changes):
     self.file('meta/info.json').write_text(json.dumps(self.info | changes))
 
+  def test_pandas_stores_nan_as_an_empty_cell(self):
+    self.write(2, force=[None, *[1.5] * 10])
+    self.assert_equal(self.load().extras['force'][:2], np.array([np.nan, 1.5]))
+
+  def test_a_clone_without_git_lfs(self):
+    self.write(2)
+    self.file('data/chunk-000/episode_000000.parquet').write_text(
+      'version https://git-lfs.github.com/spec/v1'
+    )
+    self.refuses('episode_000000.parquet is only a pointer')
+
   @parameterized.parameters(2, 3)
   def test_rows_tasks_and_splits(self, version):
     self.write(version)
@@ -271,6 +282,35 @@ class RobomimicTest(_Case):
     with h5py.File(self.path, 'a') as file:
       file['data/demo_1/obs/more'] = h5py.ExternalLink('other.h5', 'x')
     self.refuses('another file')
+
+
+class ImitationTest(_Case):
+  def test_the_folder_of_imitation(self):
+    held = {
+      'obs': [[[0.0], [1.0], [2.0]], [[5.0], [6.0]]],
+      'acts': [[1, 2], [3]],
+      'infos': [['{}', '{"a": 1}'], ['{}']],
+      'terminal': [False, True],
+      'rews': [[1.0, 2.0], [3.0]],
+    }
+    self.path.mkdir()
+    table, shards = pa.table(held), [self.path / f'{i}.arrow' for i in (0, 1)]
+    for i, shard in enumerate(shards):
+      with pa.ipc.new_stream(str(shard), table.schema) as writer:
+        writer.write_table(table[i : i + 1])
+    for name, content in {
+      'state': {'_data_files': [{'filename': s.name} for s in shards]},
+      'dataset_info': {'features': dict.fromkeys(held)},
+    }.items():
+      (self.path / f'{name}.json').write_text(json.dumps(content))
+    got = self.load()
+    self.assertEqual([e.observation.tolist() for e in got], held['obs'])
+    self.assertEqual(got.action.tolist(), [1, 2, 2, 3, 3])
+    self.assertEqual(got.reward.tolist(), [1, 2, 0, 3, 0])
+    self.assertEqual(got.discount.tolist(), [1, 1, 1, 0, 1])
+    self.assertEqual(got.extras['infos'][1], '{"a": 1}')
+    shards[1].write_bytes(shards[1].read_bytes()[:-40])
+    self.refuses('damaged at 1.arrow')
 
 
 class ZarrTest(_Case):

@@ -112,11 +112,8 @@ def build(
   )
   episodes.fragments += collections.Counter(jump=jumps)
   if final is None:
-    last = last[terminated | (sizes > 1)]
-    for ours, theirs in zip(
-      nest.flatten(episodes.action), nest.flatten(block['actions']), strict=True
-    ):
-      ours[episodes.boundaries] = theirs[last]
+    kept = terminated | (sizes > 1)
+    rows.keep_last_actions(episodes, block['actions'], last[kept])
   return episodes
 
 
