@@ -118,6 +118,7 @@ def load(
     videos=videos,
     autoreset=autoreset,
     episode_rows=episode_rows,
+    chunk_bytes=2 << 20,  # A reader holds a few, on top of what is loaded.
   )
   chunks = read_all(expand(path), options)
   return episodes_lib.join(chunk.episodes for chunk in chunks)
