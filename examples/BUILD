@@ -3,7 +3,7 @@ load("//tools:defs.bzl", "relabel_tests", "sources")
 py_library(
     name = "examples",
     srcs = sources(),
-    visibility = ["//docs:__pkg__"],
+    visibility = ["//:__subpackages__"],
     deps = ["//relabel"],
 )
 
