@@ -1,5 +1,6 @@
 """Opens an `.npz` of ours in place, through a memory map."""
 
+import errno
 import json
 import math
 import mmap
@@ -55,7 +56,16 @@ def open_all(paths: Any) -> list[Episodes]:
   paths, parts = files.expand(paths), []
   for shard, path in enumerate(paths):
     with files.naming(path):
-      part = _open(path)
+      try:
+        part = _open(path)
+      except OSError as error:
+        if error.errno != errno.EMFILE:
+          raise
+        raise errors.InputError(
+          f'Each of the {len(paths):,} files stays open, which is more than '
+          'the system allows. Merge them, with relabel-copy --input=... '
+          '--output=data.npz, and sample that.'
+        ) from None
     if part is None:
       return [_load(paths)]
     parts.append(episodes_lib.in_shard(part, shard) if paths[1:] else part)
@@ -122,10 +132,8 @@ def _arrays(path: str) -> dict[str, np.ndarray]:
       # The local header has 30 bytes, then a name and a field of stated sizes.
       sizes = struct.unpack_from('<HH', memory, info.header_offset + 26)
       file.seek(start := info.header_offset + 30 + sum(sizes))
-      if info.compress_type != zipfile.ZIP_STORED or npy.read_magic(file) != (
-        1,
-        0,
-      ):
+      is_stored = info.compress_type == zipfile.ZIP_STORED
+      if not is_stored or npy.read_magic(file) != (1, 0):
         raise ValueError('It is not as relabel writes it.')
       shape, fortran, dtype = npy.read_array_header_1_0(file)
       size = start + info.file_size - file.tell()

@@ -1,5 +1,6 @@
 """Tests which files are mapped, and follows the advice about the others."""
 
+import os
 import pathlib
 import subprocess
 import sys
@@ -102,6 +103,21 @@ class MappedTest(parameterized.TestCase):
     (in_place,) = mapped.open_all(self.ours)
     relabel.save(data.line(range(2)), self.ours)
     damage.assert_same(in_place, line)
+
+  @absltest.skipUnless(sys.platform == 'linux', 'It reads /proc.')
+  def test_merging_ends_the_lack_of_descriptors(self):
+    import resource
+
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    room = len(os.listdir('/proc/self/fd')) + 12
+    for i in range(room):
+      relabel.save(data.line(range(3)), self.folder / f'part{i}.npz')
+    self.addCleanup(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (room, limits[1]))
+    with self.assertRaisesRegex(relabel.InputError, 'Merge.*relabel-copy'):
+      mapped.open_all(self.folder / 'part*.npz')
+    self.convert(self.folder / 'part*.npz')
+    self.assertLen(mapped.open_all(self.ours)[0], room)
 
   @absltest.skipUnless(sys.platform == 'linux', 'It reads /proc.')
   def test_converting_makes_room(self):

@@ -9,7 +9,7 @@ import numpy as np
 from relabel.episodes import errors, nest, ranges
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
-from relabel.formats import mapped
+from relabel.formats import files, mapped
 from relabel.sampling import store as store_lib
 
 
@@ -21,13 +21,20 @@ def is_source(source: Any) -> bool:
   )
 
 
-def open_parts(source: Any) -> list[Episodes]:
-  """Returns a source's episodes, in one part for each file."""
+def resolve(source: Any) -> Episodes | list[str]:
+  """Returns `Episodes`, or paths that name the same files at a later time."""
   if not is_source(source):
     raise errors.InputError(
-      f"Can't sample a {type(source).__name__}. Pass a path, a glob, a list of "
-      'them, or Episodes.'
+      f"Can't sample this {type(source).__name__}. Pass a path, a glob, a list "
+      'of one or more of those, or a single Episodes.'
     )
+  if isinstance(source, Episodes):
+    return source
+  return [os.path.join(os.getcwd(), path) for path in files.expand(source)]
+
+
+def open_parts(source: Any) -> list[Episodes]:
+  """Returns the episodes of an `is_source`, in one part for each file."""
   parts = [source] if isinstance(source, Episodes) else mapped.open_all(source)
   if not (parts := [part for part in parts if len(part)]):
     raise errors.InputError('There is nothing to sample. Pass some episodes.')

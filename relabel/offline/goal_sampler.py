@@ -1,6 +1,5 @@
 """`GoalSampler`: goal-conditioned NumPy batches, straight from files."""
 
-import copy
 import operator
 import os
 import secrets
@@ -27,7 +26,8 @@ _AHEAD = 16384
 _STATE_VERSION = 1
 _STATE = ('version', 'frames', 'seed', 'worker', 'block', 'size', 'used')
 # What a sampler makes from its arguments.
-_OPENED = ('_store', '_starts', '_facts', '_extras', '_draw', '_scored')
+_OPENED = ('_store', '_starts', '_facts', '_extras', '_scored')
+_OWN = ('_draw', '_drawn', '_lock')  # No two samplers share these.
 
 
 class Goal(NamedTuple):
@@ -85,7 +85,7 @@ class GoalBatch(NamedTuple):
 class GoalSampler:
   """Draws steps uniformly, each with named goals that are whole frames.
 
-  It loads no TensorFlow, and samples an `.npz` of ours in place. Iterating it
+  It samples an `.npz` of ours in place, with no TensorFlow. Iterating it
   gives batches for ever. In a worker process it draws batches of its own.
 
   Args:
@@ -124,7 +124,9 @@ class GoalSampler:
     facts: Iterable[str] = (),
     extras: Iterable[str] = (),
   ) -> None:
-    if not isinstance(goals, Mapping):
+    if not isinstance(goals, Mapping) or not all(
+      hasattr(x, 'draw') or hasattr(x, 'propose') for x in goals.values()
+    ):
       raise errors.InputError(
         "goals must name its strategies, as in {'actor': relabel.Future()}."
       )
@@ -148,22 +150,31 @@ class GoalSampler:
         'layout only picks the goals that a reward compares. Pass one, or '
         'leave the layout out.'
       )
+    if isinstance(reward, rewards_lib.ObservationReward) and layout is None:
+      raise errors.InputError(
+        'An ObservationReward sees a goal only where a layout writes it into '
+        'the observation. Pass layout.'
+      )
     layouts.check(layout)
     self.batch_size = errors.whole_number('batch_size', batch_size)
-    self._source, self._goals, self._layout = source, dict(goals), layout
+    self._source = fixed_store.resolve(source)
+    self._goals, self._layout = dict(goals), layout
     self._reward, self._terminate = reward, bool(terminate)
     self._names = [
       [x] if isinstance(x, str) else list(x) for x in (facts, extras)
     ]
-    self._seed, self._worker = runner.resolve_seed(seed), 0
-    self._pid: int | None = os.getpid()  # None once `for_worker` has chosen.
+    self._seed, self._worker = runner.resolve_seed(seed), _torch_worker()
+    self._pid, self._is_chosen = os.getpid(), False  # By `for_worker`.
     # The number of the block of rows, its batches' size, and how many are used.
     self._block = self._size = self._used = 0
     self._open()
+    self._num_frames = self._store.num_frames
 
   def sample(self, batch_size: int | None = None) -> GoalBatch:
     """Returns the next batch, in arrays of its own."""
-    count = self.batch_size if batch_size is None else batch_size
+    count = errors.whole_number(
+      'batch_size', self.batch_size if batch_size is None else batch_size
+    )
     with self._lock:
       rows, tables = self._next_rows(count)
     frames, step = self._store.columns.frames, rows.step
@@ -201,10 +212,19 @@ class GoalSampler:
       yield self.sample()
 
   def for_worker(self, index: int) -> 'GoalSampler':
-    """Returns a sampler whose batches are fixed by the seed and `index`."""
-    other = copy.copy(self)
-    other._worker = errors.whole_number('index', index, 0) + 1
-    other._pid, other._block, other._size, other._used = None, 0, 0, 0
+    """Returns a sampler whose batches are fixed by the seed and `index`.
+
+    It shares this one's data. Workers of a PyTorch `DataLoader` that inherit it
+    still draw batches of their own.
+    """
+    key = [errors.whole_number('index', index, 0)]
+    seeds = np.random.SeedSequence(self._seed, spawn_key=key)
+    other = object.__new__(type(self))
+    vars(other).update(vars(self))
+    other._seed = int(seeds.generate_state(1, np.uint64)[0]) >> 1
+    other._pid, other._is_chosen = os.getpid(), True
+    other._worker = other._block = other._size = other._used = 0
+    other._start()
     return other
 
   @property
@@ -213,11 +233,8 @@ class GoalSampler:
     with self._lock:
       self._notice_worker()
       numbers = self._seed, self._worker, self._block, self._size, self._used
-    return dict(
-      zip(
-        _STATE, (_STATE_VERSION, self._store.num_frames, *numbers), strict=True
-      )
-    )
+    head = _STATE_VERSION, self._num_frames
+    return dict(zip(_STATE, head + numbers, strict=True))
 
   @state.setter
   def state(self, state: Mapping[str, int]) -> None:
@@ -230,22 +247,27 @@ class GoalSampler:
       )
       for k in _STATE
     ]
-    if frames != self._store.num_frames:
+    if frames != self._num_frames:
       raise errors.InputError(
         f'The state is that of a sampler of {frames:,} frames, but this one '
-        f'has {self._store.num_frames:,}. Resume on the same data.'
+        f'has {self._num_frames:,}. Resume on the same data.'
       )
     with self._lock:
       self._seed, self._worker, self._block, self._size, self._used = numbers
-      self._pid, self._drawn = self._pid and os.getpid(), None
+      self._pid, self._drawn = os.getpid(), None
 
   def __getstate__(self) -> dict[str, Any]:
     """Leaves out the data, unless it came as `Episodes`: files are reopened."""
-    return {**vars(self), **dict.fromkeys([*_OPENED, '_lock', '_drawn'])}
+    return {**vars(self), **dict.fromkeys(_OPENED + _OWN)}
 
   def __setstate__(self, state: dict[str, Any]) -> None:
     vars(self).update(state)
     self._open()
+    if self._store.num_frames != self._num_frames:
+      raise errors.InputError(
+        f'The files had {self._num_frames:,} frames when the sampler was made, '
+        f'and now have {self._store.num_frames:,}. Make a new sampler.'
+      )
 
   def _open(self) -> None:
     parts = fixed_store.open_parts(self._source)
@@ -258,27 +280,26 @@ class GoalSampler:
     self._extras = fixed_store.join(
       [_pick('extra', p.extras, extras) for p in parts]
     )
-    self._draw = rows_lib.Drawer(store, self._goals, self._subgoal_steps)
     self._scored = store_source.StoreSource(
       store, self._layout or rows_lib.WholeFrames()
     )
-    self._lock = threading.Lock()
-    self._drawn = None
+    self._start()
+
+  def _start(self) -> None:
+    self._draw = rows_lib.Drawer(self._store, self._goals, self._subgoal_steps)
+    self._lock, self._drawn = threading.Lock(), None
 
   def _notice_worker(self) -> None:
     """Gives a copy in another process draws of its own."""
-    if self._pid not in (None, os.getpid()):
-      # PyTorch seeds its workers anew at each epoch, from its own seed.
-      torch_data: Any = sys.modules.get('torch.utils.data')
-      info = torch_data and torch_data.get_worker_info()
-      self._worker = info.seed + 1 if info else secrets.randbits(63)
+    if self._pid != os.getpid():
+      self._worker = _torch_worker() or (
+        self._worker if self._is_chosen else secrets.randbits(63)
+      )
       self._pid, self._drawn = os.getpid(), None
 
   def _next_rows(self, count: int) -> tuple[rows_lib.Rows, Any]:
     """A block's rows depend on the seed, the worker and its number alone."""
     self._notice_worker()
-    if count != self._size:
-      errors.whole_number('batch_size', count)
     settings = [purity.settings(x.draw) for x in self._goals.values()]  # type: ignore[attr-defined]
     batches = 1 if None in settings else max(_AHEAD // count, 1)
     if count != self._size or self._used >= batches:
@@ -303,8 +324,8 @@ class GoalSampler:
       subgoal = nest.take(frames.observation, rows.subgoal)
     if isinstance(self._reward, str):
       success = rows.row == step if table is None else rows.offset == 0
-      discount = (~success).astype(np.float32)
-      reward = 0 - discount
+      reward = success.astype(np.float32) - 1
+      discount = (~(success & self._terminate)).astype(np.float32)
     elif self._reward is not None:
       source, discount = self._scored, nest.take(frames.discount, step)
       goal = Places(rows.row)
@@ -318,6 +339,14 @@ class GoalSampler:
       else:
         reward, _, _ = rules.judge(Steps(source, step, goal), discount)
     return Goal(observation, rows.offset, subgoal, reward, discount)
+
+
+def _torch_worker() -> int:
+  """Returns a number from a `DataLoader` worker's seed; elsewhere 0."""
+  # PyTorch seeds its workers anew at each epoch, from its own seed.
+  torch_data: Any = sys.modules.get('torch.utils.data')
+  info = torch_data and torch_data.get_worker_info()
+  return info.seed + 1 if info else 0
 
 
 def _pick(kind: str, found: dict[str, Any], names: list[str]) -> dict[str, Any]:

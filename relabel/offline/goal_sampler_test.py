@@ -7,6 +7,8 @@ import pathlib
 import pickle
 import subprocess
 import sys
+import types
+from unittest import mock
 
 import hypothesis
 import numpy as np
@@ -40,6 +42,14 @@ def _ids(sampler):
 
 def _in_child(sampler, queue):
   queue.put(_ids(sampler))
+
+
+def _in_loader(make, worker_seed, queue):
+  """Tells the process its seed in the way of a PyTorch `DataLoader`."""
+  info = types.SimpleNamespace(seed=worker_seed)
+  module = types.SimpleNamespace(get_worker_info=lambda: info)
+  with mock.patch.dict(sys.modules, {'torch.utils.data': module}):
+    queue.put(_ids(make()))
 
 
 class _NextFrame:
@@ -269,6 +279,68 @@ class GoalSamplerTest(parameterized.TestCase):
     )
     self.assertLen({*map(tuple, seen), tuple(_ids(sampler))}, 5)
 
+  @parameterized.parameters('inherited', 'of a rank', 'made there')
+  def test_a_loaders_workers_follow_their_seeds(self, kind):
+    def new():
+      return relabel.GoalSampler(_numbered(500), {}, seed=0)
+
+    given = new().for_worker(0) if kind == 'of a rank' else new()
+    make = new if kind == 'made there' else lambda: given
+    seen, context = [], multiprocessing.get_context('fork')
+    queue = context.Queue()
+    for seed in (5, 6, 5):
+      child = context.Process(target=_in_loader, args=(make, seed, queue))
+      child.start()
+      seen.append(queue.get(timeout=60))
+      child.join()
+    self.assertNotEqual(seen[0], seen[1])
+    self.assertEqual(seen[0], seen[2])
+
+  def test_for_worker_nests_and_reads_nothing_again(self):
+    path = self.create_tempdir().full_path + '/data.mat'
+    relabel.save(_numbered(500), path)
+    sampler = relabel.GoalSampler(path, {}, seed=0)
+    os.remove(path)
+    ranks = [sampler.for_worker(i) for i in range(2)]
+    workers = [rank.for_worker(i) for rank in ranks for i in range(2)]
+    self.assertLen({tuple(_ids(x)) for x in [sampler, *ranks, *workers]}, 7)
+    sampler.state = workers[3].state
+    self.assertEqual(_ids(sampler), _ids(workers[3]))
+
+  def test_a_pickle_opens_the_same_files(self):
+    self.addCleanup(os.chdir, before := os.getcwd())
+    os.chdir(folder := self.create_tempdir().full_path)
+    relabel.save(_numbered(50), 'b.npz')
+    pickled = pickle.dumps(sampler := relabel.GoalSampler('*.npz', {}))
+    relabel.save(_numbered(9), 'a.npz')
+    os.chdir(before)
+    np.testing.assert_equal(pickle.loads(pickled).sample(), sampler.sample())
+    relabel.save(_numbered(40), f'{folder}/b.npz')
+    with self.assertRaisesRegex(relabel.InputError, 'had 50 .* have 40'):
+      pickle.loads(pickled)
+
+  def test_ogbench_without_termination(self):
+    options = {'reward': 'ogbench', 'terminate': False, 'seed': 0}
+    batch = relabel.GoalSampler(_numbered(9), {'g': _VALUE}, **options).sample()
+    self.assertEqual(set(batch.goals['g'].reward), {0, -1})
+    self.assertEqual(set(batch.goals['g'].discount), {1})
+
+  def test_batch_sizes(self):
+    sampler = relabel.GoalSampler(_numbered(9), {})
+    for size in (0, 2.0):
+      with self.assertRaisesRegex(relabel.InputError, 'batch_size'):
+        sampler.sample(size)
+      sampler.sample(np.int64(2))
+    self.assertEqual(json.loads(json.dumps(sampler.state))['size'], 2)
+
+  def test_an_observation_reward_needs_a_layout(self):
+    given = _numbered(9), {'goal': relabel.Future(max_distance=1)}
+    reward = relabel.ObservationReward(lambda obs: float(obs[0] == obs[1]))
+    with self.assertRaisesRegex(relabel.InputError, 'Pass layout'):
+      relabel.GoalSampler(*given, reward=reward)
+    sampler = relabel.GoalSampler(*given, reward=reward, layout=data.LINE)
+    self.assertEqual(set(sampler.sample().goals['goal'].reward), {1})
+
   def test_loads_no_tensorflow(self):
     script = (
       'import sys, relabel;'
@@ -285,7 +357,7 @@ class GoalSamplerTest(parameterized.TestCase):
     line, goals = _numbered(3), {'goal': relabel.Final()}
     for pattern, (source, options) in {
       'nothing to sample': (line[:0], {}),
-      "Can't sample a dict": ({}, {}),
+      "Can't sample this dict": ({}, {}),
       'history': (line, {'history': 0}),
       'ogbench': (line, {'reward': 'sparse'}),
       'layout only': (line, {'layout': data.LINE}),
@@ -293,6 +365,11 @@ class GoalSamplerTest(parameterized.TestCase):
     }.items():
       with self.assertRaisesRegex(relabel.InputError, pattern):
         relabel.GoalSampler(source, goals, **options)
+    with self.assertRaisesRegex(relabel.InputError, 'name its strategies'):
+      relabel.GoalSampler(line, {'goal': 'future'})
+    unknown_end = _numbered(2).replace(facts={'filler': [True]})
+    with self.assertRaisesRegex(relabel.InputError, 'final observations'):
+      relabel.GoalSampler(unknown_end, goals).sample()
 
 
 if __name__ == '__main__':

@@ -96,8 +96,9 @@ class Drawer:
         2 * size * count // (len(rows.step) + 1) + 64, 64 * count + 4096
       )
     raise errors.InputError(
-      f'Only {len(rows.step):,} of {size:,} drawn steps have a next frame '
-      'and get a goal from every strategy. Give nearly every step one.'
+      'Hardly any step has a known next frame and gets a goal from every '
+      'strategy. Pass episodes with their final observations, and strategies '
+      'that give nearly every step a goal.'
     )
 
   def _try(self, rng: np.random.Generator, count: int) -> tuple[Rows, Any]:
