@@ -1,4 +1,4 @@
-"""Stored copies: relabel against a frame-by-frame loop and a plain copy."""
+"""Stored copies: relabel against two loops and a plain copy."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from tf_agents.trajectories import trajectory
 import relabel
 from benchmarks import measure
 from relabel.episodes import nest
-from relabel.episodes.frames import FIRST, LAST
+from relabel.episodes.frames import FIRST, LAST, Frames
 
 _TOLERANCE = 0.2
 # The loop gets only so many episodes: its cost for each frame is constant.
@@ -68,6 +68,35 @@ def _frame_loop(source: Any, target: Any, goals: list[list[int]]) -> None:
       )
 
 
+def _numpy_loop(episodes: relabel.Episodes, goals: list[list[int]]) -> Any:
+  """What a careful user writes: a few NumPy calls for each copy."""
+  parts = []
+  for first, last, frames in zip(
+    episodes.starts, episodes.boundaries, goals, strict=True
+  ):
+    whole = Frames(
+      *(
+        x if isinstance(x, tuple) else x[first : last + 1]
+        for x in episodes.frames
+      )
+    )
+    parts.append(whole)
+    for j in frames:
+      reached = whole.observation[1 : j + 1, :6]
+      done = np.linalg.norm(reached - reached[-1], axis=1) <= _TOLERANCE
+      end = done.argmax() + 1
+      copy = Frames(
+        *(x if isinstance(x, tuple) else x[: end + 1].copy() for x in whole)
+      )
+      copy.observation[:, 6:] = reached[-1]
+      copy.reward[:end], copy.discount[:end] = done[:end], ~done[:end]
+      copy.step_type[end], copy.next_step_type[end - 1 :] = LAST, (LAST, FIRST)
+      copy.action[end] = copy.action[end - 1]
+      copy.reward[end], copy.discount[end] = 0, 1
+      parts.append(copy)
+  return nest.concatenate(parts)
+
+
 def rates() -> dict[str, float]:
   """Checks each contender's output, and returns its frames out a second."""
   episodes = measure.walks(2000, 100)
@@ -85,12 +114,17 @@ def rates() -> dict[str, float]:
   loop_target = _buffer(few, expected.num_frames)
   relabel.add_episodes(source, episodes)
   relabel.add_episodes(loop_source, few)
-  # The loop is told the frames that relabel drew, so that results compare.
-  goals = (expected.lengths.reshape(-1, 5)[:, 1:] - 1).tolist()
+  # The loops are told the frames that relabel drew, so that results compare.
+  goals = (output.lengths.reshape(-1, 5)[:, 1:] - 1).tolist()
+  looped = _numpy_loop(episodes, goals)
+  np.testing.assert_equal(nest.flatten(looped), nest.flatten(output.frames))
 
   seconds = measure.interleaved(
     {
-      'frame loop': lambda: _frame_loop(loop_source, loop_target, goals),
+      'frame loop': lambda: _frame_loop(
+        loop_source, loop_target, goals[:_LOOP_EPISODES]
+      ),
+      'NumPy loop': lambda: _numpy_loop(episodes, goals),
       'buffer to buffer': lambda: relabel.copy_replay_buffer(
         source, target, hindsight, seed=0
       ),

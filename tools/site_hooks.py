@@ -25,6 +25,9 @@ _RETURNED = {
     'planning.windows.Statistics',
   ],
 }
+# Users are handed these, and never make them.
+_MADE_BY_US = ('GoalPool', 'Run', 'Steps')
+_NO_CONSTRUCTOR = '    options: {merge_init_into_class: false}\n'
 
 
 @functools.cache
@@ -62,7 +65,10 @@ def on_files(files: Any, config: Any) -> None:
   readme = re.sub(r'\]\((?!\w+:|#)', '](../', readme)
   add('index.md', readme.replace('](../docs/', ']('))
   for package, members in _public().items():
-    entries = ''.join(f'\n::: {member.path}\n' for member in members)
+    entries = ''.join(
+      f'\n::: {member.path}\n' + _NO_CONSTRUCTOR * (member.name in _MADE_BY_US)
+      for member in members
+    )
     add(f'reference/{package}.md', f'# {package}\n{entries}')
   linked = {
     path

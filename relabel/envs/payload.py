@@ -34,7 +34,9 @@ class Payload(py_environment.PyEnvironment):
   An observation is float32 [payload x, y; its velocity x, y; drone less payload
   x, y | goal x, y], in metres and seconds. An action is the drone's commanded
   velocity, float32 [2] from -1 to 1. Along each axis the payload swings as a
-  damped pendulum. Each episode starts at rest at the origin.
+  damped pendulum. The drone follows the action with a lag of 0.1 s. Gusts add
+  0.02 m/s of noise a step, and measurements are off by 5 mm and 0.02 m/s. Each
+  episode starts at rest at the origin.
 
   The reward is minus the observed distance to the goal, which is
   `ConcatLayout(goal_size=2)` with `DistanceReward(tolerance=0.1)`. Only the

@@ -168,7 +168,15 @@ def score(
   """
   if not (count := len(steps)):
     return np.zeros(0, dtype), np.zeros(0, bool)
-  result = reward(steps)
+  try:
+    result = reward(steps)
+  except TypeError as error:
+    if error.__traceback__ and error.__traceback__.tb_next:
+      raise  # It came from inside the function.
+    raise errors.InputError(
+      f'{error}. A reward takes one argument, `steps`, and returns (reward, '
+      'success). Its goals are steps.achieved_goal and steps.desired_goal.'
+    ) from None
   if not isinstance(result, tuple) or len(result) != 2:
     raise errors.InputError(
       'A reward must return the pair (reward, success), not a '

@@ -126,6 +126,19 @@ class UsersRewardTest(absltest.TestCase):
       },
     )
 
+  def test_a_function_of_two_goals_is_told_its_form(self):
+    def reached(achieved, desired):
+      return (achieved == desired).all(axis=-1)
+
+    def mended(steps):
+      return (reached(steps.achieved_goal, steps.desired_goal),) * 2
+
+    with self.assertRaisesRegex(relabel.InputError, 'steps.achieved_goal'):
+      under([2], reached)
+    self.assertEqual(under([2], mended).reward.tolist(), [0, 1, 0])
+    with self.assertRaisesRegex(TypeError, 'desired'):
+      under([2], lambda steps: reached(steps))
+
   def test_bad_answers(self):
     zeros = np.zeros(2)
     for pattern, reward in {

@@ -1,1 +1,1 @@
-"""All that knows TF-Agents' replay buffers and drivers."""
+"""TF-Agents' live replay buffers and drivers."""

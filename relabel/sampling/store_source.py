@@ -52,9 +52,9 @@ class StoreSource(source_lib.Source):
   def extras(self) -> Mapping[str, nest.Nest]:  # type: ignore[override]
     if not self.store.infos:
       raise errors.InputError(
-        "The reward reads extras, which this buffer doesn't store. Name the "
-        "infos that it needs, as in HindsightReplayBuffer(infos=['effort']), "
-        'or store copies with a RelabelObserver.'
+        "The reward reads extras, but a sampler has only extras['infos']. Put "
+        'them there, and name them to a buffer as in HindsightReplayBuffer('
+        "infos=['effort']); or store copies with a RelabelObserver."
       )
     return {'infos': self.store.infos}
 

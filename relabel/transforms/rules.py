@@ -5,6 +5,8 @@ Stored copies and windows relabeled at sample time both come from here:
     keeps        which copies are made             rule 6, and `only_failed`
     judge        rewards, discounts and endings    rules 2 to 5
     write_goals  what its frames show              rule 1
+
+Where a layout only copies bytes, a sampler moves them as it gathers the rows.
 """
 
 import dataclasses

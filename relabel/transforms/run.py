@@ -67,6 +67,7 @@ class Run:
     }
 
   def restore(self, snapshot: dict[str, Any]) -> None:
+    """Returns to the state of a `snapshot`."""
     self.state = dict(snapshot['state'])
     self.counts = counter(snapshot['counts'])
     self._stages = []
