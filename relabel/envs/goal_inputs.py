@@ -119,7 +119,17 @@ class GoalInputs:
     """
     if self._sums is None:
       raise errors.InputError('update needs GoalInputs with running=True.')
-    rows = tf.reshape(self._vector(observations), [-1, self.spec.shape[0]])
+    size, wanted = self.spec.shape[0], nest.named(self._observation_spec)
+    fits = nest.named(observations).keys() == wanted.keys()
+    if not fits or (x := self._vector(observations)).shape[-1] not in (
+      size,
+      None,
+    ):
+      raise errors.InputError(
+        'update takes observations that fit observation_spec. Pass '
+        '`batch.observation`.'
+      )
+    rows = tf.reshape(x, [-1, size])
     rows = tf.boolean_mask(rows, tf.reduce_all(tf.math.is_finite(rows), 1))
     self._moments.assign(_moments(self._sums.assign_add(_sums(rows))))
 

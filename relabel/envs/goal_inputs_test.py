@@ -94,6 +94,9 @@ class GoalInputsTest(absltest.TestCase):
   def test_errors(self):
     with self.assertRaisesRegex(relabel.InputError, 'running=True'):
       envs.GoalInputs(_SPEC).update(_SAMPLE)
+    for wrong in (np.zeros((3, 3)), {**_SAMPLE, 'desired_goal': np.eye(2, 4)}):
+      with self.assertRaisesRegex(relabel.InputError, 'fit observation_spec'):
+        envs.GoalInputs(_SPEC, running=True).update(wrong)
     with self.assertRaisesRegex(relabel.InputError, 'or excluded'):
       envs.GoalInputs(
         _SPEC,

@@ -68,7 +68,7 @@ class HardTasksTest(parameterized.TestCase):
   @parameterized.parameters(lambda e: [1], lambda e: -e.discount)
   def test_bad_priorities_store_nothing(self, fn):
     buffer = _buffer(priority_fn=fn)
-    with self.assertRaisesRegex(relabel.InputError, 'riorit'):
+    with self.assertRaisesRegex(relabel.InputError, 'priority_fn'):
       buffer.add_episodes(data.line([0, 1]))
     self.assertEqual(buffer.num_frames(), 0)
 
@@ -112,6 +112,14 @@ class HardTasksTest(parameterized.TestCase):
     buffer.update_priorities(info.ids, np.ones(64))
     windows, _ = next(iter(buffer.as_dataset(8, 2)))
     self.assertEqual(np.sum(windows.observation[:, 0, 0] < 0), 1)
+
+  @parameterized.parameters((0.25, 1), (0.1, 3), (0.9, 2))
+  def test_small_batches_keep_the_share(self, share, size):
+    buffer = _buffer()
+    buffer.add_demonstrations(data.line([0, 1]), share)
+    buffer.add_episodes(data.line([0, 1]))
+    ids = np.concatenate([buffer.sample(size)[1].ids for _ in range(200)])
+    self.assert_distribution(ids < 0, {True: share, False: 1 - share})
 
   def test_scored_takes_the_best(self):
     strategy = relabel.Scored(_near_three_ahead, 200)

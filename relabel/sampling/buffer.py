@@ -164,15 +164,13 @@ class BufferCore(sampler.WindowSampler):
     total = count * strategy.num_candidates
     with self.lock:
       shown = self._rows_shown(total)
-      parts = (
-        [self._shown[0]._any_goals(shown)] if self._shown and shown else []
-      )
-      parts += [self._any_goals(total - shown)] if shown < total else []
+      cores = self._shown[0] if self._shown else self, self
+      sizes = zip(cores, (shown, total - shown), strict=True)
+      parts = [core._any_goals(size) for core, size in sizes if size]
       goals = nest.take(nest.concatenate(parts), self._rng.permutation(total))
       uniform = self._rng.random(count)
-    return nest.take(
-      goals, strategy.best(observation, nest.map(np.copy, goals), uniform)
-    )
+    best = strategy.best(observation, nest.map(np.copy, goals), uniform)
+    return nest.take(goals, best)
 
   def stored_pairs(
     self, rng: np.random.Generator, count: int, gap: int
@@ -200,7 +198,7 @@ class BufferCore(sampler.WindowSampler):
         f'Got ids {ids.dtype}{list(ids.shape)} and priorities '
         f'{list(given.shape)}. Pass `info.ids`, and one priority for each.'
       )
-    _check_priorities(given)
+    _check_priorities(given, 'Pass absolute errors.')
     with self.lock:
       self._changed()
       store = self._store
@@ -315,9 +313,11 @@ class BufferCore(sampler.WindowSampler):
 
   def _rows_shown(self, count: int) -> int:
     """Until an episode is collected, all rows are demonstrations."""
-    if not self._shown:
-      return 0
-    return round(count * self._shown[1]) if self.num_frames else count
+    if not self._shown or not self.num_frames:
+      return count if self._shown else 0
+    if 1 <= (rows := count * self._shown[1]) <= count - 1:
+      return round(rows)
+    return self._rng.binomial(count, self._shown[1])  # Rounding would starve.
 
   def _core_of(
     self, parts: list[Episodes], audited: bool = True
@@ -342,7 +342,7 @@ class BufferCore(sampler.WindowSampler):
         f'priority_fn returned {given.dtype}{list(given.shape)}. Return a '
         f'number for each of the {episodes.num_frames:,} frames.'
       )
-    return _check_priorities(given.astype(float))
+    return _check_priorities(given.astype(float), 'Mend the priority_fn.')
 
   def _infos_of(self, episodes: Episodes) -> dict[str, np.ndarray]:
     found = nest.named(episodes.extras.get('infos', {})) if self._infos else {}
@@ -375,10 +375,10 @@ class BufferCore(sampler.WindowSampler):
         audit.check(self._audited, source, self._run)
 
 
-def _check_priorities(given: np.ndarray) -> np.ndarray:
+def _check_priorities(given: np.ndarray, remedy: str) -> np.ndarray:
   if len(given) and not 0 <= given.min() <= given.max() < 1e30:
     raise errors.InputError(
       f'Priorities range from {given.min()} to {given.max()}, but must be '
-      'finite and not negative. Pass absolute errors.'
+      f'finite and not negative. {remedy}'
     )
   return given
