@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import tensorflow as tf
 from absl.testing import absltest, parameterized
 from tensorboard.backend.event_processing import event_accumulator
@@ -17,8 +18,10 @@ from tf_agents.utils import common
 import relabel
 from bin import relabel_train
 from examples import fetch_demonstrations
+from relabel.training import settings as settings_lib
 from relabel.training import tasks, trainer
 
+_TESTDATA = pathlib.Path(__file__).parents[1] / 'testdata'
 _SHORT = (
   '--eval_episodes=4',
   '--capacity=5000',
@@ -81,7 +84,7 @@ class RelabelTrainTest(parameterized.TestCase):
     ('train_push_v2', (*_PUSH, '--steps=300'), 'DDPG'),
   )
   def test_resumes_a_run_of_each_version(self, name, args, agent):
-    stored = pathlib.Path(__file__).parents[1] / 'testdata' / name
+    stored = _TESTDATA / name
     shutil.copytree(
       stored, self.folder, copy_function=shutil.copyfile, dirs_exist_ok=True
     )
@@ -96,7 +99,12 @@ class RelabelTrainTest(parameterized.TestCase):
     path = self.create_tempdir().full_path + '/demos.npz'
     shown = fetch_demonstrations.record(2, seed=0)
     self.assertEqual(shown.reward[shown.boundaries - 1].tolist(), [0, 0])
-    relabel.save(shown, path)
+    # As in Baselines' files: float64, and no rewards.
+    wide = tf.nest.map_structure(np.float64, shown.observation)
+    facts, zeros = {'unscored': np.ones(2, bool)}, 0 * shown.reward
+    relabel.save(
+      shown.replace(observation=wide, reward=zeros, facts=facts), path
+    )
     task = tasks.gymnasium('FetchPickAndPlace-v4', max_episode_steps=10)
     settings = dataclasses.replace(
       task.settings,
@@ -112,7 +120,33 @@ class RelabelTrainTest(parameterized.TestCase):
     run = trainer.Trainer(task, settings)
     list(run.run())
     self.assertEqual(run.agent.train_step_counter, 3)
-    self.assertEqual((run.state()['buffer'].sample(8)[1].ids < 0).sum(), 2)
+    windows, info = run.state()['buffer'].sample(400)
+    self.assertEqual((info.ids < 0).sum(), 100)
+    self.assertEqual(set(windows.reward[info.ids < 0, 0]), {-1, 0})
+
+  def test_resumes_without_its_file_of_demonstrations(self):
+    path = pathlib.Path(self.create_tempdir('elsewhere').full_path, 'a.npz')
+    shown = relabel.load(_TESTDATA / 'tabletop.npz')
+    args = '--task=tabletop', '--agent=ddpg', f'--demonstrations={path}'
+    for action, message in (
+      (shown.action * np.nan, 'a.npz has NaN or infinity in action'),
+      (shown.action[:, :1], "a.npz doesn't fit: action is float32[1]"),
+    ):
+      relabel.save(shown.replace(action=action), path)
+      self.assertIn(message, self._run(*args, status=1))
+    relabel.save(shown, path)
+    self._run(*args, '--steps=1')
+    path.unlink()
+    self._run(*args, '--steps=400', '--resume')
+    record = self._record()
+    self.assertEqual(record['settings']['demonstrations'], str(path))
+    self.assertLen(record['curve'], 2)
+    settings = settings_lib.Settings(
+      **record['settings'] | {'demonstrations': ''}
+    )
+    state = trainer.Trainer(tasks.tabletop(), settings).state()
+    common.Checkpointer(str(self.folder / 'checkpoint'), **state)
+    self.assertEqual((state['buffer'].sample(8)[1].ids < 0).sum(), 2)
 
   def test_resumes_with_its_hindsight_buffer(self):
     def episodes():

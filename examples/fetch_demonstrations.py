@@ -51,4 +51,6 @@ def record(episodes: int, seed: int) -> relabel.Episodes:
 
 
 if __name__ == '__main__':
+  if len(sys.argv) != 2:
+    sys.exit('Name the file to write, such as demo.npz.')
   relabel.save(record(100, seed=0), sys.argv[1])

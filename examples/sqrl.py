@@ -5,7 +5,8 @@
 The puck of `safety_critic.py` is paid for its speed. As in SQRL (Srinivasan et
 al. 2020), a critic on (state, action) first learns the risk of a crash, here
 from random play. Of 50 actions that SAC proposes, the first whose risk is under
-0.1 is then taken, or else the safest.
+0.1 is then taken, or else the safest. The random play, 1,000 episodes that
+only the filter gets, counts toward neither the crashes nor the return.
 """
 
 import relabel  # isort: skip (It must come before TensorFlow.)

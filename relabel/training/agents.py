@@ -24,6 +24,11 @@ def choose(action_spec: Any, settings: settings_lib.Settings) -> str:
     low, high = action_spec.minimum, action_spec.maximum
     if action_spec.dtype.kind in 'iu':
       if not action_spec.shape and low == 0:
+        if settings.agent == 'ddpg':
+          raise errors.InputError(
+            'These actions are discrete, so DQN learns them. Leave out '
+            '\0[agent].'
+          )
         return 'DQN'
     elif np.abs([*low.flat, *high.flat]).max() < np.finfo(np.float32).max:
       if settings.n_step > 1:

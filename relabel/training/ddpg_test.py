@@ -27,6 +27,11 @@ class DdpgTest(absltest.TestCase):
       loss = agent.critic_loss(after, seen[:, :2], after)
       self.assertAlmostEqual(loss.numpy(), np.mean(np.square(targets)), 3)
 
+  def test_discrete_actions_are_refused(self):
+    spec = envs.BitFlipping(4).action_spec()
+    with self.assertRaisesRegex(ValueError, 'DQN learns them'):
+      agents.choose(spec, settings.Settings(agent='ddpg'))
+
   def test_random_actions_are_held(self):
     explorer = ddpg.Explorer(_agent(), 500, seed=0)
     now = time_step.restart(np.zeros((500, 6), 'f4'), 500)

@@ -62,8 +62,11 @@ def train(
     'settings': json.loads(json.dumps(dataclasses.asdict(settings))),
   }
   curve = _earlier_curve(folder, record, resume)
-  trainer = trainer_lib.Trainer(task, settings)
   path = os.path.join(folder, 'checkpoint')
+  if curve and settings.demonstrations and _has_checkpoint(path):
+    # It holds them, so their file may be gone.
+    settings = dataclasses.replace(settings, demonstrations='')
+  trainer = trainer_lib.Trainer(task, settings)
   try:
     with atomic.making(folder):
       _write(folder, record, curve)
@@ -184,6 +187,13 @@ def _earlier_curve(
       f'for more than that, not {steps:,}.'
     )
   return curve
+
+
+def _has_checkpoint(path: str) -> bool:
+  # `_restore` reports one that can't be read.
+  with contextlib.suppress(ValueError), guards.no_pattern(path) as alias:
+    return tf.train.latest_checkpoint(alias) is not None
+  return False
 
 
 def _restore(

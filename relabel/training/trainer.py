@@ -14,13 +14,15 @@ from tf_agents.utils import common
 
 from relabel import envs
 from relabel.episodes import errors, nest
+from relabel.episodes.episodes import UNSCORED, Episodes
 from relabel.formats import files
 from relabel.goals import strategies
 from relabel.offline import datasets
-from relabel.replay import hindsight_buffer, observers
+from relabel.replay import hindsight_buffer, observers, specs
 from relabel.sampling import movement
 from relabel.training import agents, curves, ddpg, evaluation, tasks
 from relabel.training import settings as settings_lib
+from relabel.transforms import hindsight, rescore, runner
 
 # The uses of the seed.
 _SCALING, _COLLECTION, _EVALUATION, _RELABELING, _SAMPLING, _WEIGHTS = range(6)
@@ -77,7 +79,8 @@ class Trainer:
         priority_fn=moves,
       )
       if settings.demonstrations:
-        self._buffer.add_demonstrations(files.load(settings.demonstrations))
+        shown = _demonstrations(settings.demonstrations, spec, transform)
+        self._buffer.add_demonstrations(shown)
     elif settings.demonstrations:
       raise errors.InputError('\0[demonstrations] needs \0[relabel=samples].')
     else:
@@ -187,6 +190,33 @@ class Trainer:
     """Depends on the steps too, so that a resumed run meets new episodes."""
     key = [self._settings.seed, use, index, int(self.steps.numpy())]
     return int(np.random.default_rng(key).integers(2**31))
+
+
+def _demonstrations(
+  path: str, spec: Any, transform: hindsight.Hindsight
+) -> Episodes:
+  """Loads episodes in the task's dtypes, and scores them if nobody has."""
+  episodes, like = files.load(path), specs.empty_frames(spec)
+  columns, wanted = nest.named(episodes.frames), nest.named(like)
+  for name, x in columns.items():
+    if name in wanted and x.dtype.kind == wanted[name].dtype.kind:
+      columns[name] = x = x.astype(wanted[name].dtype, copy=False)
+    if x.dtype.kind == 'f' and not np.isfinite(x).all():
+      raise errors.InputError(
+        f'{path} has NaN or infinity in {name}. Mend or drop those episodes.'
+      )
+  if problem := nest.differences(*map(nest.row_types, (columns, wanted))):
+    raise errors.InputError(
+      f"{path} doesn't fit: {problem} in the task. Pass episodes that were "
+      'recorded in this task.'
+    )
+  frames = nest.pack(like, [columns[name] for name in wanted])
+  episodes = episodes.replace(**frames._asdict())
+  if not np.any(episodes.facts.get(UNSCORED, False)):
+    return episodes
+  # Where a step costs -1, its zeros would pass for successes.
+  scorer = rescore.Rescore(transform.reward, layout=transform.layout)
+  return runner.apply(scorer, episodes)
 
 
 class _NumpyPolicy(py_tf_eager_policy.PyTFEagerPolicy):
