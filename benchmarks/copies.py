@@ -115,7 +115,9 @@ def rates() -> dict[str, float]:
   relabel.add_episodes(source, episodes)
   relabel.add_episodes(loop_source, few)
   # The loops are told the frames that relabel drew, so that results compare.
-  goals = (output.lengths.reshape(-1, 5)[:, 1:] - 1).tolist()
+  drawn = output.observation[output.starts, 6:].reshape(-1, 5, 1, 6)[:, 1:]
+  reached = episodes.observation[:, :6].reshape(len(episodes), 1, -1, 6)
+  goals = (reached == drawn).all(axis=3).argmax(axis=2).tolist()
   looped = _numpy_loop(episodes, goals)
   np.testing.assert_equal(nest.flatten(looped), nest.flatten(output.frames))
 

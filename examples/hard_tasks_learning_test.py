@@ -7,7 +7,7 @@ from examples import reset_free, sqrl
 
 class HardTasksTest(absltest.TestCase):
   def test_the_curriculum_learns_without_resets(self):
-    curve = reset_free.run(10, guided=True, steps=1000, every=1000)
+    curve = reset_free.run(10, 'curriculum', steps=1000, every=1000)
     self.assertGreaterEqual(curve[-1], 0.8)
 
   def test_the_filter_prevents_crashes(self):

@@ -4,7 +4,8 @@
 
 The mug stays wherever an episode leaves it, but the test begins at START. With
 the curriculum (Sharma et al. 2021), every other episode aims at a stored place
-that is near START, yet within the agent's power to reach and to go on from.
+that is near START, yet within the agent's power to reach and to go on from. The
+same agent also runs with only the task's goals, and with START in between.
 """
 
 import relabel  # isort: skip (It must come before TensorFlow.)
@@ -51,7 +52,7 @@ def curriculum(value: Callable[[Any], Any], task: Any) -> relabel.Scored:
 
 
 def run(
-  seed: int, guided: bool, steps: int = 3000, every: int = 500
+  seed: int, between: str, steps: int = 3000, every: int = 500
 ) -> list[float]:
   """Returns the share of test episodes that succeed, after `every` steps."""
   tf.keras.utils.set_random_seed(seed)
@@ -93,7 +94,9 @@ def run(
   while done < steps:
     task = random.choice(GOALS)
     goals = [task]
-    if guided:
+    if between == 'start':
+      goals.insert(0, START[:2])
+    elif between == 'curriculum':
       now = np.append(state, task)[None]
       goals.insert(0, buffer.choose_goals(curriculum(value, task), now)[0])
     for goal in goals:
@@ -114,9 +117,9 @@ def run(
 def main() -> None:
   print('Success on 20 test episodes, after each 500 steps')
   for seed in range(3):
-    for name, guided in (('curriculum', True), ('task goals', False)):
-      curve = [f'{share:4.0%}' for share in run(seed, guided)]
-      print(f'seed {seed}, {name}:', *curve, flush=True)
+    for between in ('curriculum', 'start', 'nothing'):
+      curve = [f'{share:4.0%}' for share in run(seed, between)]
+      print(f'seed {seed}, {between:>10} between tasks:', *curve, flush=True)
 
 
 if __name__ == '__main__':

@@ -224,8 +224,9 @@ def one_for_each(values: Any, count: int, what: str) -> np.ndarray:
   if array.shape not in ((count,), (count, 1)):
     raise errors.InputError(
       f'The {what} function returned shape {array.shape} for {count} steps; '
-      f'expected ({count},). Reduce over the last axis only (axis=-1), or use '
-      'ObservationReward with vectorized=False.'
+      f'expected ({count},). Reduce over the last axis only (axis=-1)'
+      + ', or use ObservationReward with vectorized=False' * (what != 'score')
+      + '.'
     )
   return array.reshape(count)
 

@@ -35,7 +35,7 @@ class Settings:
     alpha: SAC's first weight of entropy.
     scale_inputs: Whether observations are centred and scaled.
     movement: With `samples`, favours steps after which the achieved goal moves.
-    desired_share: The share of new goals that are other episodes' own goals.
+    desired_share: With `samples`, the share of new goals from `AnyDesired`.
     demonstrations: A file of episodes, for a share of each batch; or empty.
     eval_every: The steps between evaluations.
     eval_episodes: The episodes of an evaluation.

@@ -63,7 +63,7 @@ class Trainer:
       self.agent = agents.build(env, self._inputs, settings)
     spec = self.agent.collect_data_spec
     transform = copy.copy(task.transform)
-    if share := settings.desired_share:
+    if settings.relabel == 'samples' and (share := settings.desired_share):
       transform.strategy = strategies.Mixture(
         {transform.strategy: 1 - share, strategies.AnyDesired(): share}
       )

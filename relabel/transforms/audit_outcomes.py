@@ -159,18 +159,18 @@ def other_rewards(sample: Sample, originals: bool) -> str:
       if originals and differs.any()
       else ''
     )
+  if sample.unscored:  # With `keep_other_rewards`, copies build on the zeros.
+    return (
+      'These episodes came without rewards, so the originals have only zeros. '
+      'Chain Rescore before Hindsight.'
+      if differs.any() and (originals or sample.rules.keep_other_rewards)
+      else ''
+    )
   higher = differs & (sample.stored > reward)
   # Rare high rewards where we see no success at all are most likely successes.
   missed = higher.any() and not differs.all() and not success.any()
   if not missed and (sample.rules.keep_other_rewards or not differs.any()):
     return ''
-  if sample.unscored:
-    return (
-      'These episodes came without rewards, so the originals have only zeros. '
-      'Chain Rescore before Hindsight.'
-      if originals
-      else ''
-    )
   return (
     f'Under their own goals, {differs.sum():,} of {len(differs):,} audited '
     'steps get another reward than the stored one: '

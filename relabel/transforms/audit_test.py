@@ -112,6 +112,17 @@ class AuditTest(parameterized.TestCase):
         getattr(_FLAT, find)(want.observation),
       )
 
+  @parameterized.parameters(False, True)
+  def test_missing_rewards_are_no_other_rewards(self, keep_original):
+    options = {'keep_other_rewards': True, 'keep_original': keep_original}
+    true = _walks(won=[0])
+    facts = {**true.facts, 'unscored': np.ones(len(true), bool)}
+    bare = true.replace(reward=0 * true.reward, facts=facts)
+    self.assertIn('Chain Rescore', self.warning(bare, **options))
+    first = [relabel.Rescore(_REWARD, layout=_FLAT)]
+    got = self.silent(bare, first=first, **options)
+    self.assert_like(got, _FLAT, self.silent(true, **options))
+
   @parameterized.product(
     view=[
       lambda a, g, s: np.hstack([a, g, s]),
