@@ -37,7 +37,8 @@ class Episodes:
 
   An episode of T steps has T + 1 frames. The last is its boundary, which holds
   the final observation. Treat the arrays as read-only: slices and transforms
-  share them.
+  share them. `len` counts episodes, and an integer, a slice, a list or a mask
+  in brackets selects some.
 
   Attributes:
     frames: The fields of a `Trajectory`, each [num_frames, ...]. They are also

@@ -16,7 +16,7 @@ _LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 
 class Reward(Protocol):
-  """Scores a batch of steps."""
+  """Scores N `Steps`: `reward(steps)` gives rewards [N] and successes [N]."""
 
   def __call__(self, steps: steps_lib.Steps, /) -> tuple[Any, Any]:
     """Returns rewards [N], and booleans [N] that mark the successes."""

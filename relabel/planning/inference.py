@@ -19,7 +19,7 @@ _WIDENING = 1.5
 
 
 class Latent(NamedTuple):
-  """A Gaussian belief, as arrays [..., latent_size]."""
+  """A Gaussian belief: `mean` and `deviation`, each [..., latent_size]."""
 
   mean: Any
   deviation: Any

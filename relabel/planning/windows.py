@@ -22,7 +22,14 @@ UNKNOWN = -1
 
 
 class Statistics(NamedTuple):
-  """Nests like one observation, in float64. A constant has deviation 1."""
+  """Nests like one observation, in float64. A constant has deviation 1.
+
+  Attributes:
+    observation_mean: The mean of the observations.
+    observation_deviation: Their standard deviation.
+    change_mean: The mean of their changes in one step.
+    change_deviation: The standard deviation of those.
+  """
 
   observation_mean: nest.Nest
   observation_deviation: nest.Nest

@@ -37,19 +37,22 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
 
   Rewards, terminations and n-step padding are worked out for each window. The
   oldest episodes make room for new ones. Threads may add and sample at once.
+  It is a TF-Agents `ReplayBuffer`, with `add_batch`, `as_dataset`, `get_next`,
+  `num_frames` and `clear`.
 
   Args:
     data_spec: A `Trajectory` of specs, such as `agent.collect_data_spec`.
     batch_size: The number of environments whose frames `add_batch` takes.
     max_length: The buffer holds `batch_size * max_length` frames in all.
     hindsight: The layout, reward, strategy and options; None for no new goals.
-    relabel_probability: The probability that a window gets a new goal.
+    relabel_probability: The chance that a window gets a new goal; 0.8 by
+      default. It is also an attribute.
     gamma: The agent's discount factor. Required for windows of over 2 frames.
     seed: Fixes the draws.
     priority_exponent: If given, steps are drawn in proportion to their priority
       to this power, often 0.6.
-    importance_exponent: The power of the importance weights that go with that.
-      It is also an attribute, which you may raise towards 1 during training.
+    importance_exponent: The power of the importance weights that go with that;
+      0.4 by default. You may raise the attribute towards 1 during training.
     max_episode_steps: Cuts longer episodes that come by `add_batch`.
     rescore: Scores the windows that keep their stored goal as they are sampled,
       so that a reward that is still being learned never goes stale.

@@ -17,7 +17,10 @@ CHUNK_BYTES = 4 << 20
 
 
 class Transform(Protocol):
-  """Maps episodes to episodes. It keeps no state of its own: `run` does."""
+  """Maps episodes to episodes: `transform(episodes, run)` yields the result.
+
+  It leaves `episodes` unchanged, and keeps no state of its own: `run` does.
+  """
 
   def __call__(self, episodes: Episodes, run: Run, /) -> Iterable[Episodes]:
     """Yields the result in chunks, and leaves `episodes` unchanged."""
