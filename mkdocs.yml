@@ -30,9 +30,12 @@ plugins:
           paths: [.]
           options:
             allow_inspection: false
-            docstring_options: {warn_missing_types: false}
+            docstring_options:
+              returns_multiple_items: false
+              warn_missing_types: false
             docstring_section_style: list
-            filters: ['!^_']
+            # The second leaves out what only the library calls.
+            filters: ['!^_', '!^(best|ends_between|marked)$']
             inherited_members: true
             members_order: source
             merge_init_into_class: true

@@ -23,7 +23,9 @@ class AgentsTest(absltest.TestCase):
 
   def test_sac_trains_on_relabeled_steps(self):
     agents, library = self.watch('sac_agent'), self.watch('relabel')
-    common = self.watch('common')
+    # An agent counts its updates in the global step, which tests share.
+    updates = sac_fetch_reach.tf.compat.v1.train.get_or_create_global_step()
+    before = updates.numpy()
     with warnings.catch_warnings():
       # The audit must find that the layout and the reward are Fetch's.
       warnings.simplefilter('error', relabel.RelabelWarning)
@@ -31,8 +33,7 @@ class AgentsTest(absltest.TestCase):
 
     stored = relabel.read_episodes(library.as_dataset.call_args.args[0])
     self.assertLen(stored, 1 + 4 * 50)  # The episode, and 4 copies a step.
-    agent = common.function.call_args.args[0].__self__
-    self.assertEqual(agent.train_step_counter.numpy(), 50)
+    self.assertEqual(updates.numpy() - before, 50)
     for name in ('actor_network', 'critic_network'):
       weights = agents.SacAgent.call_args.kwargs[name].trainable_variables
       self.assertNotEmpty(weights)

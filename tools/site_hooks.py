@@ -27,7 +27,11 @@ _RETURNED = {
 }
 # Users are handed these, and never make them.
 _MADE_BY_US = ('GoalPool', 'Run', 'Steps')
-_NO_CONSTRUCTOR = '    options: {merge_init_into_class: false}\n'
+_NO_CONSTRUCTOR = """\
+    options:
+      merge_init_into_class: false
+      filters: ['!^(_|stage$|walk$|snapshot$|restore$)']
+"""
 
 
 @functools.cache
