@@ -56,7 +56,8 @@ if python -c 'import sys; sys.exit(sys.version_info < (3, 12))'; then
   advice='pip install --no-deps tf-agents==0.19.0'
   advises() {
     local status=0
-    "$@" 2>message || status=$?
+    # On some processors TensorFlow announces oneDNN, whatever its log level.
+    TF_ENABLE_ONEDNN_OPTS=0 "$@" 2>message || status=$?
     cat message
     [[ $status == 1 && $(wc -l <message) == 1 && $(<message) == *"$advice" ]]
   }
