@@ -30,10 +30,12 @@ def _fetch_sized() -> relabel.Episodes:
 
 
 def _after(
-  prepare: Callable[[], Any], contenders: dict[str, Callable[[], Any]]
+  prepare: Callable[[], Any],
+  contenders: dict[str, Callable[[], Any]],
+  rounds: int = _ROUNDS,
 ) -> list[float]:
   """As `measure.interleaved`, with an untimed `prepare` before each call."""
-  seconds = np.zeros((_ROUNDS, len(contenders)))
+  seconds = np.zeros((rounds, len(contenders)))
   for row in seconds:
     for i, call in enumerate(contenders.values()):
       prepare()
@@ -57,18 +59,19 @@ def _frame(episodes: relabel.Episodes, position: int) -> Any:
 
 
 def _sample() -> None:
-  """Times batches of 256 x 2, in a row and with a new frame before each."""
+  """Times batches of 256 x 2: 50 after each episode, and one after a frame."""
   episodes = _fetch_sized()
   buffer = buffers.uniform(episodes.frames, 1, _STORED)
   relabel.add_episodes(buffer, episodes[: _STORED // 51])
   write = functools.partial(buffer.add_batch, _frame(episodes, 1))
+  add_episode = functools.partial(relabel.add_episodes, buffer, episodes[:1])
   datasets = {
     'stock': buffer.as_dataset(256, 2),
     'relabel': relabel.as_dataset(buffer, 256, 2),
   }
 
   def repeat(call: Callable[[], Any]) -> None:
-    for _ in range(100):
+    for _ in range(50):
       call()
 
   for mode, wrap in (('eager', lambda f: f), ('tf.function', tf.function)):
@@ -76,11 +79,10 @@ def _sample() -> None:
       name: wrap(lambda batches=iter(dataset): next(batches))  # noqa: B008
       for name, dataset in datasets.items()
     }
-    seconds = measure.interleaved(
-      {name: functools.partial(repeat, call) for name, call in calls.items()}
-    )
-    _report(f'as_dataset, {mode}: stock', [s / 100 for s in seconds.values()])
-    _report(f'as_dataset, {mode}, after a write: stock', _after(write, calls))
+    fifty = {name: functools.partial(repeat, f) for name, f in calls.items()}
+    seconds = [s / 50 for s in _after(add_episode, fifty, _ROUNDS // 10)]
+    _report(f'as_dataset, {mode}, 50 an episode: stock', seconds)
+    _report(f'as_dataset, {mode}, 1 a frame: stock', _after(write, calls))
 
 
 def _copy() -> None:

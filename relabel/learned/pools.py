@@ -93,8 +93,8 @@ def of_buffer(
     frames = state.core.stored_pairs(random, count, gap)
   elif ring := internals.ring(buffer):
     seed = int(random.integers(2**63))
-    sampler = datasets.RingSampler(ring, gap + 1, 1.0, seed)
-    frames = nest.map(lambda x: x[:, ::gap], sampler.sample(count)[0])
+    sampler = datasets.RingSampler(ring, count, gap + 1, 1.0, seed)
+    frames = nest.map(lambda x: x[:, ::gap], sampler.sample()[0])
   else:
     raise errors.InputError(
       f"Can't draw steps from a {type(buffer).__name__}. Pass Episodes, a "

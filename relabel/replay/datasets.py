@@ -1,5 +1,6 @@
 """Windows of a live buffer that are safe to learn from, as a dataset."""
 
+import math
 import threading
 from typing import Any
 
@@ -10,7 +11,7 @@ from relabel.episodes import errors, nest, ranges
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.frames import LAST, Frames
 from relabel.replay import hindsight_buffer, internals, reverb_target, tf_data
-from relabel.sampling import seeds
+from relabel.sampling import ahead, seeds
 from relabel.sampling import windows as windows_lib
 from relabel.transforms import runner
 
@@ -51,12 +52,14 @@ def of_buffer(
       "buffer's own as_dataset is right for num_steps=2 only: it leaves out "
       'episodes shorter than a window, as most copies are.'
     )
-  sampler = RingSampler(ring, windows_lib.size_of(num_steps), gamma, seed)
+  sampler = RingSampler(
+    ring, count, windows_lib.size_of(num_steps), gamma, seed
+  )
   lock = threading.Lock()
 
   def sample() -> tuple[Frames, windows_lib.SampleInfo]:
     with lock:
-      frames, info = sampler.sample(count)
+      frames, info = sampler.sample()
     return windows_lib.shorten(frames, num_steps), info
 
   op = tf_data.sample_op(sample, ring.spec.empty, count, num_steps)
@@ -66,28 +69,57 @@ def of_buffer(
 class RingSampler:
   """Gives every stored step the same chance to start a window.
 
-  It keeps no index, so it stays right when the ring is cleared or restored. It
-  takes no lock either, which could deadlock a graph: a batch that a writer may
-  have torn is noticed afterwards, and drawn again.
+  Several batches are read at once while the ring stays as it is. Nothing else
+  is kept, so it stays right when the ring is cleared or restored. It takes no
+  lock, which could deadlock a graph: a read that a writer may have torn is
+  noticed afterwards, and made again.
   """
 
   def __init__(
     self,
     ring: internals.Ring,
+    count: int,
     num_steps: int,
     gamma: float | None,
     seed: int | None,
   ) -> None:
-    self._ring = ring
+    self._ring, self._count = ring, count
     self._discount = windows_lib.boundary_discount(num_steps, gamma)
     self._num_steps = num_steps
     self._rng = np.random.default_rng(runner.resolve_seed(seed))
     if seed is None:
-      seeds.after_fork(self, lambda sampler: seeds.reseed(sampler._rng))
+      seeds.after_fork(self, RingSampler._reseed)
     self._share = 0.5  # Of the frames that begin a step, as last seen.
+    leaves = nest.flatten(ring.spec.empty)
+    size = sum(x.itemsize * math.prod(x.shape[1:]) for x in leaves)
+    text = any(x.dtype.kind in 'OSU' for x in leaves)  # Of any size.
+    self._most = 1 if text else ahead.most(count, num_steps * size)
+    self._ahead = ahead.Ahead()
+    self._pack = nest.packer(
+      (ring.spec.empty, windows_lib.SampleInfo(0, 0, 0, 0))
+    )
 
-  def sample(self, count: int) -> tuple[Frames, windows_lib.SampleInfo]:
+  def sample(self) -> tuple[Frames, windows_lib.SampleInfo]:
     """Returns windows [count, num_steps, ...]."""
+    # Until the check is over, an interrupt must find nothing stale to leave.
+    batches, self._ahead.batches = self._ahead.batches, []
+    if self._ring.changed():
+      self._ahead.discard()
+      batches = []
+    if not batches:
+      drawn = self._draw(self._ahead.wanted(self._most) * self._count)
+      outer = len(drawn[1].ids) // self._count, self._count
+      leaves = [x.reshape(outer + x.shape[1:]) for x in nest.flatten(drawn)]
+      batches = list(map(self._pack, zip(*leaves, strict=True)))
+    self._ahead.batches = batches
+    return self._ahead.pop()
+
+  def _reseed(self) -> None:
+    seeds.reseed(self._rng)
+    self._ahead.discard()
+
+  def _draw(self, count: int) -> tuple[Frames, windows_lib.SampleInfo]:
+    """Returns `count` windows; only one batch if a writer gets in the way."""
     ring, lost = self._ring, 0
     for _ in range(_ATTEMPTS):
       end = ring.cursor()
@@ -119,7 +151,7 @@ class RingSampler:
       whole = settled and len(found) == count and now >= end
       if whole and numbers.min() // ring.rows >= now - ring.length:
         break
-      lost = 2 * max(now - end, 0)
+      lost, count = 2 * max(now - end, 0), self._count
     else:
       raise errors.InputError(
         'The buffer is overwritten faster than a batch can be read from it. '

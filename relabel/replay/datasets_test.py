@@ -1,6 +1,7 @@
 """Tests of `as_dataset` against plain loops, and of its n-step targets."""
 
 import collections
+import tempfile
 import threading
 
 import hypothesis
@@ -14,6 +15,8 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import trajectory
 
 import relabel
+from relabel.episodes import nest
+from relabel.replay import datasets, internals
 from relabel.testing import buffers, data, reference
 
 LIKE = data.line([0, 1]).frames
@@ -111,6 +114,56 @@ class DatasetTest(parameterized.TestCase):
         set(next(batches)[0].observation[:, 0, 0].numpy()), {first}
       )
 
+  @parameterized.parameters('bulk', 'add_batch', 'graph', 'observer', 'restore')
+  def test_serves_nothing_stale_though_the_cursor_is_the_same(self, way):
+    buffer, other = buffers.uniform(LIKE), buffers.uniform(LIKE)
+    observer = relabel.RelabelObserver(buffer)
+
+    @tf.function
+    def in_graph(frame):
+      (observer if way == 'observer' else buffer.add_batch)(frame)
+
+    batches = iter(relabel.as_dataset(buffer, 8, seed=0))
+    for first, used in ((10, 5), (20, 2), (30, 9), (40, 1)):
+      episode = data.line([first, first + 1])
+      if way == 'restore':
+        other.clear()
+        relabel.add_episodes(other, episode)
+        with tempfile.TemporaryDirectory() as folder:
+          path = tf.train.Checkpoint(buffer=other).write(f'{folder}/saved')
+          tf.train.Checkpoint(buffer=buffer).read(path).assert_consumed()
+      elif way == 'bulk':
+        buffer.clear()
+        relabel.add_episodes(buffer, episode)
+      else:
+        buffer.clear()
+        for t in range(2):
+          frame = data.cut(episode.to_trajectory(), [t])
+          frame = tf.nest.map_structure(tf.constant, frame)
+          (buffer.add_batch if way == 'add_batch' else in_graph)(frame)
+      for _ in range(used):
+        states = next(batches)[0].observation[:, 0, 0].numpy()
+        self.assertEqual(set(states), {first})
+
+  def test_batches_that_were_read_together_are_fair_and_whole(self):
+    buffer = buffers.uniform(LIKE)
+    relabel.add_episodes(buffer, data.lines([0, 1], range(10, 19)))
+    sampler = datasets.RingSampler(internals.ring(buffer), 16, 2, None, 0)
+    batches = [sampler.sample() for _ in range(200)]
+    self.assertTrue(
+      np.may_share_memory(batches[-1][1].ids.base, batches[-2][1].ids)
+    )
+    self.assertLen({info.ids.tobytes() for _, info in batches}, 200)
+    windows, info = nest.concatenate(batches)
+    state = windows.observation[..., 0]
+    np.testing.assert_array_equal(state[:, 1], state[:, 0] + 1)
+    np.testing.assert_array_equal(
+      state[:, 0], np.r_[0, 1, 10:19].take(info.ids)
+    )
+    counts = collections.Counter(state[:, 0])
+    self.assertCountEqual(counts, [0, *range(10, 18)])
+    self.assertGreater(stats.chisquare(list(counts.values())).pvalue, 1e-3)
+
   @parameterized.parameters(True, False)
   def test_no_torn_window_beside_a_writer(self, is_tf):
     buffer = buffers.uniform(LIKE, 1, 400) if is_tf else py_buffer(LIKE, 400)
@@ -121,9 +174,12 @@ class DatasetTest(parameterized.TestCase):
       for first in range(200, 30_000, 100):
         observer.add(data.line(range(first, first + 7)))
 
+    batches = iter(relabel.as_dataset(buffer, 64))
+    for _ in range(100):  # After a quiet time, reads are at their largest.
+      next(batches)
     writer = threading.Thread(target=write)
     writer.start()
-    for windows, _ in relabel.as_dataset(buffer, 64):
+    for windows, _ in batches:
       state, action = (
         windows.observation[..., 0].numpy(),
         windows.action.numpy(),

@@ -61,6 +61,10 @@ class Ring(abc.ABC):
     """Says whether those frames, below the cursor, are completely written."""
     return True  # Where writers and readers share a lock.
 
+  def changed(self) -> bool:
+    """Says whether anything may have been written since the last call."""
+    return True
+
   def newest(self, count: int) -> Frames:
     """Returns the newest frames [rows, n <= count, ...], oldest first."""
     return self.gather(self._up_to(self.cursor(), count)[0], Frames._fields)
@@ -94,6 +98,7 @@ class TFRing(Ring):
     super().__init__(buffer, _TFUniform)
     self.rows, self.length = int(buffer._batch_size), int(buffer._max_length)
     self._last_id = buffer._last_id.handle
+    self._seen = np.zeros(())
     # A table from a `table_fn` of the user's is used by its methods alone.
     self._raw = buffer.table_fn is table.Table
     tables = (buffer._data_table, buffer._id_table) if self._raw else ()
@@ -101,6 +106,13 @@ class TFRing(Ring):
 
   def cursor(self) -> int:
     return read_int(self._last_id) + 1
+
+  def changed(self) -> bool:
+    # A refill or a restore may leave the cursor's value as it was. But a write
+    # moves a variable to new memory while anyone holds a read of it (see
+    # TensorFlow's resource_var.h). Where reads are copies, this is always True.
+    before, self._seen = self._seen, np.asarray(_read_op(self._last_id))
+    return not (self._raw and np.may_share_memory(before, self._seen))
 
   def newest(self, count: int) -> Frames:
     return self._locked(lambda: Ring.newest(self, count))
@@ -241,7 +253,11 @@ def ring(buffer: Any) -> TFRing | PyRing | None:
 
 
 def read_int(handle: Any) -> int:
-  return int(tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.int64))
+  return int(_read_op(handle))
+
+
+def _read_op(handle: Any) -> Any:
+  return tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.int64)
 
 
 def _finish(store: Callable[[], None]) -> None:

@@ -111,7 +111,7 @@ class BufferCore(sampler.WindowSampler):
       if not only_copy:
         self._audit(parts)
       for source, infos, first in parts:
-        self._changed()
+        self._ahead.discard()
         end, index = self._store.end, store_source.index_columns(source)
         self._store.add(source.episodes, index, infos)
         if self._priorities:
@@ -200,14 +200,14 @@ class BufferCore(sampler.WindowSampler):
       )
     _check_priorities(given, 'Pass absolute errors.')
     with self.lock:
-      self._changed()
+      self._ahead.discard()
       store = self._store
       stored = (ids >= store.oldest) & (ids < store.end)
       self._priorities.update(ids[stored] % store.capacity, given[stored])
 
   def clear(self) -> None:
     with self.lock:
-      self._changed()
+      self._ahead.discard()
       self._store.clear()
       if self._priorities:
         self._priorities.highest = 1.0

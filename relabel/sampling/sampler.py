@@ -12,18 +12,14 @@ from relabel.episodes.frames import Frames
 from relabel.goals import purity, strategies
 from relabel.goals import steps as steps_lib
 from relabel.goals.source import Places
+from relabel.sampling import ahead, seeds, store_source, windows
 from relabel.sampling import block as block_lib
 from relabel.sampling import priorities as priorities_lib
-from relabel.sampling import seeds, store_source, windows
 from relabel.sampling import store as store_lib
 from relabel.transforms import hindsight as hindsight_lib
 from relabel.transforms import rescore as rescore_lib
 from relabel.transforms import rules as rules_lib
 from relabel.transforms import runner
-
-# The most that is drawn ahead at once. More would fall out of the caches.
-_AHEAD_WINDOWS = 16384
-_AHEAD_BYTES = 4 << 20
 
 Batch = tuple[Frames, windows.SampleInfo]
 
@@ -87,12 +83,11 @@ class WindowSampler:
         self._settings = None
         self._prepare(*settings[:5])
         self._settings = copy.deepcopy(settings)
-      if not self._batches:
-        self._draw(*settings[:3])
-      self._served += 1
-      batch = self._batches.pop()
+      if not self._ahead.batches:
+        self._ahead.batches = self._draw(*settings[:3])
+      batch = self._ahead.pop()
       if self._unfinished:
-        self._finish(*self._unfinished[len(self._batches)])
+        self._finish(*self._unfinished[len(self._ahead.batches)])
     if self._priorities:
       weights = batch[1].weights
       np.power(weights, np.float32(-self.importance_exponent), out=weights)
@@ -102,33 +97,25 @@ class WindowSampler:
 
   def _restart(self) -> None:
     """Forgets the rhythm of changes too: the random state says it all."""
-    # How many batches were served since the last change, and before it.
-    self._served = self._served_before = 0
-    self._changed()
+    self._ahead = ahead.Ahead()
 
   def _reseed(self) -> None:
     seeds.reseed(self._rng)
     self._restart()
 
-  def _changed(self) -> None:
-    """Throws away the work ahead."""
-    self._batches: list[Batch] = []  # Those of `_block` to come, last first.
-    if self._served:
-      self._served_before, self._served = self._served, 0
-
   def _prepare(self, count: int, size: int, _: float, *pure: Any) -> None:
     """Starts afresh, given the settings of the strategy and of the reward."""
     errors.whole_number('The batch size', count)
     self._discount = windows.boundary_discount(size, self.gamma)
-    self._changed()
+    self._ahead.discard()
     store, rescore = self._store, self._rescore
     # The copy also keeps the ids in the settings from being used again.
     self._prepared = hindsight = copy.copy(self._hindsight)
     layout = hindsight and hindsight.layout
     self._source = source = store_source.StoreSource(store, layout)
     self._stored = store_source.StoreSource(store, rescore and rescore.layout)
-    most = min(_AHEAD_WINDOWS, _AHEAD_BYTES // (size * store.row_bytes))
-    self._pure, self._most = not rescore, most // count
+    self._pure = not rescore
+    self._most = ahead.most(count, size * store.row_bytes)
     if hindsight:
       self._rules = hindsight_lib.rules_of(hindsight)
       self._pure &= pure[1] is not None and source.slots is not None
@@ -136,9 +123,8 @@ class WindowSampler:
       waits = self._rules.filters and not self._pure
       self._most *= pure[0] is not None and not waits
 
-  def _draw(self, count: int, size: int, share: float) -> None:
-    # As many as were used between the last two changes, or ever more.
-    batches = min(abs(self._served_before - self._served), self._most) or 1
+  def _draw(self, count: int, size: int, share: float) -> list[Batch]:
+    batches = self._ahead.wanted(self._most)
     store, rng, total = self._store, self._rng, batches * count
     self._block: Any = None  # Frees its memory for the next one.
     if self._priorities:
@@ -164,10 +150,9 @@ class WindowSampler:
     leaves = block.leaves((*outer, size))
     info = store.ids(start), probabilities, weights, block.mask
     if batches == 1:
-      self._batches = [self._pack([*leaves, *info])]
-      return
+      return [self._pack([*leaves, *info])]
     leaves += [x.reshape(outer + x.shape[1:]) for x in info]
-    self._batches = list(map(self._pack, zip(*leaves, strict=True)))
+    return list(map(self._pack, zip(*leaves, strict=True)))
 
   def _draw_goals(self, start: np.ndarray, probability: float) -> Places:
     """Returns where the new goals are, with a row of -1 for none."""
