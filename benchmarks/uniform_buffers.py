@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ def _fetch_sized() -> relabel.Episodes:
 
 def _after(
   prepare: Callable[[], Any],
-  contenders: dict[str, Callable[[], Any]],
+  contenders: Mapping[str, Callable[[], Any]],
   rounds: int = _ROUNDS,
 ) -> list[float]:
   """As `measure.interleaved`, with an untimed `prepare` before each call."""
@@ -63,7 +63,8 @@ def _sample() -> None:
   episodes = _fetch_sized()
   buffer = buffers.uniform(episodes.frames, 1, _STORED)
   relabel.add_episodes(buffer, episodes[: _STORED // 51])
-  write = functools.partial(buffer.add_batch, _frame(episodes, 1))
+  # A boundary frame, so that the next episode finds no open one before it.
+  write = functools.partial(buffer.add_batch, _frame(episodes, 50))
   add_episode = functools.partial(relabel.add_episodes, buffer, episodes[:1])
   datasets = {
     'stock': buffer.as_dataset(256, 2),
