@@ -69,10 +69,10 @@ def of_buffer(
 class RingSampler:
   """Gives every stored step the same chance to start a window.
 
-  Several batches are read at once while the ring stays as it is. Nothing else
-  is kept, so it stays right when the ring is cleared or restored. It takes no
-  lock, which could deadlock a graph: a read that a writer may have torn is
-  noticed afterwards, and made again.
+  Several batches are read at once while the ring is known not to change.
+  Nothing else is kept, so it stays right when the ring is cleared or restored.
+  It takes no lock, which could deadlock a graph: a read that a writer may have
+  torn is noticed afterwards, and made again.
   """
 
   def __init__(

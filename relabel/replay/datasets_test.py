@@ -3,6 +3,7 @@
 import collections
 import tempfile
 import threading
+from unittest import mock
 
 import hypothesis
 import numpy as np
@@ -10,6 +11,7 @@ import tensorflow as tf
 from absl.testing import absltest, parameterized
 from hypothesis import strategies as st
 from scipy import stats
+from tensorflow.python.ops import gen_resource_variable_ops
 from tf_agents.replay_buffers import py_uniform_replay_buffer
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import trajectory
@@ -145,9 +147,48 @@ class DatasetTest(parameterized.TestCase):
         states = next(batches)[0].observation[:, 0, 0].numpy()
         self.assertEqual(set(states), {first})
 
-  def test_batches_that_were_read_together_are_fair_and_whole(self):
+  @parameterized.product(stock=(True, False), clear=(True, False))
+  def test_keeps_nothing_that_was_read_during_a_write(self, stock, clear):
     buffer = buffers.uniform(LIKE)
-    relabel.add_episodes(buffer, data.lines([0, 1], range(10, 19)))
+    batches = iter(relabel.as_dataset(buffer, 64, seed=0))
+    scatter = gen_resource_variable_ops.resource_scatter_update
+    cursor = internals.ring(buffer).cursor  # num_frames() would take the lock.
+    during = []
+
+    def read_first(*args, **kwargs):
+      # Once in the last write, after its cursor has moved.
+      if cursor() == (2 if clear else 4) and not during:
+        during.append(next(batches))
+      return scatter(*args, **kwargs)
+
+    relabel.add_episodes(buffer, data.line([10, 11]))
+    for _ in range(20):
+      next(batches)
+    if clear:
+      buffer.clear()
+    with (
+      mock.patch.object(tf.raw_ops, 'ResourceScatterUpdate', read_first),
+      mock.patch.object(
+        gen_resource_variable_ops, scatter.__name__, read_first
+      ),
+    ):
+      if stock:
+        buffers.fill(buffer, data.line([20, 21]).frames)
+      else:
+        relabel.add_episodes(buffer, data.line([20, 21]))
+    self.assertLen(during, 1)
+    for _ in range(5):
+      pairs = set(map(tuple, next(batches)[0].observation[..., 0].numpy()))
+      self.assertEqual(pairs, {(20, 21)} if clear else {(10, 11), (20, 21)})
+
+  @parameterized.parameters(True, False)
+  def test_batches_that_were_read_together_are_fair_and_whole(self, in_graph):
+    buffer = buffers.uniform(LIKE)
+    observer = relabel.RelabelObserver(buffer)
+    observe = tf.function(lambda x: observer(x)) if in_graph else observer
+    frames = data.lines([0, 1], range(10, 19)).to_trajectory()
+    for t in range(11):
+      observe(data.cut(frames, [t]))
     sampler = datasets.RingSampler(internals.ring(buffer), 16, 2, None, 0)
     batches = [sampler.sample() for _ in range(200)]
     self.assertTrue(

@@ -26,6 +26,8 @@ _TFUniform = tf_uniform_replay_buffer.TFUniformReplayBuffer
 _PyUniform = py_uniform_replay_buffer.PyUniformReplayBuffer
 # A loop opens the same buffers again and again, and a `Spec` is slow to make.
 _SPECS: Any = weakref.WeakKeyDictionary()
+# For each buffer, a variable that our writes give its last id as they end.
+_SEALS: Any = weakref.WeakKeyDictionary()
 
 
 class Ring(abc.ABC):
@@ -98,7 +100,10 @@ class TFRing(Ring):
     super().__init__(buffer, _TFUniform)
     self.rows, self.length = int(buffer._batch_size), int(buffer._max_length)
     self._last_id = buffer._last_id.handle
-    self._seen = np.zeros(())
+    if buffer not in _SEALS:
+      with tf.init_scope(), tf.device(buffer._last_id.device):
+        _SEALS[buffer] = tf.Variable(np.int64(-1), trainable=False)
+    self._seal, self._seen = _SEALS[buffer], np.zeros(0)
     # A table from a `table_fn` of the user's is used by its methods alone.
     self._raw = buffer.table_fn is table.Table
     tables = (buffer._data_table, buffer._id_table) if self._raw else ()
@@ -108,11 +113,17 @@ class TFRing(Ring):
     return read_int(self._last_id) + 1
 
   def changed(self) -> bool:
-    # A refill or a restore may leave the cursor's value as it was. But a write
+    # A refill or a restore may leave the last id's value as it was. But a write
     # moves a variable to new memory while anyone holds a read of it (see
     # TensorFlow's resource_var.h). Where reads are copies, this is always True.
-    before, self._seen = self._seen, np.asarray(_read_op(self._last_id))
-    return not (self._raw and np.may_share_memory(before, self._seen))
+    now = np.asarray(_read_op(self._last_id))
+    if np.may_share_memory(now, self._seen):
+      return False
+    # The last id moves before the frames. Only a seal shows that they are in.
+    if self._raw and self.plain:
+      sealed = np.asarray(_read_op(self._seal.handle))
+      self._seen = sealed if np.may_share_memory(now, sealed) else self._seen
+    return True
 
   def newest(self, count: int) -> Frames:
     return self._locked(lambda: Ring.newest(self, count))
@@ -159,6 +170,7 @@ class TFRing(Ring):
           tf.raw_ops.ResourceScatterUpdate(
             resource=column.handle, indices=where, updates=value
           )
+        tf.raw_ops.AssignVariableOp(resource=self._seal.handle, value=last)
 
       _finish(store)
 
@@ -168,19 +180,23 @@ class TFRing(Ring):
     buffer = self._buffer
 
     def write() -> Any:
-      end = buffer._last_id.assign_add(advance).read_value() + 1
+      last = buffer._last_id.assign_add(advance).read_value()
+      end = last + 1
       positions, ids = self._up_to(end, tf.shape(leaves[0], tf.int64)[1], tf)
-      self._write_tables(positions, leaves, ids)
+      with tf.control_dependencies(
+        [self._write_tables(positions, leaves, ids)]
+      ):
+        self._seal.assign(last)
       return end
 
     return self._locked(write)
 
-  def _write_tables(self, positions: Any, leaves: list[Any], ids: Any) -> None:
+  def _write_tables(self, positions: Any, leaves: list[Any], ids: Any) -> Any:
     frames = tf.nest.pack_sequence_as(self._buffer.data_spec, leaves)
     # The ids go last: by them a sampler knows that a frame is complete.
     written = self._buffer._data_table.write(positions, frames)
     with tf.control_dependencies([written]):
-      self._buffer._id_table.write(positions, ids)
+      return self._buffer._id_table.write(positions, ids)
 
   def _locked(self, fn: Callable[[], Any]) -> Any:
     # Samplers read the cursor under this lock, so none starts during a write.
