@@ -102,7 +102,10 @@ class TFRing(Ring):
     self._last_id = buffer._last_id.handle
     if buffer not in _SEALS:
       with tf.init_scope(), tf.device(buffer._last_id.device):
-        _SEALS[buffer] = tf.Variable(np.int64(-1), trainable=False)
+        # In no collection, or a version 1 `Saver` would want it in checkpoints.
+        _SEALS[buffer] = tf.compat.v1.Variable(
+          np.int64(-1), trainable=False, collections=[], use_resource=True
+        )
     self._seal, self._seen = _SEALS[buffer], np.zeros(0)
     # A table from a `table_fn` of the user's is used by its methods alone.
     self._raw = buffer.table_fn is table.Table

@@ -355,6 +355,13 @@ class CheckpointTest(absltest.TestCase):
     self.assertEqual(new_observer.summary(), observer.summary())
     reference.assert_same(buffers.rows_of(new_buffer), buffers.rows_of(buffer))
 
+  def test_adds_no_variable_that_a_v1_saver_would_look_for(self):
+    with tf.Graph().as_default():
+      buffer = buffers.uniform(LIKE)
+      count = len(tf.compat.v1.global_variables())
+      relabel.RelabelObserver(buffer)
+      self.assertLen(tf.compat.v1.global_variables(), count)
+
   def test_restart_never_merges_episodes(self):
     buffer = buffers.uniform(LIKE)
     before, after = [relabel.RelabelObserver(buffer) for _ in range(2)]
