@@ -1,5 +1,6 @@
 """Makes absltest's tests run under pytest as they do under `absltest.main`."""
 
+import gc
 import os
 
 from absl import flags
@@ -13,3 +14,6 @@ os.environ.setdefault('TF_NUM_INTRAOP_THREADS', '1')
 os.environ.setdefault('TF_ENABLE_ONEDNN_OPTS', '0')
 
 flags.FLAGS.mark_as_parsed()
+
+# Importing and tracing make millions of objects, which Python would scan often.
+gc.set_threshold(100_000)
