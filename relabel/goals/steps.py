@@ -1,5 +1,6 @@
 """`Steps`, the batch that a reward scores."""
 
+import copy
 import functools
 import operator
 from typing import Any, NoReturn
@@ -37,7 +38,8 @@ class Steps:
     self._source = source
     self._frame = frame
     self._goal = goal
-    self._next = frame + 1 if next_frame is None else next_frame
+    if next_frame is not None:
+      self._next = next_frame
 
   def __len__(self) -> int:
     return len(self._frame)
@@ -81,6 +83,10 @@ class Steps:
     """Returns the extras of frame t + `offset`, clipped to the episode."""
     return nest.take(dict(self._source.extras), self._at(offset))
 
+  @functools.cached_property
+  def _next(self) -> np.ndarray:
+    return self._frame + 1
+
   def _at(self, offset: int) -> np.ndarray:
     if offset in (0, 1):
       return self._next if offset else self._frame
@@ -92,27 +98,18 @@ class Steps:
 
 def select(steps: Steps, rows: Any) -> Steps:
   """Returns some of the steps, by a slice, integers or a mask."""
-  return select_each(steps, [rows])[0]
-
-
-def select_each(steps: Steps, keys: list[Any]) -> list[Steps]:
-  """Does `select` for each key. They keep what is gathered already."""
-  result = [Steps.__new__(Steps) for _ in keys]
+  result = copy.copy(steps)  # It keeps what is gathered already.
   for name, value in vars(steps).items():
-    if isinstance(value, np.ndarray | source_lib.Places):
-      parts = [value[key] for key in keys]
-    elif name[0] != '_':
-      parts = [nest.map(operator.itemgetter(key), value) for key in keys]
-    else:
-      parts = [value] * len(keys)
-    for selected, part in zip(result, parts, strict=True):
-      setattr(selected, name, part)
+    if name != '_source' and value is not None:
+      setattr(result, name, nest.map(operator.itemgetter(rows), value))
   return result
 
 
 def images(steps: Any) -> tuple[Any, ...] | None:
   """Returns (column, rows) of the achieved and the new goals, if images."""
   goal = getattr(steps, '_goal', None)
+  if 'achieved_goal' in getattr(steps, '__dict__', ()):  # It is here already.
+    return None
   if goal is None or not distances.is_image(a := steps._source.achieved_column):
     return None
   b = a if goal.table is None and steps._source.same_types else goal.table

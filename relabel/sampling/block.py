@@ -1,21 +1,25 @@
-"""A block of windows, gathered at once and finished a part at a time.
+"""A block of windows: gathered, then judged by the caller, then finished.
 
 A window with a new goal is the beginning of a copy from its first step. A block
 holds none of the rule: it hands out the steps to judge, and writes the verdict.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from relabel.episodes import nest, ranges
 from relabel.episodes.frames import LAST
-from relabel.goals import steps as steps_lib
+from relabel.goals import purity, values
 from relabel.goals.source import Places
-from relabel.sampling import optional, store_source, windows
+from relabel.goals.steps import Steps
+from relabel.sampling import optional, windows
+from relabel.sampling.store_source import StoreSource
 
-_GOALS = ('achieved_goal', 'desired_goal')
+# A goal of more bytes is gathered only if the reward asks for it.
+_WIDE = 1024
 
 
 class Block:
@@ -23,18 +27,16 @@ class Block:
 
   Args:
     source: The stored frames.
-    start: [B], the position of each one's first step.
     size: The frames in a window.
-    goal: Where their new goals are; a row of -1 keeps the stored goal.
     padding: The discount of padding.
+    start: [B], the position of each one's first step.
+    goal: Where their new goals are; a row of -1 keeps the stored goal.
 
   Attributes:
     frames: [B * size, ...], end to end.
     shows_goals: Whether `frames` hold the new goals already.
-    mask: [B, size - 1], as in `SampleInfo`, once `finish` has run.
     steps: The M steps of the windows that have a new goal, in order.
     discount: [M], their stored discounts.
-    offsets: [B + 1], where each window's steps begin among those.
   """
 
   shows_goals = False
@@ -42,88 +44,139 @@ class Block:
 
   def __init__(
     self,
-    source: store_source.StoreSource,
-    start: np.ndarray,
+    source: StoreSource,
     size: int,
-    goal: Places,
     padding: float,
+    start: np.ndarray,
+    goal: Places,
   ) -> None:
-    self.start, self.size, self.goal = start, size, goal
-    self._source, self._padding = source, padding
-    self.mask = np.empty((len(start), size - 1), np.float32)
-    self._gather()
-
-  def _gather(self) -> None:
-    source, start, size = self._source, self.start, self.size
-    store, chosen = source.store, self.goal.row >= 0
+    self._size, self._padding, chosen = size, padding, goal.row >= 0
+    # The steps to the end. A copy ends a step before any filler.
+    *_, to_end, filler = source.store.columns
+    self._left = to_end.take(start) - (filler.take(start) & chosen)
     # What lies beyond a window's end is overwritten by its padding.
-    index = np.minimum(ranges.runs(start, size), store.capacity - 1)
-    self.frames = store.take(index)
-    # A copy ends a step before any filler.
-    to_end = store.columns.steps_to_end.take(start)
-    to_end -= store.columns.filler.take(start) & chosen
-    self._num_steps = np.minimum(to_end, size, dtype=np.int64)
-    ended = (chosen & (to_end == size)).nonzero()[0]
-    self.frames.next_step_type[ended * size + size - 1] = LAST
-    scored = self._num_steps * chosen
+    index = np.minimum(ranges.runs(start, size), source.store.capacity - 1)
+    self.frames = source.store.take(index)
+    scored = np.minimum(self._left, size) * chosen
     self._at = at = windows.real_frames(scored, size)
-    self.offsets = np.append(0, scored.cumsum())
     self.discount = self.frames.discount[at]
-    self.steps = steps_lib.Steps(source, index.take(at), self.goal[at // size])
+    self.steps = Steps(source, index.take(at), goal[at // size])
+
+  def finish(self, *verdict: np.ndarray) -> np.ndarray:
+    """Writes rewards, discounts and ends [M], pads, and returns the mask."""
+    frames, at, size, left = self.frames, self._at, self._size, self._left
+    frames.reward[at], frames.discount[at], ends = verdict
+    window, time = np.divmod(at[ends], size)
+    np.minimum.at(left, window, time + 1)
+    frames.next_step_type[size - 1 :: size][left == size] = LAST
+    windows.pad(frames, left, self._padding)
+    return windows.mask(np.minimum(left, size), size)
 
   def leaves(self, outer: tuple[int, ...]) -> list[np.ndarray]:
     """Returns those of `frames`, with the first axis in the shape `outer`."""
     return [x.reshape(outer + x.shape[1:]) for x in nest.flatten(self.frames)]
 
-  def finish(self, part: slice, *verdict: np.ndarray) -> None:
-    """Writes some windows' rewards, discounts and ends; then pads them."""
-    frames, size, (reward, discount, ends) = self.frames, self.size, verdict
-    offsets = self.offsets[part.start : part.stop + 1]
-    at, scored = self._at[offsets[0] : offsets[-1]], np.diff(offsets)
-    frames.reward[at], frames.discount[at] = reward, discount
-    frames.next_step_type[at[ends]] = LAST
-    steps = self._num_steps[part] - scored + ranges.until_first(ends, scored)
-    rows = np.s_[part.start * size : part.stop * size]
-    windows.pad(nest.map(lambda x: x[rows], frames), steps, self._padding)
-    self.mask[part] = windows.mask(steps, size)
+
+class Runs:
+  """Where things lie in a packed row, as (start, size) in bytes.
+
+  Attributes:
+    fields: The step type, the next one, the reward and the discount; then the
+      arrays of the action and of the policy info.
+    boundary: A row of padding.
+    parts: Those of the achieved goal, if it is worth fetching with the rows.
+    record: Their type, side by side; `pack` makes goals of them.
+    slots: For each place in a window that shows the goal, its start and the run
+      of the achieved goal that it takes; none unless bytes will do.
+  """
+
+  def __init__(self, source: StoreSource, size: int, padding: float) -> None:
+    self.source, self.size, store = source, size, source.store
+    frames, find = source.frames, store.bytes_of
+    fields = nest.flatten((_marks(source), frames.action, frames.policy_info))
+    self.fields = np.array(list(map(find, fields)))
+    rows = np.zeros((2, store.row_bytes), np.uint8)
+    windows.pad(store.unpack(rows), np.ones(1, int), padding)
+    self.boundary, self.record = rows[1], np.dtype([])
+    self.parts, self.slots = np.zeros((0, 2), int), np.zeros((0, 3), int)
+    if not source.layout or purity.settings(source.layout.achieved) is None:
+      return
+    if (goals := source.achieved_column) is None:
+      return
+    parts = values.parts(goals)
+    found: Any = list(map(find, parts))
+    if not (source.same_types and all(found)):
+      return
+    record = np.dtype([('', x.dtype, x.shape[1:]) for x in parts])
+    if record.itemsize <= _WIDE:
+      self.parts, self.record = np.array(found), record
+      self.pack = nest.packer(goals)
+    slots: Any = source.slots or []
+    if slots and all(find(x) and x.dtype == parts[i].dtype for x, i in slots):
+      each = sorted((find(x)[0], *found[i]) for x, i in slots)  # type: ignore[index]
+      shifts = np.outer(range(size), [store.row_bytes, 0, 0])
+      self.slots = (shifts[:, None] + each).reshape(-1, 3)
 
 
 class CompiledBlock(Block):
   """Does the same by moving runs of the packed rows' bytes."""
 
-  def _gather(self) -> None:
-    source, goal = self._source, self.goal
-    store, total = source.store, len(self.start) * self.size
-    runs = source.runs if goal.table is None else source.runs.without_goals()
-    self.shows_goals = len(runs.splice) > 0
-    self._rows = rows = np.empty((total, store.row_bytes), np.uint8)
-    # The steps' frames and goals, and the windows' offsets and real steps.
-    numbers = np.empty((4, total + 8), np.int64)
-    # The steps' discounts, achieved goals and desired goals.
-    data = np.empty((3, 8 * total * (runs.record.itemsize // 8 + 1)), np.uint8)
-    stored = store.packed, *store.columns[3:], self.start, goal.row
-    size, gather = (
-      None if self.size == 2 else self.size,
-      optional.kernels().gather,
+  def __init__(self, runs: Runs, start: np.ndarray, goal: Places) -> None:
+    source, size, slots, parts = runs.source, runs.size, runs.slots, runs.parts
+    if goal.table is not None:
+      slots, parts = slots[:0], parts[:0]
+    self._store, self.shows_goals = source.store, len(slots) > 0
+    total, length = len(start) * size, None if size == 2 else size
+    self._rows = rows = np.empty((total, self._store.row_bytes), np.uint8)
+    self._mask = np.empty((len(start), size - 1), np.float32)
+    left = np.empty(len(start), np.int64)
+    self._given = left, goal.row, runs.fields, runs.boundary, length
+    # For each step: its frame and its goal's; those two goals; its discount.
+    places = np.empty((2, total), np.int64)
+    goals = np.empty((2, total * runs.record.itemsize), np.uint8)
+    discount = np.empty(total, np.float32)
+    stored = (
+      self._store.packed,
+      source.frames.discount,
+      *self._store.columns[3:],
     )
-    count = gather(rows, *stored, *runs[:3], numbers, data, size)
-    boundary = source.boundary(self._padding)
-    self._written = rows, self.mask, numbers, runs.fields, boundary, size
-    self._finish, self.offsets = optional.kernels().finish, numbers[2]
-    self.discount = np.ndarray(count, np.float32, data)
-    goals = Places(numbers[1, :count], goal.table)
-    self.steps = steps_lib.Steps(source, numbers[0, :count], goals)
-    for i, name in enumerate(_GOALS if len(runs.goal) else (), 1):
-      records: Any = np.ndarray(count, runs.record, data[i])
-      parts = map(records.__getitem__, runs.record.names or ())
-      setattr(self.steps, name, runs.pack(list(parts)))
+    given = *stored, start, goal.row, slots, parts, length
+    count = optional.kernels().gather(
+      *given, rows, left, places, goals, discount
+    )
+    self.discount, goal = (
+      discount[:count],
+      Places(places[1, :count], goal.table),
+    )
+    self.steps = steps = Steps(source, places[0, :count], goal)
+    if len(parts):
+      records = np.ndarray((2, total), runs.record, goals)
+      each = [records[name] for name in runs.record.names or ()]
+      steps.achieved_goal = runs.pack([x[0, :count] for x in each])
+      steps.desired_goal = runs.pack([x[1, :count] for x in each])
 
   @functools.cached_property
   def frames(self) -> Any:  # type: ignore[override]
-    return self._source.store.unpack(self._rows)
+    return self._store.unpack(self._rows)
+
+  def finish(self, *verdict: np.ndarray) -> np.ndarray:
+    optional.kernels().finish(self._rows, self._mask, *self._given, *verdict)
+    return self._mask
 
   def leaves(self, outer: tuple[int, ...]) -> list[np.ndarray]:
-    return self._source.store.leaves(self._rows, outer)
+    return self._store.leaves(self._rows, outer)
 
-  def finish(self, part: slice, *verdict: np.ndarray) -> None:
-    self._finish(*self._written, part.start, part.stop, *verdict)
+
+def maker(
+  source: StoreSource, size: int, padding: float
+) -> Callable[[np.ndarray, Places], Block]:
+  """Returns the quickest way from `start` and `goal` to a block."""
+  usual = [x.dtype for x in _marks(source)] == ['i4', 'i4', 'f4', 'f4']
+  if usual and source.store.is_packed and optional.kernels():
+    return functools.partial(CompiledBlock, Runs(source, size, padding))
+  return functools.partial(Block, source, size, padding)
+
+
+def _marks(source: StoreSource) -> list[np.ndarray]:
+  frames = source.frames
+  return [frames.step_type, *frames[-3:]]

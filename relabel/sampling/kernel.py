@@ -15,8 +15,6 @@ from numba.core import cgutils
 
 from relabel.episodes.frames import LAST
 
-# A goal of more bytes is worth not copying twice.
-WIDE = 1024
 # How many windows ahead rows are requested.
 _AHEAD = 6
 # The 4-byte words in a cache line.
@@ -86,9 +84,11 @@ def steps(
 ) -> np.ndarray:
   """The compiled middle of `Store.draw`."""
   found, count = np.empty(len(uniform), np.int64), 0
-  for number in uniform:
+  for i, number in enumerate(uniform):
     position = offset + int(number * size)
-    position -= len(to_end) * (position >= len(to_end))
+    found[i] = position = position - len(to_end) * (position >= len(to_end))
+    _prefetch(to_end, position)
+  for position in found:
     found[count] = position
     count += to_end[position] > 0
   return found[:count]
@@ -101,105 +101,73 @@ def episodes(
   time: np.ndarray,
   to_end: np.ndarray,
   filler: np.ndarray,
-) -> np.ndarray:
+) -> tuple[np.ndarray, ...]:
   """The compiled `Store.episodes_of`."""
-  found, count = np.empty((4, len(start)), np.int64), 0
+  found, n = np.empty((4, len(start)), np.int64), 0
+  for frame in start:
+    _prefetch(time, frame)
+    _prefetch(filler, frame)
   for i, frame in enumerate(start):
-    _prefetch(time, start[min(i + 32, len(start) - 1)])
-    _prefetch(filler, start[min(i + 32, len(start) - 1)])
     step, usable = time[frame], to_end[frame] - filler[frame]
-    found[0, count], found[1, count] = i, frame - step
-    found[2, count], found[3, count] = step + usable, step
-    count += wanted[i] & (usable > 0)
-  return found[:, :count]
+    found[0, n], found[1, n] = i, frame - step
+    found[2, n], found[3, n] = step + usable, step
+    n += wanted[i] & (usable > 0)
+  return found[0, :n], found[1, :n], found[2, :n], found[3, :n]
 
 
 @_uncounted
 def gather(
-  rows: np.ndarray,
   packed: np.ndarray,
+  stored: np.ndarray,
   to_end: np.ndarray,
   filler: np.ndarray,
   start: np.ndarray,
   goal: np.ndarray,
-  splice: np.ndarray,
+  slots: np.ndarray,
   parts: np.ndarray,
-  fields: np.ndarray,
-  numbers: np.ndarray,
-  data: np.ndarray,
   length: int | None,
+  rows: np.ndarray,
+  left: np.ndarray,
+  places: np.ndarray,
+  goals: np.ndarray,
+  discounts: np.ndarray,
 ) -> int:
-  """The compiled `Block._gather`. For the arguments, see `CompiledBlock`."""
-  count, (capacity, width) = len(start), packed.shape
+  """Fills the arrays from `rows` on. For all of them, see `CompiledBlock`."""
   size = 2 if length is None else length  # Pairs get code of their own.
-  after, discount = fields[1, 0], fields[3, 0]
-  frames, goals, offsets, num_steps = (
-    numbers[0],
-    numbers[1],
-    numbers[2],
-    numbers[3],
-  )
-  discounts, achieved, desired = data[0], data[1], data[2]
-  fetched, goal_bytes = parts[0, 0] if len(parts) else 0, 0
+  width, achieved, desired = rows.shape[1], goals[0], goals[1]
+  fetched, goal_bytes, m = parts[0, 0] if len(parts) else 0, 0, 0
   for k in range(len(parts)):
     goal_bytes += parts[k, 1]
-  wide = len(splice) > 0 and splice[0, 2] > WIDE
-  m = offsets[0] = 0
-  # Each pass over a few windows finds their rows in the nearest cache.
-  for low in range(0, count, 32):
-    high, first = min(low + 32, count), m
-    for i in range(low, high):
-      # A prefetch never faults, wherever it points.
-      ahead = min(i + _AHEAD, count - 1)
-      at = start[ahead] * width
-      for line in range(6):
-        _prefetch(packed, at + min(64 * line, size * width))
-      _prefetch(packed, at + size * width + fetched)
-      _prefetch(packed, goal[ahead] * width + fetched)
-      _prefetch(to_end, start[ahead])
+  for i in range(len(start)):
+    # A prefetch never faults, wherever it points.
+    ahead = min(i + _AHEAD, len(start) - 1)
+    at = start[ahead] * width
+    for line in range(6):
+      _prefetch(packed, at + min(64 * line, size * width))
+    _prefetch(packed, at + size * width + fetched)
+    _prefetch(packed, goal[ahead] * width + fetched)
+    _prefetch(to_end, start[ahead])
+    _prefetch(filler, start[ahead])
 
-      frame, new, to = start[i], goal[i], i * size * width
-      if frame + size <= capacity and not (wide and new >= 0):
-        _copy(rows, to, packed, frame * width, size * width)
-      else:
-        for t in range(size):
-          at, byte = min(frame + t, capacity - 1) * width, 0
-          for k in range(len(splice) if new >= 0 else 0):
-            gap = max(splice[k, 0] - byte, 0)
-            _copy(rows, to + t * width + byte, packed, at + byte, gap)
-            byte = splice[k, 0] + splice[k, 2]
-          _copy(rows, to + t * width + byte, packed, at + byte, width - byte)
-          for k in range(len(splice) if new >= 0 else 0):
-            at = new * width + splice[k, 1]
-            _copy(rows, to + t * width + splice[k, 0], packed, at, splice[k, 2])
-      usable = to_end[frame]
-      if usable <= size + 1 and new >= 0 and filler[frame]:
-        usable -= 1
-        if usable == size:
-          _store(rows, to + (size - 1) * width + after, np.int32(LAST))
-      for t in range(size):  # Those past the end are overwritten.
-        frames[m + t], goals[m + t] = frame + t, new
-      num_steps[i] = real = min(usable, size)
-      offsets[i + 1] = m = m + real * (new >= 0)
-
-    for k in range(0 if wide else len(splice)):
-      slot, given, run = splice[k, 0], splice[k, 1], splice[k, 2]
-      for i in range(low, high):
-        at = goal[i] * width + given
-        if at >= 0:
-          for t in range(size):
-            _copy(rows, (i * size + t) * width + slot, packed, at, run)
-    for j in range(first, m):
-      _copy(discounts, 4 * j, packed, frames[j] * width + discount, 4)
-    done = 0
-    for k in range(len(parts)):
-      given, run = parts[k, 0], parts[k, 1]
-      for j in range(first, m):
-        to, at = j * goal_bytes + done, (frames[j] + 1) * width + given
-        new = goals[j] * width + given
-        _copy(achieved, to, packed, at, run)
-        _copy(desired, to, packed, new, run)
-      done += run
+    at, new, to = start[i] * width, goal[i] * width, i * size * width
+    left[i] = to_end[start[i]] - (filler[start[i]] & (new >= 0))
+    real, byte = min(left[i] + 1, size), 0  # The rest will be padding.
+    for k in range(len(slots) if new >= 0 else 0):
+      slot, run = slots[k, 0], slots[k, 2]
+      if slot < real * width:
+        _copy(rows, to + byte, packed, at + byte, max(slot - byte, 0))
+        _copy(rows, to + slot, packed, new + slots[k, 1], run)
+        byte = slot + run
+    _copy(rows, to + byte, packed, at + byte, real * width - byte)
+    for t in range(min(left[i], size) if new >= 0 else 0):
+      places[0, m], places[1, m], to = start[i] + t, goal[i], m * goal_bytes
+      discounts[m] = stored[start[i] + t]
+      at, m = at + width, m + 1
+      for k in range(len(parts)):
+        given, run = parts[k, 0], parts[k, 1]
+        _copy(achieved, to, packed, at + given, run)
+        _copy(desired, to, packed, new + given, run)
+        to += run
   return m
 
 
@@ -207,36 +175,32 @@ def gather(
 def finish(
   rows: np.ndarray,
   mask: np.ndarray,
-  numbers: np.ndarray,
+  left: np.ndarray,
+  goal: np.ndarray,
   fields: np.ndarray,
   boundary: np.ndarray,
   length: int | None,
-  first: int,
-  stop: int,
   rewards: np.ndarray,
   discounts: np.ndarray,
   ends: np.ndarray,
 ) -> None:
   """The compiled `Block.finish`. It takes its padding from `boundary`."""
   size = 2 if length is None else length
-  width, offsets = rows.shape[1], numbers[2]
+  width, m = rows.shape[1], 0
   after, reward, discount = fields[1, 0], fields[2, 0], fields[3, 0]
-  base, num_steps = offsets[first], numbers[3]
-  for i in range(first, stop):
-    to, real, ended = i * size * width, num_steps[i], False
-    for t in range(size):
-      _prefetch(rows, to + (3 * _AHEAD * size + t) * width + reward)
-    m = offsets[i] - base
-    for t in range(min(offsets[i + 1] - offsets[i], size)):
+  for i in range(len(left)):
+    to, real = i * size * width, left[i]
+    scored = min(real, size) * (goal[i] >= 0)
+    for t in range(scored):
       _store(rows, to + t * width + reward, rewards[m + t])
       _store(rows, to + t * width + discount, discounts[m + t])
       if ends[m + t]:
-        real, ended = t + 1, True
+        real = t + 1
         break
+    m, at = m + scored, to + real * width
     for t in range(size - 1):
       mask[i, t] = t < real
-    at = to + real * width
-    if ended or real < size:
+    if real <= size:
       _store(rows, at - width + after, np.int32(LAST))
     if real < size:
       for k in range(4):

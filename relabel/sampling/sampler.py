@@ -1,7 +1,7 @@
 """Samples windows of a `Store`: first where, ahead of time, and then what."""
 
 import copy
-import itertools
+import functools
 import threading
 from typing import Any
 
@@ -10,7 +10,6 @@ import numpy as np
 from relabel.episodes import errors, nest, ranges
 from relabel.episodes.frames import Frames
 from relabel.goals import purity, strategies
-from relabel.goals import steps as steps_lib
 from relabel.goals.source import Places
 from relabel.sampling import ahead, seeds, store_source, windows
 from relabel.sampling import block as block_lib
@@ -84,10 +83,10 @@ class WindowSampler:
         self._prepare(*settings[:5])
         self._settings = copy.deepcopy(settings)
       if not self._ahead.batches:
-        self._ahead.batches = self._draw(*settings[:3])
+        self._ahead.batches = self._draw(count)
       batch = self._ahead.pop()
-      if self._unfinished:
-        self._finish(*self._unfinished[len(self._ahead.batches)])
+      if isinstance(batch, functools.partial):
+        batch = self._pack(batch())
     if self._priorities:
       weights = batch[1].weights
       np.power(weights, np.float32(-self.importance_exponent), out=weights)
@@ -106,7 +105,7 @@ class WindowSampler:
   def _prepare(self, count: int, size: int, _: float, *pure: Any) -> None:
     """Starts afresh, given the settings of the strategy and of the reward."""
     errors.whole_number('The batch size', count)
-    self._discount = windows.boundary_discount(size, self.gamma)
+    self._size, padding = size, windows.boundary_discount(size, self.gamma)
     self._ahead.discard()
     store, rescore = self._store, self._rescore
     # The copy also keeps the ids in the settings from being used again.
@@ -114,6 +113,7 @@ class WindowSampler:
     layout = hindsight and hindsight.layout
     self._source = source = store_source.StoreSource(store, layout)
     self._stored = store_source.StoreSource(store, rescore and rescore.layout)
+    self._make_block = block_lib.maker(source, size, padding)
     self._pure = not rescore
     self._most = ahead.most(count, size * store.row_bytes)
     if hindsight:
@@ -123,44 +123,35 @@ class WindowSampler:
       waits = self._rules.filters and not self._pure
       self._most *= pure[0] is not None and not waits
 
-  def _draw(self, count: int, size: int, share: float) -> list[Batch]:
+  def _draw(self, count: int) -> list[Any]:
+    """Returns batches, or calls of `_windows` that have to wait for theirs."""
     batches = self._ahead.wanted(self._most)
     store, rng, total = self._store, self._rng, batches * count
-    self._block: Any = None  # Frees its memory for the next one.
     if self._priorities:
       start, probabilities, weights = self._priorities.draw(rng, total)
     else:
       start = store.draw(rng, total)
       probabilities, weights = np.empty((2, total), np.float32)
       probabilities[:], weights[:] = 1 / store.num_steps, 1
-    goal = self._draw_goals(start, share)
-    make = block_lib.CompiledBlock if self._source.runs else block_lib.Block
-    self._block = block = make(self._source, start, size, goal, self._discount)
-    self._unfinished: list[Any] = []
-    if self._pure or batches == 1:
-      self._finish(slice(0, total), block.steps, block.discount)
-    else:
-      cuts = itertools.pairwise(block.offsets[: total + 1 : count].tolist())
-      rows = list(itertools.starmap(slice, cuts))
-      self._unfinished = [
-        (slice(i * count, (i + 1) * count), steps, block.discount[rows[i]])
-        for i, steps in enumerate(steps_lib.select_each(block.steps, rows))
-      ]
-    outer = (batches, count) if batches > 1 else (count,)
-    leaves = block.leaves((*outer, size))
-    info = store.ids(start), probabilities, weights, block.mask
+    row, table = self._draw_goals(start)
+    columns = [start, row, store.ids(start), probabilities, weights]
     if batches == 1:
-      return [self._pack([*leaves, *info])]
-    leaves += [x.reshape(outer + x.shape[1:]) for x in info]
-    return list(map(self._pack, zip(*leaves, strict=True)))
+      return [self._pack(self._windows((count,), table, *columns))]
+    if self._pure:
+      leaves = self._windows((batches, count), table, *columns)
+      return list(map(self._pack, zip(*leaves, strict=True)))
+    parts = zip(*[x.reshape(batches, count) for x in columns], strict=True)
+    return [
+      functools.partial(self._windows, (count,), table, *x) for x in parts
+    ]
 
-  def _draw_goals(self, start: np.ndarray, probability: float) -> Places:
-    """Returns where the new goals are, with a row of -1 for none."""
+  def _draw_goals(self, start: np.ndarray) -> tuple[np.ndarray, Any]:
+    """Returns the fields of `Places`, with a row of -1 for no new goal."""
     row = np.empty(len(start), np.int64)
     row[:] = -1
     if not self._hindsight:
-      return Places(row)
-    wanted = self._rng.random(len(start), np.float32) < probability
+      return row, None
+    wanted = self._rng.random(len(start), np.float32) < self.probability
     episodes = self._store.episodes_of(start, wanted)
     found, goal = self._source.draw_goals(
       self._hindsight.strategy, self._state, self._rng, episodes
@@ -170,30 +161,32 @@ class WindowSampler:
       keep = self._rules.keeps(self._source, start[chosen], goal)
       chosen, goal = chosen[keep], goal[keep]
     row[chosen] = goal.row
-    return Places(row, goal.table)
+    return row, goal.table
 
-  def _finish(
-    self, part: slice, steps: steps_lib.Steps, discount: np.ndarray
-  ) -> None:
-    """Applies the rules to a range of the block's windows."""
-    block, reward = self._block, discount
-    if len(discount):
+  def _windows(
+    self, outer: tuple[int, ...], table: Any, *columns: np.ndarray
+  ) -> list[np.ndarray]:
+    """Gathers windows, applies the rules, and returns leaves [*outer, ...]."""
+    (start, row, *info), size = columns, self._size
+    goal = Places(row, table)
+    block = self._make_block(start, goal)
+    reward, ends = block.discount, np.zeros(0, bool)
+    if len(reward):
       if not block.shows_goals:
-        chosen = (block.goal.row[part] >= 0).nonzero()[0] + part.start
-        rows = ranges.runs(chosen * block.size, block.size)
-        goal = block.goal[ranges.runs(chosen, block.size, 0)]
+        chosen = (row >= 0).nonzero()[0]
+        rows = ranges.runs(chosen * size, size)
+        goal = goal[ranges.runs(chosen, size, 0)]
         rules_lib.write_goals(block.frames, rows, self._source, goal)
-      reward, _, ends = self._rules.judge(steps, discount)
-    else:
-      ends = np.zeros(0, bool)
-    block.finish(part, reward, discount, ends)
+      reward, _, ends = self._rules.judge(block.steps, block.discount)
+    info.append(block.finish(reward, block.discount, ends))
     if self._rescore:  # The windows that keep their goal.
-      start = block.start[part]
-      real = np.minimum(self._stored.usable_steps(start), block.size)
-      at = windows.real_frames(real * (block.goal.row[part] < 0), block.size)
-      frame = ranges.runs(start, block.size)[at]
-      rules, at = (
+      real = np.minimum(self._stored.usable_steps(start), size)
+      at = windows.real_frames(real * (row < 0), size)
+      rules, frame = (
         rules_lib.Rules(self._rescore.reward),
-        at + part.start * block.size,
+        ranges.runs(start, size),
       )
-      block.frames.reward[at], _ = rules.score(self._stored, frame)
+      block.frames.reward[at], _ = rules.score(self._stored, frame[at])
+    if len(outer) > 1:
+      info = [x.reshape(outer + x.shape[1:]) for x in info]
+    return block.leaves((*outer, size)) + info

@@ -242,31 +242,32 @@ class Store:
     """Returns the positions [count] of uniformly drawn steps."""
     self.require_steps()
     offset, size = self.oldest % self.capacity, self.end - self.oldest
-    to_end, kernels = self.columns.steps_to_end, optional.kernels()
-    found: list[np.ndarray] = []
-    while count > 0:
-      uniform = rng.random(math.ceil(1.02 * count * size / self.num_steps) + 16)
-      if kernels:
-        steps = kernels.steps(uniform, to_end, offset, size)
-      else:
-        position = ((uniform * size).astype(np.int64) + offset) % self.capacity
-        steps = position[to_end.take(position) > 0]
-      found.append(steps[:count])
-      count -= len(found[-1])
-    return found[0] if len(found) == 1 else np.concatenate(found)
+    uniform = rng.random(math.ceil(1.02 * count * size / self.num_steps) + 16)
+    if kernels := optional.kernels():
+      found = kernels.steps(uniform, self.columns.steps_to_end, offset, size)
+    else:
+      found = (uniform * size).astype(np.int64) + offset
+      found -= self.capacity * (found >= self.capacity)
+      found = found[self.columns.steps_to_end.take(found) > 0]
+    if len(found) < count:
+      return np.append(found, self.draw(rng, count - len(found)))
+    return found[:count]
 
-  def episodes_of(self, start: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+  def episodes_of(self, start: np.ndarray, wanted: np.ndarray) -> Any:
     """Describes the `wanted` steps that have a real next observation.
 
     Returns:
-      [4, E]: which of `start` they are; the first frame of their episode; its
-      usable steps; and their time in it.
+      Four arrays [E]: which of `start` they are; the first frame of their
+      episode; its usable steps; and their time in it.
     """
+    _, _, time, to_end, filler = self.columns
     if kernels := optional.kernels():
-      return kernels.episodes(start, wanted, *self.columns[2:])
-    time, to_end, filler = nest.take(self.columns[2:], start)
-    found = [np.arange(len(start)), start - time, time + to_end - filler, time]
-    return np.array(found).compress(wanted & (to_end > filler), axis=1)
+      return kernels.episodes(start, wanted, time, to_end, filler)
+    usable = to_end.take(start) - filler.take(start)
+    which = (wanted & (usable > 0)).nonzero()[0]
+    start = start.take(which)
+    time = time.take(start).astype(np.int64)
+    return which, start - time, time + usable.take(which), time
 
   def require_steps(self) -> None:
     if not self.num_steps:

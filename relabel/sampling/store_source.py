@@ -1,8 +1,8 @@
-"""A `Store` as a `Source`, and where its goals lie among the packed bytes."""
+"""A `Store` as a `Source`, from which strategies draw and rewards read."""
 
 import functools
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,30 +10,7 @@ from relabel.episodes import errors, nest
 from relabel.goals import layouts, purity, values
 from relabel.goals import pool as pool_lib
 from relabel.goals import source as source_lib
-from relabel.sampling import optional, windows
 from relabel.sampling import store as store_lib
-
-
-class Runs(NamedTuple):
-  """Where things lie in a row, as (start, size) in bytes.
-
-  Attributes:
-    splice: For each slot of the layout, its start and the run of the achieved
-      goal that it takes; none unless bytes will do.
-    goal: The parts of the achieved goal, if they are worth fetching ahead.
-    fields: The step type, the next one, the reward and the discount; then the
-      arrays of the action and of the policy info.
-    record: The type of those parts, side by side; `pack` makes goals of them.
-  """
-
-  splice: np.ndarray
-  goal: np.ndarray
-  fields: np.ndarray
-  record: np.dtype = np.dtype([])
-  pack: Any = None
-
-  def without_goals(self) -> 'Runs':
-    return Runs(self.splice[:0], self.goal[:0], self.fields)
 
 
 class StoreSource(source_lib.Source):
@@ -45,7 +22,6 @@ class StoreSource(source_lib.Source):
     self.unsafe, self.safe = index.get('unsafe'), None
     if self.unsafe is not None:
       self.safe = pool_lib.SafeFrames(index['rank'], index['select'])
-    self.boundary = functools.cache(self._boundary)
     self._makes_views = functools.cache(self._probe)
 
   @property
@@ -81,13 +57,13 @@ class StoreSource(source_lib.Source):
     strategy: Any,
     state: dict[str, Any],
     rng: np.random.Generator,
-    episodes: np.ndarray,
+    episodes: tuple[np.ndarray, ...],
   ) -> tuple[np.ndarray, source_lib.Places]:
     """Returns which of `Store.episodes_of` get a goal, and where it is.
 
     `state` is what the strategy keeps from one draw to the next.
     """
-    first, num_steps, time = episodes[1], episodes[2], episodes[3]
+    _, first, num_steps, time = episodes
     if not len(first):
       return first, source_lib.Places(first)
 
@@ -129,44 +105,6 @@ class StoreSource(source_lib.Source):
       return None
     views = self._makes_views('achieved')
     return layouts.slots(layout, self.frames.observation) if views else None
-
-  @functools.cached_property
-  def runs(self) -> Any:
-    """The `Runs` for the compiled kernels, or None where those don't apply."""
-    frames, find = self.frames, self.store.bytes_of
-    marks = frames.step_type, frames.next_step_type, *frames[-2:]
-    usual = [x.dtype.name for x in marks] == 2 * ['int32'] + 2 * ['float32']
-    if (
-      not usual
-      or not self.store.is_packed
-      or (kernels := optional.kernels()) is None
-    ):
-      return None
-    fields = np.array([find(x) for x in nest.flatten((marks, frames[2:4]))])
-    runs = Runs(np.zeros((0, 3), np.int64), fields[:0], fields)
-    if self.layout is None or purity.settings(self.layout.achieved) is None:
-      return runs
-    goals = self._find('achieved', frames.observation)
-    parts = values.parts(goals)
-    found: Any = list(map(find, parts))
-    if not (self.same_types and all(found)):
-      return runs
-    record = np.dtype([('', x.dtype, x.shape[1:]) for x in parts])
-    if record.itemsize <= kernels.WIDE:
-      runs = Runs(
-        runs.splice, np.array(found), fields, record, nest.packer(goals)
-      )
-    slots: Any = self.slots or []
-    if slots and all(find(x) and x.dtype == parts[i].dtype for x, i in slots):
-      splice = sorted((find(x)[0], *found[i]) for x, i in slots)  # type: ignore[index]
-      runs = runs._replace(splice=np.array(splice))
-    return runs
-
-  def _boundary(self, discount: float) -> np.ndarray:
-    """Returns a packed row of padding, as `windows.pad` makes it."""
-    rows = np.zeros((2, self.store.row_bytes), np.uint8)
-    windows.pad(self.store.unpack(rows), np.ones(1, int), discount)
-    return rows[1]
 
   def _find(self, name: str, observation: nest.Nest) -> values.Goals:
     find = getattr(source_lib.required(self.layout), name)
