@@ -102,11 +102,12 @@ class ConcatLayout(_Slotted):
     if start is None:
       start = self.achieved_start + self.goal_size
     if max(self.achieved_start, start) + self.goal_size > width:
-      also = self.desired_start and f' and \0[desired_start] {start}'
+      given = self.desired_start is not None
+      also = f' and \0[desired_start] {start}' if given else ''
       raise errors.InputError(
         f'The observation has {width} columns: too few for an achieved and a '
         f'desired goal of \0[goal_size] {self.goal_size} with '
-        f'\0[achieved_start] {self.achieved_start}{also or ""}. Set '
+        f'\0[achieved_start] {self.achieved_start}{also}. Set '
         '\0[goal_size] to the length of one goal.'
       )
     first = width - self.goal_size if first is None else first
@@ -209,7 +210,7 @@ class StackedLayout:
   """
 
   def __init__(self, layout: Layout) -> None:
-    errors.instance('layout', layout, 'achieved', 'desired', 'set_goal')
+    check(layout, required=True)
     self.layout = layout
 
   @purity.pure(lambda self: purity.settings(self.layout.achieved))
@@ -247,8 +248,8 @@ def _frames(stack: nest.Nest, times: Sequence[int] = ()) -> list[nest.Nest]:
   return [nest.map(lambda x, t=t: x[:, t], stack) for t in times]  # type: ignore[misc]
 
 
-def check(layout: Layout | None) -> None:
-  if layout is not None:
+def check(layout: Layout | None, *, required: bool = False) -> None:
+  if required or layout is not None:
     errors.instance('layout', layout, 'achieved', 'desired', 'set_goal')
 
 

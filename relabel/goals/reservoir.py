@@ -6,6 +6,9 @@ from relabel.episodes import nest, ranges
 from relabel.goals import pool as pool_lib
 from relabel.goals import values
 
+# A larger reservoir changes in place, so it keeps the goals of a failed batch.
+_COPIED_BYTES = 1 << 20
+
 
 def add_and_draw(
   pool: pool_lib.GoalPool, capacity: int, num_goals: int, desired: bool = False
@@ -58,6 +61,8 @@ def add_and_draw(
     if len(old) < needed:
       room = min(2 * needed, capacity) - len(old)
       old = np.concatenate([old, np.zeros((room, *old.shape[1:]), old.dtype)])
+    elif old.nbytes <= _COPIED_BYTES:
+      old = old.copy()
     old[slot[final]] = part[arrival[final]]
     goals.append(goal)
     parts.append(old)

@@ -104,6 +104,18 @@ class StrategiesTest(parameterized.TestCase):
       last.append(goal)
     self.assert_uniform(last, range(12))
 
+  def test_a_batch_that_is_undone_leaves_no_goal_behind(self):
+    strategy = relabel.AnyEpisode(20, capacity=2)
+    hindsight = relabel.Hindsight(data.LINE, data.MATCH, strategy)
+    run = relabel.Run(0)
+    with data.caught():
+      list(hindsight(data.line(range(3)), run))
+      before = run.snapshot()
+      list(hindsight(data.line(range(100, 150)), run))
+      run.restore(before)
+      (copies,) = hindsight(data.line(range(2)), run)
+    self.assertContainsSubset(copies[1:].observation[:, 1], {1, 2})
+
   def test_draws_follow_the_seed_and_the_id(self):
     episodes = many(data.line(range(30)), 5)
     copies = drawn(relabel.Visited(), episodes)
@@ -125,6 +137,8 @@ class StrategiesTest(parameterized.TestCase):
   def test_bad_arguments(self):
     for call in (
       lambda: relabel.Future(0),
+      lambda: relabel.Movement(None),
+      lambda: relabel.SplitOnGoalChange(None),
       lambda: relabel.Visited(1.5),
       lambda: relabel.Preset([]),
       lambda: relabel.Preset([[1], [1, 2]]),

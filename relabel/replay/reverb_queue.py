@@ -20,14 +20,14 @@ from relabel.episodes.episodes import Episodes
 from relabel.replay import specs
 
 _PATIENCE = 10  # Seconds.
-# For each queue, the items that have arrived and a lock for whoever receives.
+# For each queue: the items that have arrived; locks to receive and to store.
 _ARRIVED: Any = weakref.WeakKeyDictionary()
 
 
 def drain(queue: Any, add: Callable[[Episodes], None]) -> int:
   """Calls `add` with each episode that the table gives now, and counts them."""
-  fresh: Any = (collections.deque(), threading.Lock())
-  items, lock = _ARRIVED.setdefault(queue, fresh)
+  fresh: Any = collections.deque(), threading.Lock(), threading.RLock()
+  items, lock, storing = _ARRIVED.setdefault(queue, fresh)
   spec, count = specs.Spec(queue.data_spec), 0
   failures = []
   try:
@@ -35,15 +35,16 @@ def drain(queue: Any, add: Callable[[Episodes], None]) -> int:
       _receive(queue, items, lock)
   except Exception as error:
     failures.append(error)
-  while items:
-    try:
-      frames = spec.pack(items[0])
-      split = fragments.split(frames, np.array([len(frames.step_type)]))
-      add(episodes_lib.from_split(split))
-      count += len(split.lengths)
-    except Exception as error:  # A refused episode costs no other.
-      failures.append(error)
-    items.popleft()
+  with storing:
+    while items:
+      try:
+        frames = spec.pack(items[0])
+        split = fragments.split(frames, np.array([len(frames.step_type)]))
+        add(episodes_lib.from_split(split))
+        count += len(split.lengths)
+      except Exception as error:  # A refused episode costs no other.
+        failures.append(error)
+      items.popleft()
   if failures:
     raise failures[0]
   return count

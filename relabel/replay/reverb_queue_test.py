@@ -77,6 +77,21 @@ class DrainTest(parameterized.TestCase):
       self.assertEqual(buffer.drain(queue), 0)
     self.assertLen(states(buffer), 3)
 
+  def test_two_threads_store_each_episode_once(self):
+    with reverb_tables.server(self) as address:
+      queue, stored = filled(address), []
+      other = threading.Thread(target=lambda: reverb_queue.drain(queue, add))
+
+      def add(episodes):
+        stored.append(episodes.observation[0, 0])
+        if len(stored) == 1:
+          other.start()
+          other.join(0.5)
+
+      reverb_queue.drain(queue, add)
+      other.join()
+    self.assertEqual(stored, [0, 10, 20])
+
   def test_an_interrupt_loses_no_episode(self):
     with reverb_tables.server(self) as address:
       queue = reverb_tables.buffer(address, SPEC, None)

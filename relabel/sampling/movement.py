@@ -24,7 +24,7 @@ class Movement:
   def __init__(
     self, layout: layouts.Layout, distance: float = 0.02, floor: float = 0.01
   ) -> None:
-    layouts.check(layout)
+    layouts.check(layout, required=True)
     self.layout = layout
     self.distance = errors.number('distance', distance, 0, 1e30)
     self.floor = errors.number('floor', floor, 0, 1)

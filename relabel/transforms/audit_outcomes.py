@@ -109,9 +109,10 @@ def miscut(sample: Sample) -> str:
   return (
     f'Rewards differ only at the {"last" if late else "first"} step of '
     f'episodes: {_mismatch(sample, sample.differs.argmax())}. If they were '
-    f'split where the goal changes, the cut is a step off. Chain '
-    f'SplitOnGoalChange(layout{", late=True" * late}) first, in place of '
-    'that split.'
+    'split where the goal changes, the cut is a step off. \0[Chain '
+    f'SplitOnGoalChange(layout{", late=True" * late}) first|Run relabel-goals '
+    f'with --split_on_goal_change{" --late_goal" * late}], in place of that '
+    'split.'
   )
 
 

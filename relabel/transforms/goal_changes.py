@@ -30,7 +30,7 @@ class SplitOnGoalChange:
   """
 
   def __init__(self, layout: layouts.Layout, *, late: bool = False) -> None:
-    layouts.check(layout)
+    layouts.check(layout, required=True)
     self.layout = layout
     self.late = bool(late)
 
