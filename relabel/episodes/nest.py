@@ -192,7 +192,7 @@ def _as_items(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     and not a.dtype.hasobject
     and a.strides[-1] == b.strides[-1] == a.itemsize
   ):
-    item = np.dtype((np.void, a.itemsize * a.shape[-1]))
+    item = np.dtype(f'V{a.itemsize * a.shape[-1]}')
     return a.view(item)[..., 0], b.view(item)[..., 0]
   return a, b
 

@@ -12,7 +12,6 @@ from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
 from relabel.sampling import seeds, snapshots
 from relabel.sampling import store as store_lib
-from relabel.transforms import runner
 
 _CHECKPOINT_VERSION = 1
 
@@ -156,10 +155,8 @@ class MultiStoreBuffer:
     self._settings = {name: str(value) for name, value in settings.items()}
     for name, stores in self._stores.items():
       self._settings[f'the {name} capacity'] = str(stores.capacity)
-    self._rng = np.random.default_rng(runner.resolve_seed(seed))
+    self._rng = seeds.generator(seed, self)
     self._lock = threading.RLock()
-    if seed is None:
-      seeds.after_fork(self, lambda buffer: seeds.reseed(buffer._rng))
 
   def clear(self, tasks: Tasks | None = None) -> None:
     """Forgets all that is stored for `tasks`; by default, for every task."""

@@ -13,7 +13,6 @@ from relabel.episodes.frames import LAST, Frames
 from relabel.replay import hindsight_buffer, internals, reverb_target, tf_data
 from relabel.sampling import ahead, seeds
 from relabel.sampling import windows as windows_lib
-from relabel.transforms import runner
 
 # Up to this many frames, all steps are found for each batch. Beyond it, steps
 # are found by trial, and their number is estimated.
@@ -52,17 +51,8 @@ def of_buffer(
       "buffer's own as_dataset is right for num_steps=2 only: it leaves out "
       'episodes shorter than a window, as most copies are.'
     )
-  sampler = RingSampler(
-    ring, count, windows_lib.size_of(num_steps), gamma, seed
-  )
-  lock = threading.Lock()
-
-  def sample() -> tuple[Frames, windows_lib.SampleInfo]:
-    with lock:
-      frames, info = sampler.sample()
-    return windows_lib.shorten(frames, num_steps), info
-
-  op = tf_data.sample_op(sample, ring.spec.empty, count, num_steps)
+  sampler = RingSampler(ring, count, num_steps, gamma, seed)
+  op = tf_data.sample_op(sampler.sample, ring.spec.empty, count, num_steps)
   return tf_data.Endless(op)
 
 
@@ -71,7 +61,7 @@ class RingSampler:
 
   Several batches are read at once while the ring is known not to change.
   Nothing else is kept, so it stays right when the ring is cleared or restored.
-  It takes no lock, which could deadlock a graph: a read that a writer may have
+  Taking the buffer's lock could deadlock a graph: a read that a writer may have
   torn is noticed afterwards, and made again.
   """
 
@@ -79,44 +69,40 @@ class RingSampler:
     self,
     ring: internals.Ring,
     count: int,
-    num_steps: int,
+    num_steps: int | None,
     gamma: float | None,
     seed: int | None,
   ) -> None:
-    self._ring, self._count = ring, count
-    self._discount = windows_lib.boundary_discount(num_steps, gamma)
-    self._num_steps = num_steps
-    self._rng = np.random.default_rng(runner.resolve_seed(seed))
-    if seed is None:
-      seeds.after_fork(self, RingSampler._reseed)
+    self._ring, self._count, self._num_steps = ring, count, num_steps
+    self._size = windows_lib.size_of(num_steps)
+    self._discount = windows_lib.boundary_discount(self._size, gamma)
+    self._rng = seeds.generator(seed, self, lambda x: x._ahead.discard())
     self._share = 0.5  # Of the frames that begin a step, as last seen.
     leaves = nest.flatten(ring.spec.empty)
     size = sum(x.itemsize * math.prod(x.shape[1:]) for x in leaves)
     text = any(x.dtype.kind in 'OSU' for x in leaves)  # Of any size.
-    self._most = 1 if text else ahead.most(count, num_steps * size)
-    self._ahead = ahead.Ahead()
+    self._most = 1 if text else ahead.most(count, self._size * size)
+    self._ahead, self._lock = ahead.Ahead(), threading.Lock()
     self._pack = nest.packer(
       (ring.spec.empty, windows_lib.SampleInfo(0, 0, 0, 0))
     )
 
   def sample(self) -> tuple[Frames, windows_lib.SampleInfo]:
     """Returns windows [count, num_steps, ...]."""
-    # Until the check is over, an interrupt must find nothing stale to leave.
-    batches, self._ahead.batches = self._ahead.batches, []
-    if self._ring.changed():
-      self._ahead.discard()
-      batches = []
-    if not batches:
-      drawn = self._draw(self._ahead.wanted(self._most) * self._count)
-      outer = len(drawn[1].ids) // self._count, self._count
-      leaves = [x.reshape(outer + x.shape[1:]) for x in nest.flatten(drawn)]
-      batches = list(map(self._pack, zip(*leaves, strict=True)))
-    self._ahead.batches = batches
-    return self._ahead.pop()
-
-  def _reseed(self) -> None:
-    seeds.reseed(self._rng)
-    self._ahead.discard()
+    with self._lock:
+      # Until the check is over, an interrupt must find nothing stale to leave.
+      batches, self._ahead.batches = self._ahead.batches, []
+      if self._ring.changed():
+        self._ahead.discard()
+        batches = []
+      if not batches:
+        drawn = self._draw(self._ahead.wanted(self._most) * self._count)
+        outer = len(drawn[1].ids) // self._count, self._count
+        leaves = [x.reshape(outer + x.shape[1:]) for x in nest.flatten(drawn)]
+        batches = list(map(self._pack, zip(*leaves, strict=True)))
+      self._ahead.batches = batches
+      frames, info = self._ahead.pop()
+    return windows_lib.shorten(frames, self._num_steps), info
 
   def _draw(self, count: int) -> tuple[Frames, windows_lib.SampleInfo]:
     """Returns `count` windows; only one batch if a writer gets in the way."""
@@ -137,7 +123,7 @@ class RingSampler:
         every = self._all_steps(oldest, end)
         numbers, total = self._rng.choice(every, count), len(every)
         self._share = total / size
-      positions, ids, stored = self._locate(numbers, self._num_steps, end)
+      positions, ids, stored = self._locate(numbers, self._size, end)
       settled = ring.settled(positions, ids)
       kinds = ring.gather(positions, _KINDS)
       steps, filler = _real_steps(kinds, stored)
@@ -163,14 +149,14 @@ class RingSampler:
     steps, ended = steps[found], filler[found].nonzero()[0]
     for column in nest.flatten(windows.observation) if len(ended) else ():
       column[ended, steps[ended]] = column[ended, steps[ended] - 1]
-    frames = count * self._num_steps
+    frames = count * self._size
     flat = nest.map(lambda x: x.reshape(frames, *x.shape[2:]), windows)
     windows_lib.pad(flat, steps, self._discount)
     return windows, windows_lib.SampleInfo(
       ids=numbers,
       probabilities=np.full(count, 1 / (total or size * self._share), 'f4'),
       weights=np.ones(count, np.float32),
-      mask=windows_lib.mask(steps, self._num_steps),
+      mask=windows_lib.mask(steps, self._size),
     )
 
   def _all_steps(self, oldest: int, end: int) -> np.ndarray:

@@ -29,7 +29,13 @@ from relabel.transforms import hindsight as hindsight_lib
 from relabel.transforms import rescore as rescore_lib
 
 _CHECKPOINT_VERSION = 2
-_DEFAULTS = {'relabel_probability': 0.8, 'importance_exponent': 0.4}
+
+
+def _setting(name: str) -> Any:
+  def change(buffer: Any, value: float) -> None:
+    setattr(buffer._state.core, name, errors.number(name, value, 0, 1))
+
+  return property(lambda buffer: getattr(buffer._state.core, name), change)
 
 
 class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
@@ -62,6 +68,9 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
       `Movement` does. With it, `priority_exponent` is 1 by default.
   """
 
+  relabel_probability: float = _setting('relabel_probability')
+  importance_exponent: float = _setting('importance_exponent')
+
   def __init__(
     self,
     data_spec: Any,
@@ -69,11 +78,11 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     max_length: int,
     *,
     hindsight: hindsight_lib.Hindsight | None,
-    relabel_probability: float = _DEFAULTS['relabel_probability'],
+    relabel_probability: float = buffer_lib.DEFAULTS['relabel_probability'],
     gamma: float | None = None,
     seed: int | None = None,
     priority_exponent: float | None = None,
-    importance_exponent: float = _DEFAULTS['importance_exponent'],
+    importance_exponent: float = buffer_lib.DEFAULTS['importance_exponent'],
     max_episode_steps: int | None = None,
     rescore: rescore_lib.Rescore | None = None,
     infos: Iterable[str] = (),
@@ -106,23 +115,6 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
       saved = checkpoints.Piecewise(self._state)
       self._track_trackable(saved, '_state', overwrite=True)
     self.importance_exponent = importance_exponent
-
-  @property
-  def importance_exponent(self) -> float:
-    return self._state.core.importance_exponent
-
-  @importance_exponent.setter
-  def importance_exponent(self, value: float) -> None:
-    exponent = errors.number('importance_exponent', value, 0, 1)
-    self._state.core.importance_exponent = exponent
-
-  @property
-  def relabel_probability(self) -> float:
-    return self._state.core.probability
-
-  @relabel_probability.setter
-  def relabel_probability(self, value: float) -> None:
-    self._state.core.set_probability(value)
 
   def add_episodes(self, episodes: Episodes | Iterable[Episodes]) -> None:
     """Stores whole episodes; if any is refused, none."""
@@ -300,13 +292,14 @@ class HindsightAdder(adder.Adder):
     state, rest = next(nests), None
     if 'pieces' in state:
       rest = itertools.islice(nests, int(state['pieces']))
-    ours = self.core.probability, self.core.importance_exponent
+    ours = {name: getattr(self.core, name) for name in buffer_lib.DEFAULTS}
     with self._lock:
       dropped = self.core.restore(state['core'], rest)
       rows = len(state['open']['sizes']) if state['open'] else self._rows
       self._collector.restore(state['open'] if rows == self._rows else {})
-    for (name, default), was in zip(_DEFAULTS.items(), ours, strict=True):
-      if was not in (default, now := state['core'].get(name, was)):
+    for name, was in ours.items():
+      now = getattr(self.core, name)
+      if was not in (buffer_lib.DEFAULTS[name], now):
         errors.warn(
           f'The checkpoint changed {name} from {was} to {now}. To keep yours, '
           'set that attribute after restoring.'

@@ -66,8 +66,8 @@ class Block:
     """Writes rewards, discounts and ends [M], pads, and returns the mask."""
     frames, at, size, left = self.frames, self._at, self._size, self._left
     frames.reward[at], frames.discount[at], ends = verdict
-    window, time = np.divmod(at[ends], size)
-    np.minimum.at(left, window, time + 1)
+    ended = at[ends][::-1]  # Of a window's ends, the first is written last.
+    left[ended // size] = ended % size + 1
     frames.next_step_type[size - 1 :: size][left == size] = LAST
     windows.pad(frames, left, self._padding)
     return windows.mask(np.minimum(left, size), size)

@@ -19,6 +19,8 @@ from relabel.transforms import hindsight as hindsight_lib
 from relabel.transforms import rescore as rescore_lib
 from relabel.transforms import run as run_lib
 
+# The settings that may change while a buffer is in use.
+DEFAULTS = {'relabel_probability': 0.8, 'importance_exponent': 0.4}
 _Parts = list[tuple[source_lib.EpisodeSource, dict[str, np.ndarray], Any]]
 
 
@@ -136,7 +138,7 @@ class BufferCore(sampler.WindowSampler):
     count = errors.whole_number('The batch size', count)
     with self.lock:
       core, shown, parts = self._shown[0], self._rows_shown(count), []
-      core.probability = self.probability
+      core.relabel_probability = self.relabel_probability
       if shown:
         frames, info = core.sample(shown, num_steps)
         parts.append((frames, info._replace(ids=-1 - info.ids)))
@@ -232,8 +234,7 @@ class BufferCore(sampler.WindowSampler):
     state: dict[str, Any] = {
       'store': snapshots.take(self._store, ours.mass if ours else None),
       'rng': json.dumps(self._rng.bit_generator.state),
-      'relabel_probability': self.probability,
-      'importance_exponent': self.importance_exponent,
+      **{name: getattr(self, name) for name in DEFAULTS},
     }
     if ours:
       state.update(exponent=ours.exponent, highest=ours.highest)
@@ -278,12 +279,8 @@ class BufferCore(sampler.WindowSampler):
       self.clear()
       self._restart()
       self._rng.bit_generator.state = json.loads(str(state['rng']))
-      self.probability = float(
-        state.get('relabel_probability', self.probability)
-      )
-      self.importance_exponent = float(
-        state.get('importance_exponent', self.importance_exponent)
-      )
+      for name in DEFAULTS.keys() & state.keys():
+        setattr(self, name, float(state[name]))
       if ours:
         ours.highest = float(state.get('highest', 1))
         ours.trust(0)
@@ -327,8 +324,8 @@ class BufferCore(sampler.WindowSampler):
       raise errors.InputError(
         'There are no demonstrations. Pass some episodes.'
       )
-    options = self._hindsight, self.probability, self.gamma, None, self._rng
-    core = BufferCore(self._like, frames, *options, self._rescore, self._infos)
+    draws = self.relabel_probability, self.gamma, None, self._rng, self._rescore
+    core = BufferCore(self._like, frames, self._hindsight, *draws, self._infos)
     core._audited = core._audited if audited else None
     core.add(parts)
     return core

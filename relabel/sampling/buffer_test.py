@@ -302,7 +302,7 @@ class BufferTest(parameterized.TestCase):
       buffer.sample(8, 2)
     reward.tolerance = 9
     self.assertEqual(set(buffer.sample(8, 2)[0].reward[:, 0]), {1})
-    buffer.set_probability(0)
+    buffer.relabel_probability = 0
     self.assertEqual(set(buffer.sample(8, 2)[0].observation[:, 0, 1]), {99})
 
   def test_reward_that_reads_extras_is_refused(self):

@@ -18,7 +18,6 @@ from relabel.sampling import store as store_lib
 from relabel.transforms import hindsight as hindsight_lib
 from relabel.transforms import rescore as rescore_lib
 from relabel.transforms import rules as rules_lib
-from relabel.transforms import runner
 
 Batch = tuple[Frames, windows.SampleInfo]
 
@@ -27,8 +26,8 @@ class WindowSampler:
   """Relabels some windows, and may rescore the others.
 
   NumPy's overhead is spread by working ahead, as far as that calls no code of
-  the user's, which might change between two batches: positions and rows if the
-  strategy is pure, and rewards if the rest is too. At any change that work is
+  the user's, which might change between two batches: positions if the strategy
+  is pure, and whole batches if the rest is too. At any change that work is
   thrown away, so each batch is a fair draw when it is asked for.
 
   Any thread may sample. For the arguments see `HindsightReplayBuffer`.
@@ -50,26 +49,22 @@ class WindowSampler:
     if hindsight:
       strategies.check_draws(hindsight.strategy)
     self._store, self._hindsight, self._rescore = store, hindsight, rescore
-    self.set_probability(relabel_probability)
-    self.gamma, self.lock = windows.check_gamma(gamma), threading.RLock()
-    shared = isinstance(seed, np.random.Generator)
-    self._rng = (
-      seed if shared else np.random.default_rng(runner.resolve_seed(seed))
+    self.relabel_probability = errors.number(
+      'relabel_probability', relabel_probability, 0, 1
     )
+    self.gamma, self.lock = windows.check_gamma(gamma), threading.RLock()
+    if not isinstance(seed, np.random.Generator):
+      seed = seeds.generator(seed, self, type(self)._restart)
+    self._rng = seed
     self._state: dict[str, Any] = {}  # The strategy's.
     self._pack = nest.packer((like, windows.SampleInfo(0, 0, 0, 0)))
     self._settings: Any = None  # Those under which the work ahead was done.
     self._restart()
-    if seed is None:
-      seeds.after_fork(self, type(self)._reseed)
-
-  def set_probability(self, value: float) -> None:
-    self.probability = errors.number('relabel_probability', value, 0, 1)
 
   def sample(self, count: int, num_steps: int | None) -> Batch:
     """Returns windows [count, num_steps, ...], which may be strided views."""
     size = windows.size_of(num_steps)
-    settings: Any = (count, size, self.probability)
+    settings: Any = (count, size, self.relabel_probability)
     if hindsight := self._hindsight:
       settings += (
         purity.settings(hindsight.strategy.draw),  # type: ignore[attr-defined]
@@ -90,17 +85,11 @@ class WindowSampler:
     if self._priorities:
       weights = batch[1].weights
       np.power(weights, np.float32(-self.importance_exponent), out=weights)
-    if size == num_steps:
-      return batch
     return windows.shorten(batch[0], num_steps), batch[1]
 
   def _restart(self) -> None:
     """Forgets the rhythm of changes too: the random state says it all."""
     self._ahead = ahead.Ahead()
-
-  def _reseed(self) -> None:
-    seeds.reseed(self._rng)
-    self._restart()
 
   def _prepare(self, count: int, size: int, _: float, *pure: Any) -> None:
     """Starts afresh, given the settings of the strategy and of the reward."""
@@ -151,7 +140,7 @@ class WindowSampler:
     row[:] = -1
     if not self._hindsight:
       return row, None
-    wanted = self._rng.random(len(start), np.float32) < self.probability
+    wanted = self._rng.random(len(start), np.float32) < self.relabel_probability
     episodes = self._store.episodes_of(start, wanted)
     found, goal = self._source.draw_goals(
       self._hindsight.strategy, self._state, self._rng, episodes

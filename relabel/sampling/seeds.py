@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from relabel.transforms import runner
+
 _unseeded: weakref.WeakKeyDictionary[Any, Callable[[Any], None]] = (
   weakref.WeakKeyDictionary()
 )
@@ -23,9 +25,19 @@ def after_fork(owner: Any, renew: Callable[[Any], None]) -> None:
   _unseeded[owner] = renew
 
 
-def reseed(rng: np.random.Generator) -> None:
-  """Gives `rng` a fresh state, in place."""
-  rng.bit_generator.state = type(rng.bit_generator)().state
+def generator(
+  seed: int | None, owner: Any, restart: Callable[[Any], None] = lambda _: None
+) -> np.random.Generator:
+  """Returns a generator. If unseeded, a fork renews it and calls `restart`."""
+  rng = np.random.default_rng(runner.resolve_seed(seed))
+
+  def renew(owner: Any) -> None:
+    rng.bit_generator.state = type(rng.bit_generator)().state
+    restart(owner)
+
+  if seed is None:
+    after_fork(owner, renew)
+  return rng
 
 
 def _renew_all() -> None:
