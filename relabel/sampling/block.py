@@ -52,8 +52,8 @@ class Block:
   ) -> None:
     self._size, self._padding, chosen = size, padding, goal.row >= 0
     # The steps to the end. A copy ends a step before any filler.
-    *_, to_end, filler = source.store.columns
-    self._left = to_end.take(start) - (filler.take(start) & chosen)
+    to_end, filler = source.store.columns[3:]
+    self._left: Any = to_end.take(start) - (filler.take(start) & chosen)
     # What lies beyond a window's end is overwritten by its padding.
     index = np.minimum(ranges.runs(start, size), source.store.capacity - 1)
     self.frames = source.store.take(index)
@@ -99,9 +99,9 @@ class Runs:
     windows.pad(store.unpack(rows), np.ones(1, int), padding)
     self.boundary, self.record = rows[1], np.dtype([])
     self.parts, self.slots = np.zeros((0, 2), int), np.zeros((0, 3), int)
-    if not source.layout or purity.settings(source.layout.achieved) is None:
-      return
-    if (goals := source.achieved_column) is None:
+    layout = source.layout
+    pure = layout is not None and purity.settings(layout.achieved) is not None
+    if not pure or (goals := source.achieved_column) is None:
       return
     parts = values.parts(goals)
     found: Any = list(map(find, parts))
@@ -125,9 +125,10 @@ class CompiledBlock(Block):
     source, size, slots, parts = runs.source, runs.size, runs.slots, runs.parts
     if goal.table is not None:
       slots, parts = slots[:0], parts[:0]
-    self._store, self.shows_goals = source.store, len(slots) > 0
+    self._store = store = source.store
+    self.shows_goals = len(slots) > 0
     total, length = len(start) * size, None if size == 2 else size
-    self._rows = rows = np.empty((total, self._store.row_bytes), np.uint8)
+    self._rows = rows = np.empty((total, store.row_bytes), np.uint8)
     self._mask = np.empty((len(start), size - 1), np.float32)
     left = np.empty(len(start), np.int64)
     self._given = left, goal.row, runs.fields, runs.boundary, length
@@ -135,22 +136,16 @@ class CompiledBlock(Block):
     places = np.empty((2, total), np.int64)
     goals = np.empty((2, total * runs.record.itemsize), np.uint8)
     discount = np.empty(total, np.float32)
-    stored = (
-      self._store.packed,
-      source.frames.discount,
-      *self._store.columns[3:],
-    )
-    given = *stored, start, goal.row, slots, parts, length
+    stored = store.packed, source.frames.discount, *store.columns[3:]
     count = optional.kernels().gather(
-      *given, rows, left, places, goals, discount
+      *(*stored, start, goal.row, slots, parts, length),
+      *(rows, left, places, goals, discount),
     )
-    self.discount, goal = (
-      discount[:count],
-      Places(places[1, :count], goal.table),
-    )
+    self.discount = discount[:count]
+    goal = Places(places[1, :count], goal.table)
     self.steps = steps = Steps(source, places[0, :count], goal)
     if len(parts):
-      records = np.ndarray((2, total), runs.record, goals)
+      records: Any = np.ndarray((2, total), runs.record, goals)
       each = [records[name] for name in runs.record.names or ()]
       steps.achieved_goal = runs.pack([x[0, :count] for x in each])
       steps.desired_goal = runs.pack([x[1, :count] for x in each])

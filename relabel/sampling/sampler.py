@@ -1,7 +1,6 @@
 """Samples windows of a `Store`: first where, ahead of time, and then what."""
 
 import copy
-import functools
 import threading
 from typing import Any
 
@@ -80,8 +79,8 @@ class WindowSampler:
       if not self._ahead.batches:
         self._ahead.batches = self._draw(count)
       batch = self._ahead.pop()
-      if isinstance(batch, functools.partial):
-        batch = self._pack(batch())
+      if isinstance(batch, list):
+        batch = self._pack(self._windows((count,), *batch))
     if self._priorities:
       weights = batch[1].weights
       np.power(weights, np.float32(-self.importance_exponent), out=weights)
@@ -113,7 +112,7 @@ class WindowSampler:
       self._most *= pure[0] is not None and not waits
 
   def _draw(self, count: int) -> list[Any]:
-    """Returns batches, or calls of `_windows` that have to wait for theirs."""
+    """Returns batches, or lists of what `_windows` will make them from."""
     batches = self._ahead.wanted(self._most)
     store, rng, total = self._store, self._rng, batches * count
     if self._priorities:
@@ -130,9 +129,7 @@ class WindowSampler:
       leaves = self._windows((batches, count), table, *columns)
       return list(map(self._pack, zip(*leaves, strict=True)))
     parts = zip(*[x.reshape(batches, count) for x in columns], strict=True)
-    return [
-      functools.partial(self._windows, (count,), table, *x) for x in parts
-    ]
+    return [[table, *part] for part in parts]
 
   def _draw_goals(self, start: np.ndarray) -> tuple[np.ndarray, Any]:
     """Returns the fields of `Places`, with a row of -1 for no new goal."""
@@ -171,11 +168,9 @@ class WindowSampler:
     if self._rescore:  # The windows that keep their goal.
       real = np.minimum(self._stored.usable_steps(start), size)
       at = windows.real_frames(real * (row < 0), size)
-      rules, frame = (
-        rules_lib.Rules(self._rescore.reward),
-        ranges.runs(start, size),
-      )
-      block.frames.reward[at], _ = rules.score(self._stored, frame[at])
+      frame = ranges.runs(start, size)[at]
+      rules = rules_lib.Rules(self._rescore.reward)
+      block.frames.reward[at], _ = rules.score(self._stored, frame)
     if len(outer) > 1:
       info = [x.reshape(outer + x.shape[1:]) for x in info]
     return block.leaves((*outer, size)) + info
