@@ -1,13 +1,13 @@
 """Runs the examples of README.md and of each page under docs/."""
 
+import contextlib
 import importlib.util
+import io
 import os
 import pathlib
 import re
 import shlex
 import shutil
-import subprocess
-import sys
 import textwrap
 
 from absl.testing import absltest, parameterized
@@ -15,7 +15,7 @@ from absl.testing import absltest, parameterized
 _ROOT = pathlib.Path(__file__).absolute().parent.parent
 _PAGES = [_ROOT / 'README.md', *sorted(_ROOT.glob('docs/*.md'))]
 _BLOCK = re.compile(r'^ *```(\w*)[^\n]*\n(.*?)^ *```$', re.M | re.S)
-_COMMAND = re.compile(r'^relabel-(\w+)(.*)', re.M)
+_COMMAND = re.compile(r'^relabel-.*', re.M)
 
 
 def examples(text):
@@ -26,9 +26,8 @@ def examples(text):
       # The blank lines give a traceback the page's line numbers.
       yield 'python', '\n' * text.count('\n', 0, block.start(2)) + source
     elif block[1] == 'sh':
-      for name, rest in _COMMAND.findall(source.replace('\\\n', '')):
-        python = shlex.quote(sys.executable)
-        yield 'sh', f'{python} -m bin.relabel_{name}{rest}'
+      for command in _COMMAND.findall(source.replace('\\\n', '')):
+        yield 'sh', command
 
 
 _WITH_EXAMPLES = [
@@ -43,8 +42,6 @@ class ExamplesTest(parameterized.TestCase):
     shutil.copytree(_ROOT / 'testdata', os.path.join(folder, 'testdata'))
     self.addCleanup(os.chdir, os.getcwd())
     os.chdir(folder)
-    # As for a console script, the working directory is not on the path.
-    env = {**os.environ, 'PYTHONPATH': str(_ROOT), 'PYTHONSAFEPATH': '1'}
     namespace = {'__name__': 'example'}
     for language, source in examples(page.read_text('utf-8')):
       if 'import reverb' in source and not importlib.util.find_spec('reverb'):
@@ -52,11 +49,16 @@ class ExamplesTest(parameterized.TestCase):
       if language == 'python':
         exec(compile(source, page, 'exec'), namespace)
       else:
-        result = subprocess.run(
-          source, shell=True, env=env, capture_output=True, text=True
-        )
-        self.assertEqual(result.returncode, 0, f'{source}\n{result.stderr}')
+        self.run_command(source)
     return namespace
+
+  def run_command(self, source):
+    """Calls a binary here, which spares it the import of TensorFlow."""
+    name, *argv = shlex.split(source, comments=True)
+    binary = importlib.import_module(f'bin.{name.replace("-", "_")}')
+    with contextlib.redirect_stderr(io.StringIO()) as err:
+      status = binary.run(argv)
+    self.assertEqual(status, 0, f'{source}\n{err.getvalue()}')
 
   def page(self, text):
     return pathlib.Path(self.create_tempfile(content=text).full_path)
