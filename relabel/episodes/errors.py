@@ -71,7 +71,7 @@ def whole_number(name: str, value: Any, minimum: int = 1) -> int:
   """Returns `value` as an int, having checked that it is at least `minimum`."""
   if (
     isinstance(value, bool)
-    or not isinstance(value, numbers.Integral)
+    or not isinstance(value, (int, numbers.Integral))
     or int(value) < minimum
   ):
     raise InputError(

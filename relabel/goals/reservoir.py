@@ -54,6 +54,7 @@ def add_and_draw(
   slot, arrival = np.divmod(writes[1:], period)
   final = np.diff(slot, append=capacity) != 0
   needed = min(seen + len(owner), capacity)
+  small = sum(old.nbytes for old in values.parts(kept)) <= _COPIED_BYTES
   goals, parts = [], []
   for old, part in zip(values.parts(kept), values.parts(arrivals), strict=True):
     goal = np.empty((len(episode), *old.shape[1:]), old.dtype)
@@ -61,7 +62,7 @@ def add_and_draw(
     if len(old) < needed:
       room = min(2 * needed, capacity) - len(old)
       old = np.concatenate([old, np.zeros((room, *old.shape[1:]), old.dtype)])
-    elif old.nbytes <= _COPIED_BYTES:
+    elif small:
       old = old.copy()
     old[slot[final]] = part[arrival[final]]
     goals.append(goal)

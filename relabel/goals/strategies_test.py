@@ -116,6 +116,26 @@ class StrategiesTest(parameterized.TestCase):
       (copies,) = hindsight(data.line(range(2)), run)
     self.assertContainsSubset(copies[1:].observation[:, 1], {1, 2})
 
+  def test_an_undone_batch_mixes_no_parts_of_goals(self):
+    def line(states):
+      goal = {'small': np.float32(states)[:, None]}
+      goal['large'] = goal['small'].repeat(200_000, axis=1)
+      observation = {'achieved_goal': goal, 'desired_goal': goal}
+      return data.line(states).replace(observation=observation)
+
+    strategy = relabel.AnyEpisode(9, capacity=2)
+    reward = relabel.SparseReward(0)
+    hindsight = relabel.Hindsight(relabel.DictLayout(), reward, strategy)
+    run = relabel.Run(0)
+    with data.caught():
+      list(hindsight(line(range(3)), run))
+      before = run.snapshot()
+      list(hindsight(line(range(100, 110)), run))
+      run.restore(before)
+      for copies in hindsight(line(range(2)), run):
+        goal = copies.observation['desired_goal']
+        np.testing.assert_array_equal(goal['large'][:, :1], goal['small'])
+
   def test_draws_follow_the_seed_and_the_id(self):
     episodes = many(data.line(range(30)), 5)
     copies = drawn(relabel.Visited(), episodes)

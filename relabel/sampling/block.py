@@ -20,6 +20,7 @@ from relabel.sampling.store_source import StoreSource
 
 # A goal of more bytes is gathered only if the reward asks for it.
 _WIDE = 1024
+_GOALS = ('achieved_goal', 'desired_goal')
 
 
 class Block:
@@ -33,7 +34,8 @@ class Block:
     goal: Where their new goals are; a row of -1 keeps the stored goal.
 
   Attributes:
-    frames: [B * size, ...], end to end.
+    frames: [B * size, ...], end to end. Padding holds anything until `finish`.
+    left: [B], the steps to each one's end. A copy ends a step before filler.
     shows_goals: Whether `frames` hold the new goals already.
     steps: The M steps of the windows that have a new goal, in order.
     discount: [M], their stored discounts.
@@ -51,20 +53,19 @@ class Block:
     goal: Places,
   ) -> None:
     self._size, self._padding, chosen = size, padding, goal.row >= 0
-    # The steps to the end. A copy ends a step before any filler.
     to_end, filler = source.store.columns[3:]
-    self._left: Any = to_end.take(start) - (filler.take(start) & chosen)
+    self.left: Any = to_end.take(start) - (filler.take(start) & chosen)
     # What lies beyond a window's end is overwritten by its padding.
     index = np.minimum(ranges.runs(start, size), source.store.capacity - 1)
     self.frames = source.store.take(index)
-    scored = np.minimum(self._left, size) * chosen
+    scored = np.minimum(self.left, size) * chosen
     self._at = at = windows.real_frames(scored, size)
     self.discount = self.frames.discount[at]
     self.steps = Steps(source, index.take(at), goal[at // size])
 
   def finish(self, *verdict: np.ndarray) -> np.ndarray:
     """Writes rewards, discounts and ends [M], pads, and returns the mask."""
-    frames, at, size, left = self.frames, self._at, self._size, self._left
+    frames, at, size, left = self.frames, self._at, self._size, self.left
     frames.reward[at], frames.discount[at], ends = verdict
     ended = at[ends][::-1]  # Of a window's ends, the first is written last.
     left[ended // size] = ended % size + 1
@@ -85,7 +86,7 @@ class Runs:
       arrays of the action and of the policy info.
     boundary: A row of padding.
     parts: Those of the achieved goal, if it is worth fetching with the rows.
-    record: Their type, side by side; `pack` makes goals of them.
+    types: Their shapes, dtypes and bytes before them; `pack` makes goals.
     slots: For each place in a window that shows the goal, its start and the run
       of the achieved goal that it takes; none unless bytes will do.
   """
@@ -97,7 +98,7 @@ class Runs:
     self.fields = np.array(list(map(find, fields)))
     rows = np.zeros((2, store.row_bytes), np.uint8)
     windows.pad(store.unpack(rows), np.ones(1, int), padding)
-    self.boundary, self.record = rows[1], np.dtype([])
+    self.boundary, self.goal_bytes = rows[1], 0
     self.parts, self.slots = np.zeros((0, 2), int), np.zeros((0, 3), int)
     layout = source.layout
     pure = layout is not None and purity.settings(layout.achieved) is not None
@@ -107,9 +108,11 @@ class Runs:
     found: Any = list(map(find, parts))
     if not (source.same_types and all(found)):
       return
-    record = np.dtype([('', x.dtype, x.shape[1:]) for x in parts])
-    if record.itemsize <= _WIDE:
-      self.parts, self.record = np.array(found), record
+    sizes = np.array(found)[:, 1]
+    if sizes.sum() <= _WIDE:
+      self.parts, self.goal_bytes = np.array(found), int(sizes.sum())
+      before = zip(parts, ranges.starts(sizes).tolist(), strict=True)
+      self.types = [(x.shape[1:], x.dtype, at) for x, at in before]
       self.pack = nest.packer(goals)
     slots: Any = source.slots or []
     if slots and all(find(x) and x.dtype == parts[i].dtype for x, i in slots):
@@ -130,12 +133,13 @@ class CompiledBlock(Block):
     total, length = len(start) * size, None if size == 2 else size
     self._rows = rows = np.empty((total, store.row_bytes), np.uint8)
     self._mask = np.empty((len(start), size - 1), np.float32)
-    left = np.empty(len(start), np.int64)
+    self.left = left = np.empty(len(start), np.int64)
     self._given = left, goal.row, runs.fields, runs.boundary, length
     # For each step: its frame and its goal's; those two goals; its discount.
-    places = np.empty((2, total), np.int64)
-    goals = np.empty((2, total * runs.record.itemsize), np.uint8)
-    discount = np.empty(total, np.float32)
+    room = total + -total % 16  # So that each part of the goals is aligned.
+    places = np.empty((2, room), np.int64)
+    goals = np.empty((2, room * runs.goal_bytes), np.uint8)
+    discount = np.empty(room, np.float32)
     stored = store.packed, source.frames.discount, *store.columns[3:]
     count = optional.kernels().gather(
       *(*stored, start, goal.row, slots, parts, length),
@@ -144,11 +148,12 @@ class CompiledBlock(Block):
     self.discount = discount[:count]
     goal = Places(places[1, :count], goal.table)
     self.steps = steps = Steps(source, places[0, :count], goal)
-    if len(parts):
-      records: Any = np.ndarray((2, total), runs.record, goals)
-      each = [records[name] for name in runs.record.names or ()]
-      steps.achieved_goal = runs.pack([x[0, :count] for x in each])
-      steps.desired_goal = runs.pack([x[1, :count] for x in each])
+    for i, name in enumerate(_GOALS if len(parts) else ()):
+      each = [
+        np.ndarray((count, *shape), dtype, goals[i], room * at)
+        for shape, dtype, at in runs.types
+      ]
+      setattr(steps, name, runs.pack(each))
 
   @functools.cached_property
   def frames(self) -> Any:  # type: ignore[override]

@@ -135,9 +135,7 @@ def gather(
   """Fills the arrays from `rows` on. For all of them, see `CompiledBlock`."""
   size = 2 if length is None else length  # Pairs get code of their own.
   width, achieved, desired = rows.shape[1], goals[0], goals[1]
-  fetched, goal_bytes, m = parts[0, 0] if len(parts) else 0, 0, 0
-  for k in range(len(parts)):
-    goal_bytes += parts[k, 1]
+  fetched, m = parts[0, 0] if len(parts) else 0, 0
   for i in range(len(start)):
     # A prefetch never faults, wherever it points.
     ahead = min(i + _AHEAD, len(start) - 1)
@@ -160,14 +158,15 @@ def gather(
         byte = slot + run
     _copy(rows, to + byte, packed, at + byte, real * width - byte)
     for t in range(min(left[i], size) if new >= 0 else 0):
-      places[0, m], places[1, m], to = start[i] + t, goal[i], m * goal_bytes
+      places[0, m], places[1, m] = start[i] + t, goal[i]
       discounts[m] = stored[start[i] + t]
-      at, m = at + width, m + 1
+      at, to = at + width, 0
       for k in range(len(parts)):
         given, run = parts[k, 0], parts[k, 1]
-        _copy(achieved, to, packed, at + given, run)
-        _copy(desired, to, packed, new + given, run)
-        to += run
+        _copy(achieved, to + m * run, packed, at + given, run)
+        _copy(desired, to + m * run, packed, new + given, run)
+        to += len(discounts) * run
+      m += 1
   return m
 
 

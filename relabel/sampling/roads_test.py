@@ -214,6 +214,44 @@ class CallsTest(parameterized.TestCase):
       seen = windows.reward if name == 'reward' else windows.observation[..., 1]
       self.assertEqual(seen[:, 0].tolist(), [now] * 4)
 
+  @parameterized.parameters(optional.kernels, lambda: None)
+  def test_a_layout_sees_only_stored_frames(self, kernels):
+    seen = set()
+
+    class Own(relabel.ConcatLayout):
+      def set_goal(self, observation, goal):
+        seen.update(map(tuple, observation.tolist()))
+        return super().set_goal(observation, goal)
+
+    with mock.patch.object(optional, 'kernels', kernels):
+      buffer, _ = _line_buffer(layout=Own)
+      for _ in range(9):
+        buffer.sample(16, 9)
+    stored = buffer.episodes().observation.tolist()
+    self.assertEqual(seen, set(map(tuple, stored)))
+
+  def test_a_reward_gets_plain_arrays(self):
+    goal = {'a': np.uint8(range(4)), 'b': np.ones((4, 3))}
+    observation = {'achieved_goal': goal, 'desired_goal': goal}
+    flags = set()
+
+    def reward(steps):
+      for x in tree.flatten([steps.achieved_goal, steps.desired_goal]):
+        flags.add(x.flags.aligned and x.flags.c_contiguous)
+      return steps.time * 0.0, steps.time < 0
+
+    hindsight = relabel.Hindsight(relabel.DictLayout(), reward, relabel.Final())
+    episode = data.line(range(4)).replace(observation=observation)
+    _buffer(episode, hindsight, 1).sample(7, 3)
+    self.assertEqual(flags, {True})
+
+  def test_sizes_are_checked_at_every_batch(self):
+    buffer, _ = _line_buffer()
+    _, info = buffer.sample(np.uint64(4), np.uint64(3))
+    self.assertEqual(info.mask.shape, (4, 2))
+    for sizes in ((4.0, 3), (4, 3.0)):
+      self.assertRaises(relabel.InputError, buffer.sample, *sizes)
+
   def test_a_changed_setting_holds_from_the_next_batch(self):
     buffer, hindsight = _line_buffer()
     for now in range(40):

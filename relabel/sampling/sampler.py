@@ -62,6 +62,7 @@ class WindowSampler:
 
   def sample(self, count: int, num_steps: int | None) -> Batch:
     """Returns windows [count, num_steps, ...], which may be strided views."""
+    count = errors.whole_number('The batch size', count)
     size = windows.size_of(num_steps)
     settings: Any = (count, size, self.relabel_probability)
     if hindsight := self._hindsight:
@@ -92,7 +93,6 @@ class WindowSampler:
 
   def _prepare(self, count: int, size: int, _: float, *pure: Any) -> None:
     """Starts afresh, given the settings of the strategy and of the reward."""
-    errors.whole_number('The batch size', count)
     self._size, padding = size, windows.boundary_discount(size, self.gamma)
     self._ahead.discard()
     store, rescore = self._store, self._rescore
@@ -159,9 +159,9 @@ class WindowSampler:
     reward, ends = block.discount, np.zeros(0, bool)
     if len(reward):
       if not block.shows_goals:
-        chosen = (row >= 0).nonzero()[0]
-        rows = ranges.runs(chosen * size, size)
-        goal = goal[ranges.runs(chosen, size, 0)]
+        real = np.minimum(block.left + 1, size) * (row >= 0)
+        rows = windows.real_frames(real, size)
+        goal = goal[rows // size]
         rules_lib.write_goals(block.frames, rows, self._source, goal)
       reward, _, ends = self._rules.judge(block.steps, block.discount)
     info.append(block.finish(reward, block.discount, ends))

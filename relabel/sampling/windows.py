@@ -34,7 +34,8 @@ def check_gamma(gamma: float | None) -> float | None:
 
 def size_of(num_steps: int | None) -> int:
   """Returns the frames to draw. A single step needs its next frame, too."""
-  return 2 if num_steps is None or num_steps == 1 else num_steps
+  size = 2 if num_steps is None else errors.whole_number('num_steps', num_steps)
+  return max(size, 2)
 
 
 def shorten(windows: Frames, num_steps: int | None) -> Frames:
