@@ -258,7 +258,7 @@ def stale(sample: Sample) -> str:
         'back. Make set_goal write into the observation that it returns.'
       )
     # Any field may be all zeros, by chance.
-    if (before == before.flat[0]).all() or np.array_equal(before, part):
+    if (before == before.flat[:1]).all() or np.array_equal(before, part):
       continue
     for name, column in nest.named({'observation': observation}).items():
       if column.dtype == before.dtype and np.array_equal(column, before):
