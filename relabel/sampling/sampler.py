@@ -19,6 +19,8 @@ from relabel.transforms import rescore as rescore_lib
 from relabel.transforms import rules as rules_lib
 
 Batch = tuple[Frames, windows.SampleInfo]
+# The most windows that are made at once, which then stay in a near cache.
+_BLOCK = 2048
 
 
 class WindowSampler:
@@ -26,7 +28,7 @@ class WindowSampler:
 
   NumPy's overhead is spread by working ahead, as far as that calls no code of
   the user's, which might change between two batches: positions if the strategy
-  is pure, and whole batches if the rest is too. At any change that work is
+  is pure, and a few batches if the rest is too. At any change that work is
   thrown away, so each batch is a fair draw when it is asked for.
 
   Any thread may sample. For the arguments see `HindsightReplayBuffer`.
@@ -79,9 +81,10 @@ class WindowSampler:
         self._settings = copy.deepcopy(settings)
       if not self._ahead.batches:
         self._ahead.batches = self._draw(count)
-      batch = self._ahead.pop()
+      waiting, batch = self._ahead.batches, self._ahead.pop()
       if isinstance(batch, list):
-        batch = self._pack(self._windows((count,), *batch))
+        *others, batch = self._make(count, *batch)
+        waiting += others
     if self._priorities:
       weights = batch[1].weights
       np.power(weights, np.float32(-self.importance_exponent), out=weights)
@@ -112,7 +115,7 @@ class WindowSampler:
       self._most *= pure[0] is not None and not waits
 
   def _draw(self, count: int) -> list[Any]:
-    """Returns batches, or lists of what `_windows` will make them from."""
+    """Returns lists from which `_make` will make a block of batches each."""
     batches = self._ahead.wanted(self._most)
     store, rng, total = self._store, self._rng, batches * count
     if self._priorities:
@@ -123,13 +126,9 @@ class WindowSampler:
       probabilities[:], weights[:] = 1 / store.num_steps, 1
     row, table = self._draw_goals(start)
     columns = [start, row, store.ids(start), probabilities, weights]
-    if batches == 1:
-      return [self._pack(self._windows((count,), table, *columns))]
-    if self._pure:
-      leaves = self._windows((batches, count), table, *columns)
-      return list(map(self._pack, zip(*leaves, strict=True)))
-    parts = zip(*[x.reshape(batches, count) for x in columns], strict=True)
-    return [[table, *part] for part in parts]
+    step = max(_BLOCK // count * self._pure, 1) * count
+    cuts = range(0, total, step)
+    return [[table, *[x[i : i + step] for x in columns]] for i in cuts]
 
   def _draw_goals(self, start: np.ndarray) -> tuple[np.ndarray, Any]:
     """Returns the fields of `Places`, with a row of -1 for no new goal."""
@@ -149,10 +148,8 @@ class WindowSampler:
     row[chosen] = goal.row
     return row, goal.table
 
-  def _windows(
-    self, outer: tuple[int, ...], table: Any, *columns: np.ndarray
-  ) -> list[np.ndarray]:
-    """Gathers windows, applies the rules, and returns leaves [*outer, ...]."""
+  def _make(self, count: int, table: Any, *columns: np.ndarray) -> list[Batch]:
+    """Gathers windows, applies the rules, and returns batches of `count`."""
     (start, row, *info), size = columns, self._size
     goal = Places(row, table)
     block = self._make_block(start, goal)
@@ -171,6 +168,9 @@ class WindowSampler:
       frame = ranges.runs(start, size)[at]
       rules = rules_lib.Rules(self._rescore.reward)
       block.frames.reward[at], _ = rules.score(self._stored, frame)
-    if len(outer) > 1:
-      info = [x.reshape(outer + x.shape[1:]) for x in info]
-    return block.leaves((*outer, size)) + info
+    if len(start) == count:
+      return [self._pack(block.leaves((count, size)) + info)]
+    outer = len(start) // count, count
+    info = [x.reshape(outer + x.shape[1:]) for x in info]
+    leaves = block.leaves((*outer, size)) + info
+    return list(map(self._pack, zip(*leaves, strict=True)))
