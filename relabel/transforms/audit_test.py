@@ -450,6 +450,9 @@ class AuditTest(parameterized.TestCase):
       added, got = follow(episodes, '--goal_size=1', '--tolerance=0')
       self.assertEqual(added, flags)
       self.assertEqual(got.reward.tolist(), [0, 1, 0] * 4)
+    # That goal is late, so a plain split is a step off.
+    added, got = follow(episodes, '--goal_size=1', '--tolerance=0', flags[0])
+    self.assertEqual((added, got.reward.tolist()), (flags, [0, 1, 0] * 4))
 
 
 if __name__ == '__main__':
