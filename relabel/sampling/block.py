@@ -149,7 +149,7 @@ class CompiledBlock(Block):
     goal = Places(places[1, :count], goal.table)
     self.steps = steps = Steps(source, places[0, :count], goal)
     for i, name in enumerate(_GOALS if len(parts) else ()):
-      each = [
+      each: list[np.ndarray] = [
         np.ndarray((count, *shape), dtype, goals[i], room * at)
         for shape, dtype, at in runs.types
       ]
