@@ -21,13 +21,13 @@ def spans(first: np.ndarray | int, lengths: np.ndarray) -> np.ndarray:
   return index
 
 
-def runs(first: np.ndarray, size: int, step: int = 1) -> np.ndarray:
-  """As `spans` for runs of one size, and quicker. With `step` 0 it repeats."""
+def runs(first: np.ndarray, size: int) -> np.ndarray:
+  """As `spans` for runs of one size, and quicker."""
   index = np.empty((len(first), size), np.int64)
   if size > 4:
-    np.add(first[:, None], step * np.arange(size), out=index)
+    np.add(first[:, None], np.arange(size), out=index)
   for time in range(size if size <= 4 else 0):
-    index[:, time] = first + time * step if time * step else first
+    index[:, time] = first + time if time else first
   return index.ravel()
 
 

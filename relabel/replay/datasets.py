@@ -61,8 +61,8 @@ class RingSampler:
 
   Several batches are read at once while the ring is known not to change.
   Nothing else is kept, so it stays right when the ring is cleared or restored.
-  Taking the buffer's lock could deadlock a graph: a read that a writer may have
-  torn is noticed afterwards, and made again.
+  Taking the buffer's lock could deadlock a graph, so a read that a writer may
+  have torn is noticed afterwards, and made again.
   """
 
   def __init__(
@@ -97,9 +97,7 @@ class RingSampler:
         batches = []
       if not batches:
         drawn = self._draw(self._ahead.wanted(self._most) * self._count)
-        outer = len(drawn[1].ids) // self._count, self._count
-        leaves = [x.reshape(outer + x.shape[1:]) for x in nest.flatten(drawn)]
-        batches = list(map(self._pack, zip(*leaves, strict=True)))
+        batches = ahead.split(self._pack, nest.flatten(drawn), self._count)
       self._ahead.batches = batches
       frames, info = self._ahead.pop()
     return windows_lib.shorten(frames, self._num_steps), info

@@ -1,6 +1,9 @@
 """Batches that are drawn before they are asked for, to spread NumPy's cost."""
 
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 # The most that is drawn at once. More would fall out of the caches.
 _WINDOWS = 16384
@@ -10,6 +13,16 @@ _BYTES = 4 << 20
 def most(count: int, window_bytes: int) -> int:
   """Returns how many batches of `count` windows fit; 0 if not even one does."""
   return min(_WINDOWS, _BYTES // window_bytes) // count
+
+
+def split(
+  pack: Callable[[Any], Any], leaves: list[np.ndarray], count: int
+) -> list[Any]:
+  """Packs each `count` rows of the leaves as a batch, without copying them."""
+  if (batches := len(leaves[0]) // count) == 1:
+    return [pack(leaves)]
+  leaves = [x.reshape(batches, count, *x.shape[1:]) for x in leaves]
+  return list(map(pack, zip(*leaves, strict=True)))
 
 
 class Ahead:

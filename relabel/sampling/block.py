@@ -58,7 +58,7 @@ class Block:
     # What lies beyond a window's end is overwritten by its padding.
     index = np.minimum(ranges.runs(start, size), source.store.capacity - 1)
     self.frames = source.store.take(index)
-    scored = np.minimum(self.left, size) * chosen
+    self._scored = scored = np.minimum(self.left, size) * chosen
     self._at = at = windows.real_frames(scored, size)
     self.discount = self.frames.discount[at]
     self.steps = Steps(source, index.take(at), goal[at // size])
@@ -67,11 +67,12 @@ class Block:
     """Writes rewards, discounts and ends [M], pads, and returns the mask."""
     frames, at, size, left = self.frames, self._at, self._size, self.left
     frames.reward[at], frames.discount[at], ends = verdict
-    ended = at[ends][::-1]  # Of a window's ends, the first is written last.
-    left[ended // size] = ended % size + 1
+    frames.next_step_type[at[ends]] = LAST
     frames.next_step_type[size - 1 :: size][left == size] = LAST
-    windows.pad(frames, left, self._padding)
-    return windows.mask(np.minimum(left, size), size)
+    cut = self._scored - ranges.until_first(ends, self._scored)
+    steps = np.minimum(left, size) - cut
+    windows.pad(frames, steps, self._padding)
+    return windows.mask(steps, size)
 
   def leaves(self, outer: tuple[int, ...]) -> list[np.ndarray]:
     """Returns those of `frames`, with the first axis in the shape `outer`."""

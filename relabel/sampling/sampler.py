@@ -124,18 +124,18 @@ class WindowSampler:
       start = store.draw(rng, total)
       probabilities, weights = np.empty((2, total), np.float32)
       probabilities[:], weights[:] = 1 / store.num_steps, 1
-    row, table = self._draw_goals(start)
-    columns = [start, row, store.ids(start), probabilities, weights]
+    goal = self._draw_goals(start)
+    columns: list[Any] = [start, goal, store.ids(start), probabilities, weights]
     step = max(_BLOCK // count * self._pure, 1) * count
     cuts = range(0, total, step)
-    return [[table, *[x[i : i + step] for x in columns]] for i in cuts]
+    return [[x[i : i + step] for x in columns] for i in cuts]
 
-  def _draw_goals(self, start: np.ndarray) -> tuple[np.ndarray, Any]:
-    """Returns the fields of `Places`, with a row of -1 for no new goal."""
+  def _draw_goals(self, start: np.ndarray) -> Places:
+    """Returns where the new goals are, with a row of -1 for none."""
     row = np.empty(len(start), np.int64)
     row[:] = -1
     if not self._hindsight:
-      return row, None
+      return Places(row)
     wanted = self._rng.random(len(start), np.float32) < self.relabel_probability
     episodes = self._store.episodes_of(start, wanted)
     found, goal = self._source.draw_goals(
@@ -146,12 +146,13 @@ class WindowSampler:
       keep = self._rules.keeps(self._source, start[chosen], goal)
       chosen, goal = chosen[keep], goal[keep]
     row[chosen] = goal.row
-    return row, goal.table
+    return Places(row, goal.table)
 
-  def _make(self, count: int, table: Any, *columns: np.ndarray) -> list[Batch]:
+  def _make(
+    self, count: int, start: np.ndarray, goal: Places, *info: np.ndarray
+  ) -> list[Batch]:
     """Gathers windows, applies the rules, and returns batches of `count`."""
-    (start, row, *info), size = columns, self._size
-    goal = Places(row, table)
+    row, size = goal.row, self._size
     block = self._make_block(start, goal)
     reward, ends = block.discount, np.zeros(0, bool)
     if len(reward):
@@ -161,16 +162,12 @@ class WindowSampler:
         goal = goal[rows // size]
         rules_lib.write_goals(block.frames, rows, self._source, goal)
       reward, _, ends = self._rules.judge(block.steps, block.discount)
-    info.append(block.finish(reward, block.discount, ends))
+    mask = block.finish(reward, block.discount, ends)
     if self._rescore:  # The windows that keep their goal.
       real = np.minimum(self._stored.usable_steps(start), size)
       at = windows.real_frames(real * (row < 0), size)
       frame = ranges.runs(start, size)[at]
       rules = rules_lib.Rules(self._rescore.reward)
       block.frames.reward[at], _ = rules.score(self._stored, frame)
-    if len(start) == count:
-      return [self._pack(block.leaves((count, size)) + info)]
-    outer = len(start) // count, count
-    info = [x.reshape(outer + x.shape[1:]) for x in info]
-    leaves = block.leaves((*outer, size)) + info
-    return list(map(self._pack, zip(*leaves, strict=True)))
+    leaves = [*block.leaves((len(start), size)), *info, mask]
+    return ahead.split(self._pack, leaves, count)
