@@ -94,9 +94,6 @@ def _inspect(values: cli.Flags) -> bool:
   with contextlib.redirect_stdout(sys.stderr):  # A user's reward may print.
     survey = _survey(values)
   report = survey.report()
-  for fault in report['faults']:
-    if fault['kind'] == 'audit':
-      fault['message'] = values.reword(fault['message'])
   if survey.sample:
     drawn = picture.draw(survey, survey.sample, report)
     picture.save(drawn, cli.resolve(values.plot))

@@ -4,6 +4,7 @@
 _LAYERS = [
     ["episodes"],
     ["goals"],
+    ["setups"],
     ["transforms"],
     ["sampling"],
     ["multitask"],

@@ -61,7 +61,7 @@ def run(
   except Exception as error:  # Each runner has its own.
     writing.discard_drafts(write)
     if found := _INPUT_ERROR.findall(f'{type(error).__name__}: {error}'):
-      raise _original(error, found[-1]) from error
+      raise errors.InputError(found[-1]) from error
     raise
   if state != beam_runner.PipelineState.DONE:
     raise errors.InputError(f"The pipeline is {state}. See the runner's log.")
@@ -72,16 +72,6 @@ def run(
   except (errors.InputError, NotImplementedError):
     errors.warn('This runner reports no counters, so there is no summary.')
   return step.seed
-
-
-def _original(error: BaseException | None, text: str) -> errors.InputError:
-  """Finds the error behind a runner's, which still knows its arguments."""
-  marked = text
-  while error is not None:
-    if isinstance(error, errors.InputError) and str(error) == text:
-      marked = error.marked
-    error = error.__context__
-  return errors.InputError(marked)
 
 
 def _pipeline(name: str, arguments: Sequence[str]) -> Any:

@@ -114,7 +114,7 @@ def fetched(path: str) -> Iterator[str]:
     try:
       yield local
     except errors.InputError as error:
-      raise errors.InputError(error.marked.replace(local, path)) from error
+      raise errors.InputError(str(error).replace(local, path)) from error
 
 
 def copy(source: str, target: str) -> None:

@@ -46,8 +46,8 @@ class _Output(NamedTuple):
   def check(self, old: list[str]) -> None:
     if old and not self.overwrite:
       raise errors.InputError(
-        f'{old[0]} exists. Pass \0[overwrite=True] to replace all those '
-        'shards, or choose another name.'
+        f'{old[0]} exists. Pass {errors.option("overwrite=True")} to replace '
+        'all those shards, or choose another name.'
       )
 
 
@@ -76,7 +76,7 @@ class Write(beam.PTransform):
         kind = files.writer_for(os.path.join(empty, name), True, format)
       except errors.InputError as error:
         raise errors.InputError(
-          error.marked.replace(empty + os.sep, '')
+          str(error).replace(empty + os.sep, '')
         ) from None
     if kind.folder:
       raise errors.InputError(

@@ -1,61 +1,53 @@
-r"""The error and the warning that relabel gives about its input.
+"""The error and the warning that relabel gives about its input."""
 
-A message marks each argument that it names, so that a binary can show its flag:
-
-  mark                   in Python        in a binary that has the flag
-  \0[goal_size]          goal_size        --goal_size
-  \0[overwrite=True]     overwrite=True   --overwrite
-  \0[dims|--goal_dims]   dims             --goal_dims
-
-No path or command line can hold a NUL, so a user's text is not taken for a
-mark. To put one message into another, use `error.marked`, not `str(error)`.
-"""
-
+import contextlib
 import numbers
-import re
 import warnings
-from collections.abc import Container
+from collections.abc import Collection, Iterator
 from typing import Any
 
-_MARK = re.compile(r'\0\[([^\0|\]]*)(?:\|([^\0\]]*))?\]')
+# The flags of the binary that is running; None in a user's own program.
+_flags: Collection[str] | None = None
 
 
-def spell(marked: str, flags: Container[str] | None = None) -> str:
-  """Words a message for Python, or else for a binary with these flags."""
-
-  def word(mark: re.Match[str]) -> str:
-    text, for_binaries = mark.groups()
-    if flags is None:
-      return text
-    if for_binaries is not None:
-      return for_binaries
-    name, _, value = text.partition('=')
-    if name not in flags:
-      return text
-    return '--' + {'True': name, 'False': f'no{name}'}.get(value, text)
-
-  return _MARK.sub(word, marked)
-
-
-class _Message(Exception):
-  """Reads as plain text, and keeps its marks aside."""
-
-  def __init__(self, *args: object) -> None:
-    super().__init__(*(spell(x) if isinstance(x, str) else x for x in args))
-    self._given = args
-
-  @property
-  def marked(self) -> str:
-    """The message with its marks, for `spell` or for a longer message."""
-    return str(self._given[0] if len(self._given) == 1 else self)
-
-
-class InputError(_Message, ValueError):
+class InputError(ValueError):
   """Data or an argument can't be used. The message gives cause and remedy."""
 
 
-class RelabelWarning(_Message, UserWarning):
+class RelabelWarning(UserWarning):
   """The work went on, but its result may not be what was meant."""
+
+
+def option(in_python: str, in_binary: str | None = None) -> str:
+  """Spells an argument as the reader of a message would type it.
+
+  Call it while making the message, not at import. In a binary that has these
+  flags, `goal_size` becomes `--goal_size`, and `terminate=False` becomes
+  `--noterminate`.
+
+  Args:
+    in_python: The argument's name, or `name=value`.
+    in_binary: What a binary says in its place, if that isn't the same name.
+  """
+  if _flags is None:
+    return in_python
+  if in_binary is not None:
+    return in_binary
+  name, _, value = in_python.partition('=')
+  if name not in _flags:
+    return in_python
+  return '--' + {'True': name, 'False': f'no{name}'}.get(value, in_python)
+
+
+@contextlib.contextmanager
+def in_binary(flags: Collection[str] | None) -> Iterator[None]:
+  """Makes `option` speak to the user of a binary that has these flags."""
+  global _flags
+  before, _flags = _flags, flags
+  try:
+    yield
+  finally:
+    _flags = before
 
 
 def warn(message: str) -> None:
@@ -75,7 +67,8 @@ def whole_number(name: str, value: Any, minimum: int = 1) -> int:
     or int(value) < minimum
   ):
     raise InputError(
-      f'\0[{name}] must be a whole number, {minimum} or more; got {value!r}.'
+      f'{option(name)} must be a whole number, {minimum} or more; got '
+      f'{value!r}.'
     )
   return int(value)
 
@@ -84,7 +77,8 @@ def number(name: str, value: Any, low: float, high: float) -> float:
   """Returns `value` as a float, having checked that it is in [low, high]."""
   if not isinstance(value, numbers.Real) or not low <= float(value) <= high:
     raise InputError(
-      f'\0[{name}] must be a number from {low:g} to {high:g}; got {value!r}.'
+      f'{option(name)} must be a number from {low:g} to {high:g}; got '
+      f'{value!r}.'
     )
   return float(value)
 

@@ -1,6 +1,4 @@
-"""Tests that a message carries the names of its arguments."""
-
-import pickle
+"""Tests that a message spells arguments as its reader types them."""
 
 from absl.testing import absltest, parameterized
 
@@ -9,39 +7,27 @@ from relabel.episodes import errors
 _FLAGS = ('goal_size', 'terminate')
 
 
-class MarksTest(parameterized.TestCase):
+class OptionTest(parameterized.TestCase):
   @parameterized.parameters(
-    ('goal_size', 'goal_size', '--goal_size'),
-    ('goal_size=3', 'goal_size=3', '--goal_size=3'),
-    ('terminate=True', 'terminate=True', '--terminate'),
-    ('terminate=False', 'terminate=False', '--noterminate'),
-    ('no_flag=True', 'no_flag=True', 'no_flag=True'),
-    ('dims|--goal_dims', 'dims', '--goal_dims'),
-    ('in Python|', 'in Python', ''),
+    (['goal_size'], '--goal_size'),
+    (['goal_size=3'], '--goal_size=3'),
+    (['terminate=True'], '--terminate'),
+    (['terminate=False'], '--noterminate'),
+    (['no_flag=True'], 'no_flag=True'),
+    (['dims', '--goal_dims'], '--goal_dims'),
+    (['in Python', ''], ''),
   )
-  def test_each_reader_gets_their_own_words(self, mark, python, binary):
-    error = errors.InputError(f'Set \0[{mark}].')
-    self.assertEqual(error.args, (f'Set {python}.',))
-    self.assertEqual(f'{error}', f'Set {python}.')
-    self.assertEqual(errors.spell(error.marked, _FLAGS), f'Set {binary}.')
+  def test_each_reader_gets_their_own_words(self, words, in_binary):
+    with errors.in_binary(_FLAGS):
+      self.assertEqual(errors.option(*words), in_binary)
+    self.assertEqual(errors.option(*words), words[0])
 
-  @parameterized.parameters('goal_size', '[goal_size]', '`goal_size`', 'a\0')
-  def test_wrapping_and_pickling_keep_marks_and_other_text(self, own):
-    with self.assertRaises(ValueError) as caught:
-      errors.whole_number('goal_size', 0)
-    error = errors.InputError(f'{own} : {caught.exception.marked}')
-    error = pickle.loads(pickle.dumps(error))
-    self.assertStartsWith(str(error), f'{own} : goal_size must')
-    self.assertStartsWith(
-      errors.spell(error.marked, _FLAGS), f'{own} : --goal_size must'
-    )
-
-  def test_a_warning_is_plain_and_carries_its_marks(self):
-    with self.assertWarnsRegex(UserWarning, '^Set goal_size.$') as caught:
-      errors.warn('Set \0[goal_size].')
-    self.assertEqual(
-      errors.spell(caught.warning.marked, _FLAGS), 'Set --goal_size.'
-    )
+  @parameterized.parameters('goal_size', '[goal_size]', '`goal_size`')
+  def test_the_text_of_a_user_stays_as_it_is(self, own):
+    with errors.in_binary(_FLAGS), self.assertRaises(ValueError) as caught:
+      errors.whole_number('goal_size', own)
+    self.assertStartsWith(str(caught.exception), '--goal_size must')
+    self.assertEndsWith(str(caught.exception), f'got {own!r}.')
 
 
 if __name__ == '__main__':

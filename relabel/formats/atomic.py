@@ -187,6 +187,6 @@ def _files(path: str) -> Iterator[str]:
 
 def _exists(path: str) -> errors.InputError:
   return errors.InputError(
-    f'{path} exists. Pass \0[overwrite=True] to replace it, or choose another '
-    'name.'
+    f'{path} exists. Pass {errors.option("overwrite=True")} to replace it, or '
+    'choose another name.'
   )

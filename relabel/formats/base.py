@@ -60,8 +60,8 @@ class Options:
   def __post_init__(self) -> None:
     if self.autoreset not in (None, *AUTORESETS):
       raise errors.InputError(
-        f'\0[autoreset] must be one of {", ".join(AUTORESETS)}; got '
-        f'{self.autoreset!r}.'
+        f'{errors.option("autoreset")} must be one of {", ".join(AUTORESETS)}; '
+        f'got {self.autoreset!r}.'
       )
     if self.episode_rows is not None:
       errors.whole_number('episode_rows', self.episode_rows)

@@ -168,13 +168,14 @@ def writer_for(
   kind = WRITABLE[name] if name else suffixes.get(ending)
   if suffixes.get(ending, kind) is not kind:
     raise errors.InputError(
-      f'{path} ends in {ending}, which contradicts \0[format=]{name}. Change '
-      'one.'
+      f'{path} ends in {ending}, which contradicts '
+      f'{errors.option("format=")}{name}. Change one.'
     )
   if kind is None:
     raise errors.InputError(
       f'{path} names no format that can be written. End the name in '
-      f'{" or ".join(suffixes)}, or pass \0[format=]{"|".join(WRITABLE)}.'
+      f'{" or ".join(suffixes)}, or pass '
+      f'{errors.option("format=")}{"|".join(WRITABLE)}.'
     )
   atomic.check(path, overwrite, kind)
   return kind
@@ -304,10 +305,11 @@ def read(
       kind = detect(source)
       if options.split is not None and not kind.has_splits:
         raise errors.InputError(
-          f'It is {kind.description}, which has no splits. Leave \0[split] out.'
+          f'It is {kind.description}, which has no splits. Leave '
+          f'{errors.option("split")} out.'
         )
       if (options.autoreset or options.episode_rows) and not kind.finds_ends:
-        errors.warn(names.ENDS_ARE_GIVEN)
+        errors.warn(names.ends_are_given())
       if kind.names:
         names.warn_of_targets(options.columns, kind.names)
       for chunk in kind.read(source, options):
@@ -325,8 +327,8 @@ def read(
       remedy = 'No whole episode can be salvaged: copy or write it again.'
       if count:
         remedy = (
-          'Copy it again, or pass \0[salvage=True] for the whole episodes '
-          'before the damage.'
+          f'Copy it again, or pass {errors.option("salvage=True")} for the '
+          'whole episodes before the damage.'
         )
       raise errors.InputError(f'{error} {remedy}') from error
 
@@ -350,9 +352,9 @@ def detect(source: base.Input) -> base.Format:
   if held := ', '.join(sorted(columns_lib.roots(source.table))[:12]):
     raise errors.InputError(
       f'Its format is unknown (it holds {held}). Map its names with '
-      '\0[columns=], to those of a Trajectory (step_type, observation, ...), '
-      'of transitions (observations, actions, terminals, ...) or of episodes '
-      '(obs, acs, done).'
+      f'{errors.option("columns=")}, to those of a Trajectory (step_type, '
+      'observation, ...), of transitions (observations, actions, terminals, '
+      '...) or of episodes (obs, acs, done).'
     )
   raise errors.InputError(
     'Its format is unknown. Pass '
@@ -381,7 +383,7 @@ def naming(path: str) -> Iterator[None]:
   try:
     yield
   except errors.InputError as error:
-    raise errors.InputError(f'{path}: {error.marked}') from error.__cause__
+    raise errors.InputError(f'{path}: {error}') from error.__cause__
   except OSError as error:
     raise errors.InputError(
       f'{path}: {error.strerror or error}. Name a file that can be read.'

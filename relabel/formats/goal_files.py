@@ -239,7 +239,7 @@ def _check(part: str, goals: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     raise errors.InputError(
       f'It holds an array of shape {list(goals.shape)}{part}, but a goal in '
       f'the observations has shape {list(shape)}. Save one such goal a row, or '
-      'correct \0[goal_size].'
+      f'correct {errors.option("goal_size")}.'
     )
   goals = goals.reshape(-1, *shape)
   if (bad := ~np.isfinite(goals)).any():

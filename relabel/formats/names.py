@@ -28,9 +28,6 @@ def spellings(*usual: str) -> tuple[str, ...]:
 FIELDS = ('observations', 'actions', 'next_observations', 'rewards')
 STEPS = (*FIELDS, 'terminals', 'timeouts')
 ENDS = spellings('timeouts', 'done')
-ENDS_ARE_GIVEN = (
-  'It gives its episodes, so \0[autoreset] and \0[episode_rows] play no part.'
-)
 # The other ways to say where episodes end, each with its names.
 MARKS = {
   'done': ('dones', 'episode_terminals', 'is_last', 'dones_float'),
@@ -50,11 +47,6 @@ _LIKE_A_MARK = re.compile(
   r'|(ep|episode|traj|trajectory|path|rollout|demo|env)_(start|begin|end|over'
   r'|id|idx|index|indice|len|length|size|boundarie)s?'
 )
-MARK_ADVICE = (
-  'With \0[columns=], map a column that is 1 in last rows to terminals or '
-  'timeouts, one that is 1 in first rows to episode_starts, numbers to '
-  'episode_index, episode_step, episode_sizes or episode_ends'
-)
 
 
 def usual(table: columns.Table, keys: Iterable[str]) -> columns.Table:
@@ -66,7 +58,7 @@ def usual(table: columns.Table, keys: Iterable[str]) -> columns.Table:
     if len(found) > 1:
       raise errors.InputError(
         f'It has both {found[0]} and {found[1]}. Map one to extras/NAME with '
-        '\0[columns=].'
+        f'{errors.option("columns=")}.'
       )
     names.update(dict.fromkeys(found, key))
   result = {}
@@ -88,7 +80,7 @@ def warn_of_marks(unread: Iterable[str]) -> None:
   if marks := list(filter(is_mark, unread)):
     errors.warn(
       f'{", ".join(marks)} may mark where or how episodes end, but played no '
-      f'part in that. {MARK_ADVICE}, and any other to extras/NAME.'
+      f'part in that. {mark_advice()}, and any other to extras/NAME.'
     )
 
 
@@ -114,3 +106,18 @@ def as_extras(rest: Mapping[str, Any]) -> dict[str, Any]:
   if twice := sorted(named.keys() & others.keys()):
     raise errors.InputError(f'{twice[0]} is also under extras/. Rename one.')
   return {**others, **named}
+
+
+def ends_are_given() -> str:
+  return (
+    f'It gives its episodes, so {errors.option("autoreset")} and '
+    f'{errors.option("episode_rows")} play no part.'
+  )
+
+
+def mark_advice() -> str:
+  return (
+    f'With {errors.option("columns=")}, map a column that is 1 in last rows to '
+    'terminals or timeouts, one that is 1 in first rows to episode_starts, '
+    'numbers to episode_index, episode_step, episode_sizes or episode_ends'
+  )

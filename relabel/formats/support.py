@@ -96,7 +96,11 @@ def check_split(split: object, known: Iterable[str]) -> None:
     remedy = f'Choose from {", ".join(known[:30])}.'
     raise errors.InputError(
       f'It has no split {split!r}. '
-      + (remedy if known else 'It has none: leave \0[split] out.')
+      + (
+        remedy
+        if known
+        else (f'It has none: leave {errors.option("split")} out.')
+      )
     )
 
 

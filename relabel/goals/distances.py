@@ -21,7 +21,8 @@ def check_dims(dims: Iterable[int] | None) -> Dims:
   array = np.array(list(dims) if isinstance(dims, Iterable) else dims)
   if array.ndim != 1 or not array.size or array.dtype.kind not in 'iu':
     raise errors.InputError(
-      f'\0[dims|--goal_dims] must list positions, as in [0, 1]; got {dims!r}.'
+      f'{errors.option("dims", "--goal_dims")} must list positions, as in [0, '
+      f'1]; got {dims!r}.'
     )
   return tuple(array.tolist())
 
@@ -34,9 +35,9 @@ def columns_of(dims: Dims, shape: Sequence[int]) -> list[int]:
   columns = [dim % width for dim in dims if -width <= dim < width]
   if len(set(columns)) != len(dims):
     raise errors.InputError(
-      f'\0[dims|--goal_dims] {list(dims)} must be distinct positions in a '
-      f'goal, which has {width} entries. Count them from the start of the '
-      'goal, or correct \0[goal_size].'
+      f'{errors.option("dims", "--goal_dims")} {list(dims)} must be distinct '
+      f'positions in a goal, which has {width} entries. Count them from the '
+      f'start of the goal, or correct {errors.option("goal_size")}.'
     )
   return columns
 
@@ -51,8 +52,9 @@ def measure(
   a, b = nest.named(achieved), nest.named(desired)
   if dims is not None and len(a) > 1:
     raise errors.InputError(
-      f'\0[dims|--goal_dims] is for a goal of one array, not the parts '
-      f'{list(a)}. Give a dictionary of tolerances, with inf to skip a part.'
+      f'{errors.option("dims", "--goal_dims")} is for a goal of one array, not '
+      f'the parts {list(a)}. Give a dictionary of tolerances, with inf to skip '
+      'a part.'
     )
   limits = dict.fromkeys(a, tolerance)
   if isinstance(tolerance, Mapping):

@@ -14,8 +14,8 @@ Key = str | int
 def check_key(name: str, key: Key) -> Key:
   if isinstance(key, bool) or not isinstance(key, str | numbers.Integral):
     raise errors.InputError(
-      f"\0[{name}] must be a key of the observation, or a flat one's column "
-      f'number; got {key!r}.'
+      f'{errors.option(name)} must be a key of the observation, or a flat '
+      f"one's column number; got {key!r}."
     )
   return key if isinstance(key, str) else int(key)
 

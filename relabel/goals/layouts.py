@@ -74,9 +74,10 @@ class ConcatLayout(_Slotted):
       )
       if abs(desired_start - achieved_start) < goal_size:
         raise errors.InputError(
-          f'With \0[goal_size] {goal_size}, the goals at \0[achieved_start] '
-          f'{achieved_start} and \0[desired_start] {desired_start} overlap. '
-          'Give the column at which each begins.'
+          f'With {errors.option("goal_size")} {goal_size}, the goals at '
+          f'{errors.option("achieved_start")} {achieved_start} and '
+          f'{errors.option("desired_start")} {desired_start} overlap. Give the '
+          'column at which each begins.'
         )
 
   @purity.pure(lambda x: (x.goal_size, x.achieved_start, x.desired_start))
@@ -93,9 +94,10 @@ class ConcatLayout(_Slotted):
   def _columns(self, observation: nest.Nest, first: int | None) -> np.ndarray:
     if not isinstance(observation, np.ndarray):
       raise errors.InputError(
-        '\0[goal_size] is for an observation that is one array, but this one '
-        f'has the fields {list(nest.named(observation))}. Name the goals with '
-        '\0[achieved_key] and \0[desired_key] (DictLayout).'
+        f'{errors.option("goal_size")} is for an observation that is one '
+        f'array, but this one has the fields {list(nest.named(observation))}. '
+        f'Name the goals with {errors.option("achieved_key")} and '
+        f'{errors.option("desired_key")} (DictLayout).'
       )
     width = observation.shape[-1] if observation.ndim > 1 else 1
     start = self.desired_start
@@ -103,12 +105,12 @@ class ConcatLayout(_Slotted):
       start = self.achieved_start + self.goal_size
     if max(self.achieved_start, start) + self.goal_size > width:
       given = self.desired_start is not None
-      also = f' and \0[desired_start] {start}' if given else ''
+      also = f' and {errors.option("desired_start")} {start}' if given else ''
       raise errors.InputError(
         f'The observation has {width} columns: too few for an achieved and a '
-        f'desired goal of \0[goal_size] {self.goal_size} with '
-        f'\0[achieved_start] {self.achieved_start}{also}. Set '
-        '\0[goal_size] to the length of one goal.'
+        f'desired goal of {errors.option("goal_size")} {self.goal_size} with '
+        f'{errors.option("achieved_start")} {self.achieved_start}{also}. Set '
+        f'{errors.option("goal_size")} to the length of one goal.'
       )
     first = width - self.goal_size if first is None else first
     return observation[..., first : first + self.goal_size]
@@ -136,13 +138,14 @@ class DictLayout(_Slotted):
     every = achieved + list(set(desired))
     if not (achieved and desired) or len(set(every)) < len(every):
       raise errors.InputError(
-        '\0[achieved_key] and \0[desired_key] must name different fields; got '
-        f'{achieved_key!r} and {desired_key!r}.'
+        f'{errors.option("achieved_key")} and {errors.option("desired_key")} '
+        f'must name different fields; got {achieved_key!r} and {desired_key!r}.'
       )
     if len(achieved) > 1 and len(set(desired)) != len(achieved):
       raise errors.InputError(
-        f'The goal has the parts {achieved}, so give a \0[desired_key] for '
-        f'each, in that order; got {desired_key!r}.'
+        f'The goal has the parts {achieved}, so give a '
+        f'{errors.option("desired_key")} for each, in that order; got '
+        f'{desired_key!r}.'
       )
 
   @property
@@ -170,8 +173,9 @@ class DictLayout(_Slotted):
       goal = stored if goal is None else goal
       if stored is not goal and values.shapes(stored) != values.shapes(goal):
         raise errors.InputError(
-          f'The \0[desired_key] {key!r} has shape {values.shapes(stored)}, but '
-          f'goals have {values.shapes(goal)}. List only fields that hold one.'
+          f'The {errors.option("desired_key")} {key!r} has shape '
+          f'{values.shapes(stored)}, but goals have {values.shapes(goal)}. '
+          'List only fields that hold one.'
         )
       found += [(slot, i) for i, slot in enumerate(values.parts(stored))]
     return found

@@ -129,7 +129,7 @@ class ObservationReward:
       raise errors.InputError(
         f"The reward function returned {other[0]}, and a reward's size doesn't "
         'say whether the goal was reached. Pass a function that does, as '
-        '\0[`success`|--success_fn].'
+        f'{errors.option("`success`", "--success_fn")}.'
       )
     return reward, reward == 1
 
@@ -143,7 +143,8 @@ class ObservationReward:
     if wrong := [value.shape for value in values if value.size != 1]:
       raise errors.InputError(
         f'The {what} function returned shape {wrong[0]} for one observation. '
-        'Return one number\0[; or pass vectorized=True if it takes a batch|].'
+        'Return one number'
+        + errors.option('; or pass vectorized=True if it takes a batch.', '.')
       )
     return one_for_each([value.item() for value in values], len(steps), what)
 

@@ -87,9 +87,9 @@ class _Random:
   def _check_copies(self, count: int) -> None:
     if count * self.num_goals > _MOST_COPIES:
       raise errors.InputError(
-        f'\0[num_goals] {self.num_goals:,} makes {count * self.num_goals:,} '
-        f'copies of one chunk of episodes; the limit is {_MOST_COPIES:,}. Ask '
-        'for fewer, or relabel at sample time.'
+        f'{errors.option("num_goals")} {self.num_goals:,} makes '
+        f'{count * self.num_goals:,} copies of one chunk of episodes; the '
+        f'limit is {_MOST_COPIES:,}. Ask for fewer, or relabel at sample time.'
       )
 
 

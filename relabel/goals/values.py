@@ -47,7 +47,7 @@ def cast(goals: Goals, like: Goals) -> Goals:
     raise errors.InputError(
       f'Each new goal has shape {shapes(goals)}, but the goals in the '
       f'observation have {shapes(like)}. Give one goal a row, or correct the '
-      'layout (\0[goal_size]).'
+      f'layout ({errors.option("goal_size")}).'
     )
   if not single:
     given = nest.named(goals)

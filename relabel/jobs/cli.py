@@ -23,13 +23,14 @@ class Flags:
   """The flags of one run of a binary. absl's global flags are left alone.
 
   Attributes:
+    names: The flags, in the order of their definition.
     passed_on: With `--runner`, the arguments that are left for Beam.
   """
 
   def __init__(self) -> None:
     self._values = flags.FlagValues()
     self._values.set_gnu_getopt()
-    self._names: list[str] = []
+    self.names: list[str] = []
     self.passed_on: list[str] = []
 
   def add(
@@ -37,7 +38,7 @@ class Flags:
   ) -> None:
     """Defines a flag, as in `add(flags.DEFINE_bool, name, default, help)`."""
     define(name, *args, flag_values=self._values, **options)
-    self._names.append(name)
+    self.names.append(name)
 
   def __getattr__(self, name: str) -> Any:
     return getattr(self._values, name)
@@ -72,7 +73,7 @@ class Flags:
   def parse(self, argv: Sequence[str]) -> None:
     try:
       rest = self._values(list(argv), known_only=True)[1:]
-      if 'runner' in self._names and self.runner is not None:
+      if 'runner' in self.names and self.runner is not None:
         self.passed_on, rest = rest, []
       rest = self._values([argv[0], *rest])[1:]  # Refuses unknown flags.
     except flags.Error as error:
@@ -88,7 +89,7 @@ class Flags:
 
   def usage(self) -> str:
     lines = []
-    for name in self._names:
+    for name in self.names:
       flag = self._values[name]
       value = flag.default
       if flag.boolean:
@@ -98,11 +99,6 @@ class Flags:
       about = flag.help.partition(';\n')[0]  # absl adds a line about repeats.
       lines.append(textwrap.indent(textwrap.fill(about + default), ' ' * 6))
     return '\n'.join(lines)
-
-  def reword(self, message: object) -> str:
-    """Puts an error, a warning or marked text on one line, naming flags."""
-    marked = getattr(message, 'marked', str(message))
-    return ' '.join(errors.spell(marked, self._names).splitlines())
 
 
 def main(
@@ -129,14 +125,19 @@ def main(
     return 0
 
   def say(kind: str, message: object) -> None:
-    line = errors.plain(values.reword(message))  # It may quote from a file.
+    # The message may quote from a file.
+    line = errors.plain(' '.join(str(message).splitlines()))
     print(f'{name}: {kind}: {line}', file=sys.stderr)
 
   # TensorFlow's notices about hardware would bury the binary's own lines.
   os.environ.setdefault('TF_CPP_MIN_LOG_LEVEL', '3')
   # So would the notice that Gym prints, if it can, when TF-Agents imports it.
   sys.modules.setdefault('gym_notices', None)  # type: ignore[arg-type]
-  with warnings.catch_warnings(), _interrupt_on_sigterm():
+  with (
+    warnings.catch_warnings(),
+    _interrupt_on_sigterm(),
+    errors.in_binary(values.names),
+  ):
     warnings.simplefilter('ignore', DeprecationWarning)  # Other libraries'.
     warnings.filterwarnings('ignore', '"is( not)?" with', SyntaxWarning)
     warnings.simplefilter('default', errors.RelabelWarning)

@@ -155,9 +155,7 @@ def _pool(values: cli.Flags, path: str, episodes: Episodes) -> Any:
   except errors.InputError as error:
     if problem is None:
       raise
-    raise errors.InputError(
-      f'{problem} Read as episodes: {error.marked}'
-    ) from error
+    raise errors.InputError(f'{problem} Read as episodes: {error}') from error
   last = ends.boundaries[~ends.facts['filler']]
   observation = nest.take(ends.observation, last)
   if not values.use_action:

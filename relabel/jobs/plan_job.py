@@ -103,7 +103,7 @@ def _plot_path(values: cli.Flags, output: str) -> str | None:
   except errors.InputError as error:
     if values.plot:
       raise
-    errors.warn(f'There will be no plot. {error.marked}')
+    errors.warn(f'There will be no plot. {error}')
     return None
   return path
 

@@ -140,7 +140,8 @@ class GoalClassifier(reward.LearnedReward):
     self._sampler.check(
       classes,
       'the training data',
-      'Add some' + (', or pass \0[held_out=0]' if held.size else ''),
+      'Add some'
+      + (f', or pass {errors.option("held_out=0")}' if held.size else ''),
     )
     for step in range(steps):
       loss = self._learn(classes)

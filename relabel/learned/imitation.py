@@ -110,7 +110,7 @@ class Discriminator(reward.LearnedReward):
     if live and self._use_time:
       raise errors.InputError(
         'Steps drawn from a buffer have no time index. Pass Episodes, as from '
-        'read_episodes(buffer), or \0[use_time=False].'
+        f'read_episodes(buffer), or {errors.option("use_time=False")}.'
       )
     positives, _ = self._split('expert', expert, 0)
     novices: Iterable[_Class]
@@ -141,7 +141,8 @@ class Discriminator(reward.LearnedReward):
       if len(episodes) and headless.all():
         raise errors.InputError(
           f'All the {name} episodes lack their first steps, so their time '
-          'index is unknown. Pass whole episodes, or \0[use_time=False].'
+          'index is unknown. Pass whole episodes, or '
+          f'{errors.option("use_time=False")}.'
         )
       episodes = episodes[~headless] if headless.any() else episodes
     return split_steps(name, episodes, share, self._random)

@@ -67,7 +67,8 @@ def of_arrays(name: str, arrays: Any, use_action: bool) -> Pool:
     )
   if use_action and not (isinstance(arrays, tuple) and len(arrays) == 2):
     raise errors.InputError(
-      f'With \0[use_action], {name} must be the pair (observations, actions).'
+      f'With {errors.option("use_action")}, {name} must be the pair '
+      '(observations, actions).'
     )
   observation, action = nest.to_numpy(arrays if use_action else (arrays, ()))
   sizes = {leaf.shape[:1] for leaf in nest.flatten((observation, action))}

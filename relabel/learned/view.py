@@ -58,8 +58,8 @@ class View:
     if isinstance(desired, Mapping | tuple):
       raise errors.InputError(
         'A classifier takes a goal of one array, but this one has the parts '
-        f'{list(nest.named(desired))}. Name one of them as \0[achieved_key] '
-        'and \0[desired_key].'
+        f'{list(nest.named(desired))}. Name one of them as '
+        f'{errors.option("achieved_key")} and {errors.option("desired_key")}.'
       )
     both = [self._cut(_wide(np.asarray(x))) for x in (achieved, desired)]
     return self._with_action({'goals': np.concatenate(both, axis=-1)}, action)

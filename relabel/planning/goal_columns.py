@@ -43,8 +43,8 @@ def find(layout: layouts.Layout | None, like: nest.Nest) -> GoalColumns:
   if isinstance(parts := layout.desired(observation), Mapping | tuple):
     raise errors.InputError(
       'Planning takes a goal of one array, but this one has the parts '
-      f'{list(nest.named(parts))}. Name one of them as \0[achieved_key] and '
-      '\0[desired_key].'
+      f'{list(nest.named(parts))}. Name one of them as '
+      f'{errors.option("achieved_key")} and {errors.option("desired_key")}.'
     )
   achieved = np.array(layout.achieved(observation))
   desired = np.array(layout.desired(observation))

@@ -83,14 +83,14 @@ def specs(windows: Windows, low: Any, high: Any) -> tuple[Any, Any]:
   ):
     if given is not None and len(given) not in (1, len(seen)):
       raise errors.InputError(
-        f'\0[{name}] has {len(given)} numbers. Pass 1, or one for each of the '
-        f"action's {len(seen)}."
+        f'{errors.option(name)} has {len(given)} numbers. Pass 1, or one for '
+        f"each of the action's {len(seen)}."
       )
     bounds.append(np.broadcast_to(seen if given is None else given, seen.shape))
   if (bounds[0] > bounds[1]).any():
     raise errors.InputError(
       f'The least action {bounds[0]} lies above the greatest, {bounds[1]}. '
-      'Correct \0[action_min] or \0[action_max].'
+      f'Correct {errors.option("action_min")} or {errors.option("action_max")}.'
     )
   if any(leaf.dtype.kind != 'f' for leaf in nest.flatten(like)):
     raise errors.InputError(

@@ -79,7 +79,7 @@ class Table(source_lib.EpisodeSource):
       raise errors.InputError(
         'The column `latent` must number the tasks: one whole number a row, '
         'from 0, or -1 for unknown. If it holds something else, rename it on '
-        'loading, or fit with \0[latent_size=0].'
+        f'loading, or fit with {errors.option("latent_size=0")}.'
       )
     return np.where(unknown, latent.reshape(-1).astype(np.int64), tasks)
 

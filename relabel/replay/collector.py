@@ -176,7 +176,7 @@ class Collector:
     if not self._stated and not whole and any(cut for *_, cut in spans):
       errors.warn(
         f'An episode has lasted {self._limit:,} steps, and was cut there. If '
-        'the task never resets, pass \0[max_episode_steps].'
+        f'the task never resets, pass {errors.option("max_episode_steps")}.'
       )
     if self._splitter and end > 1:
       lag = int(self._splitter.late)

@@ -173,7 +173,7 @@ class Store:
       raise errors.InputError(
         f"An episode of {episodes.lengths.max():,} frames doesn't fit into a "
         f'buffer of {self.capacity:,}. Make the buffer larger, or cut episodes '
-        'with \0[max_episode_steps].'
+        f'with {errors.option("max_episode_steps")}.'
       )
 
   def clear(self) -> None:

@@ -27,14 +27,14 @@ def choose(action_spec: Any, settings: settings_lib.Settings) -> str:
         if settings.agent == 'ddpg':
           raise errors.InputError(
             'These actions are discrete, so DQN learns them. Leave out '
-            '\0[agent].'
+            f'{errors.option("agent")}.'
           )
         return 'DQN'
     elif np.abs([*low.flat, *high.flat]).max() < np.finfo(np.float32).max:
       if settings.n_step > 1:
         raise errors.InputError(
-          '\0[n_step] must be 1 for continuous actions: SAC and DDPG have '
-          'no n-step return.'
+          f'{errors.option("n_step")} must be 1 for continuous actions: SAC '
+          'and DDPG have no n-step return.'
         )
       return settings.agent.upper()
   raise errors.InputError(

@@ -41,6 +41,6 @@ def evaluate(
     else:
       raise errors.InputError(
         f'An episode did not end in {_LONGEST_EPISODE:,} steps. Give the '
-        'environment a time limit, with \0[max_episode_steps].'
+        f'environment a time limit, with {errors.option("max_episode_steps")}.'
       )
   return successes / episodes, total / episodes

@@ -77,7 +77,7 @@ def train(
   except OSError as error:
     raise errors.InputError(
       f"{folder} can't be written: {error.strerror or error}. Make room and "
-      'pass \0[resume=True], or choose another folder.'
+      f'pass {errors.option("resume=True")}, or choose another folder.'
     ) from error
 
 
@@ -158,7 +158,11 @@ def _earlier_curve(
   if not resume or not os.path.exists(path):
     raise errors.InputError(
       f'{folder} is not empty. Choose a new folder'
-      + (', or pass \0[resume=True].' if os.path.exists(path) else '.')
+      + (
+        f', or pass {errors.option("resume=True")}.'
+        if os.path.exists(path)
+        else '.'
+      )
     )
   try:
     with open(path) as file:
@@ -177,8 +181,8 @@ def _earlier_curve(
   for name, value in {'task': record['task'], **record['settings']}.items():
     if name not in _CHANGEABLE and old[name] != value:
       raise errors.InputError(
-        f'The run in {folder} has \0[{name}] {old[name]!r}, not {value!r}. '
-        'Resume it as it was started, or choose a new folder.'
+        f'The run in {folder} has {errors.option(name)} {old[name]!r}, not '
+        f'{value!r}. Resume it as it was started, or choose a new folder.'
       )
   steps = record['settings']['steps']
   if curve and steps < min(old['steps'], curve[-1].steps):

@@ -82,7 +82,10 @@ class Trainer:
         shown = _demonstrations(settings.demonstrations, spec, transform)
         self._buffer.add_demonstrations(shown)
     elif settings.demonstrations:
-      raise errors.InputError('\0[demonstrations] needs \0[relabel=samples].')
+      raise errors.InputError(
+        f'{errors.option("demonstrations")} needs '
+        f'{errors.option("relabel=samples")}.'
+      )
     else:
       self._buffer = tf_uniform_replay_buffer.TFUniformReplayBuffer(
         spec, batch_size=1, max_length=settings.capacity

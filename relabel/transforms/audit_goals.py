@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from relabel.episodes import nest
+from relabel.episodes import errors, nest
 from relabel.goals import layouts, values
 from relabel.transforms import audit_sample
 from relabel.transforms.audit_sample import Sample
@@ -18,11 +18,19 @@ _CHANGES = 4
 _PLACES = 8
 # In so many episodes nothing must move before the two goals count as swapped.
 _STILL_EPISODES = 4
-# Ends all advice that names a transform.
-HOW_TO_CHAIN = (
-  '\0[ A HindsightReplayBuffer gets it if you fill it through '
-  'RelabelObserver(buffer, transform).|]'
-)
+
+
+def chain(transform: str, flags: str) -> str:
+  """Words the advice to run a transform before `Hindsight`."""
+  return errors.option(
+    f'Chain {transform} first. A HindsightReplayBuffer gets it if you fill it '
+    'through RelabelObserver(buffer, transform).',
+    f'Run relabel-goals with {flags}.',
+  )
+
+
+def _wrap() -> str:
+  return errors.option('Wrap the layout in StackedLayout', 'Pass --stacked')
 
 
 def stacked(sample: Sample) -> str:
@@ -40,8 +48,7 @@ def stacked(sample: Sample) -> str:
     shape = goals[0][0].shape[1:]
     return (
       f'Each observation stacks the last {shape[0]} frames, but the layout '
-      f'takes them for one goal, as at {sample.example(frame[0])}. \0[Wrap the '
-      'layout in StackedLayout|Pass --stacked].'
+      f'takes them for one goal, as at {sample.example(frame[0])}. {_wrap()}.'
     )
   if not _places(sample):
     return ''
@@ -57,7 +64,7 @@ def stacked(sample: Sample) -> str:
           f'Each observation is the last {count} frames side by side, so the '
           'layout mixes the goals of different frames, as at '
           f'{sample.example(frame[0])}. Store them as a stack of shape '
-          f'{a.shape[1:]}. \0[Wrap the layout in StackedLayout|Pass --stacked].'
+          f'{a.shape[1:]}. {_wrap()}.'
         )
   return ''
 
@@ -117,7 +124,7 @@ def misplaced(sample: Sample) -> str:
     return ''
   return (
     f'{sign}. Columns {start} to {start + places[2] - 1} stay constant, so the '
-    f'goal is most likely there. Set \0[desired_start=]{start}.'
+    f'goal is most likely there. Set {errors.option("desired_start=")}{start}.'
   )
 
 
@@ -125,8 +132,9 @@ def _swap(places: tuple[int, int, int] | None) -> str:
   if places is None:
     return 'Swap the achieved and the desired goal in the layout.'
   return (
-    f'Set \0[desired_start=]{places[0]}, and say where the achieved goal '
-    f'begins: \0[achieved_start=]{places[1]}, if the two are only swapped.'
+    f'Set {errors.option("desired_start=")}{places[0]}, and say where the '
+    f'achieved goal begins: {errors.option("achieved_start=")}{places[1]}, if '
+    'the two are only swapped.'
   )
 
 
@@ -214,8 +222,9 @@ def changes_late(sample: Sample) -> str:
   return (
     'The goal changes within an episode, and is observed a frame late: '
     f'{sample.example(at)} is judged by a goal already reached, and may be '
-    'paid twice. \0[Chain SplitOnGoalChange(layout, late=True) first|Run '
-    f'relabel-goals with --split_on_goal_change --late_goal].{HOW_TO_CHAIN}'
+    'paid twice. '
+  ) + chain(
+    'SplitOnGoalChange(layout, late=True)', '--split_on_goal_change --late_goal'
   )
 
 
@@ -228,9 +237,8 @@ def changes(sample: Sample) -> str:
   return (
     f'The goal changes within an episode: after {sample.example(at[0])} it is '
     f'{audit_sample.show(sample.source.desired(at[:1] + 1))}. Copies would run '
-    'across the change. \0[Chain SplitOnGoalChange(layout) first|Run '
-    f'relabel-goals with --split_on_goal_change].{HOW_TO_CHAIN}'
-  )
+    'across the change. '
+  ) + chain('SplitOnGoalChange(layout)', '--split_on_goal_change')
 
 
 def stale(sample: Sample) -> str:
@@ -265,7 +273,7 @@ def stale(sample: Sample) -> str:
         return (
           f'{name} equals the desired goal in every audited frame, but the '
           'layout leaves it unchanged. If it is a copy of the goal, add it to '
-          '\0[desired_key], or write it in set_goal.'
+          f'{errors.option("desired_key")}, or write it in set_goal.'
         )
     if (
       isinstance(observation, np.ndarray) and observation.ndim == part.ndim == 2
@@ -283,7 +291,7 @@ def stale(sample: Sample) -> str:
           f'The columns from {same.argmax()} hold the desired goal too, but '
           'the layout leaves them unchanged. If frames were stacked and then '
           'flattened, flatten each first, then stack them, and name the '
-          'columns of one frame. \0[Wrap the layout in StackedLayout|Pass '
-          '--stacked]. Otherwise write every copy of the goal in set_goal.'
+          f'columns of one frame. {_wrap()}. Otherwise write every copy of the '
+          'goal in set_goal.'
         )
   return ''

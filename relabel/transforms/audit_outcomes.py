@@ -5,7 +5,7 @@ Each finder takes a `Sample`, and returns a message or ''.
 
 import numpy as np
 
-from relabel.episodes import nest
+from relabel.episodes import errors, nest
 from relabel.goals import labels, values
 from relabel.transforms import audit_goals, audit_sample
 from relabel.transforms.audit_sample import Sample
@@ -39,10 +39,10 @@ def scaled(sample: Sample) -> str:
   example = _mismatch(sample, sample.differs.argmax())
   return (
     f'The stored rewards are {times}{plus}: {example}. {advice}; '
-    '\0[keep_other_rewards] does not mend this.'
+    f'{errors.option("keep_other_rewards")} does not mend this.'
     if exact
     else f'The stored rewards are about {times}, with other terms: {example}. '
-    f'{advice}, and set \0[keep_other_rewards].'
+    f'{advice}, and set {errors.option("keep_other_rewards")}.'
   )
 
 
@@ -50,7 +50,7 @@ def _rescale(sample: Sample, scale: float, shift: float = 0.0) -> str:
   reward, names = sample.rules.reward, ('success_reward', 'failure_reward')
   if all(hasattr(reward, name) for name in names):
     return 'Set ' + ' and '.join(
-      f'\0[{name}=]{scale * getattr(reward, name) + shift + 0.0:g}'
+      f'{errors.option(name)}={scale * getattr(reward, name) + shift + 0.0:g}'
       for name in names
     )
   return (
@@ -109,10 +109,10 @@ def miscut(sample: Sample) -> str:
   return (
     f'Rewards differ only at the {"last" if late else "first"} step of '
     f'episodes: {_mismatch(sample, sample.differs.argmax())}. If they were '
-    'split where the goal changes, the cut is a step off. \0[Chain '
-    f'SplitOnGoalChange(layout{", late=True" * late}) first|Run relabel-goals '
-    f'with --split_on_goal_change{" --late_goal" * late}], in place of that '
-    'split.'
+    'split where the goal changes, the cut is a step off. Drop that split. '
+  ) + audit_goals.chain(
+    f'SplitOnGoalChange(layout{", late=True" * late})',
+    '--split_on_goal_change' + ' --late_goal' * late,
   )
 
 
@@ -181,7 +181,7 @@ def other_rewards(sample: Sample, originals: bool) -> str:
     ': by them, no audited step is a success.'
     if missed
     else ', which may scale its rewards; if the stored reward has other terms, '
-    'set \0[keep_other_rewards].'
+    f'set {errors.option("keep_other_rewards")}.'
   )
 
 
@@ -233,9 +233,10 @@ def time_limit(sample: Sample) -> str:
     f'{count} audited episodes fail with discount 0 after exactly {longest} '
     'steps, and none is longer. That is most likely a time limit, yet copies '
     f'would end there: see {sample.example(sample.frame[last[shown[0]]])}. '
-    f'\0[Chain TimeLimits({longest}{spare}) first|Run relabel-goals with '
-    f'--time_limit={longest}].{audit_goals.HOW_TO_CHAIN} If the task really '
-    'ends then, its observation should hold the time.'
+    + audit_goals.chain(
+      f'TimeLimits({longest}{spare})', f'--time_limit={longest}'
+    )
+    + ' If the task really ends then, its observation should hold the time.'
   )
 
 
@@ -274,19 +275,20 @@ def endings(sample: Sample, originals: bool) -> str:
     return (
       'Copies are cut at their first success, but the source goes on after one '
       f'at {sample.example(went_on[0])}. If the environment does not stop at a '
-      'success, pass \0[terminate=False].'
+      f'success, pass {errors.option("terminate=False")}.'
     )
   if not (terminate or sample.add('went_on', len(went_on))) and len(stopped):
     return (
       'Copies go on after a success, but the source terminates with its first, '
       f'at {sample.example(stopped[0])}. If the environment stops there, pass '
-      '\0[terminate=True].'
+      f'{errors.option("terminate=True")}.'
     )
   if terminate and originals and len(uncut):
     return (
       'Copies terminate at a success, but an imagined original does not, at '
       f'{sample.example(uncut[0])}. Imagine with a reward and '
-      '\0[terminate=True], or pass \0[keep_original=False].'
+      f'{errors.option("terminate=True")}, or pass '
+      f'{errors.option("keep_original=False")}.'
     )
   return ''
 
@@ -298,5 +300,5 @@ def unused_labels(sample: Sample) -> str:
     return ''
   return (
     'These episodes have unsafe labels, but crashes may become goals and be '
-    f'rewarded. To prevent that, set \0[unsafe_key] to {key!r}.'
+    f'rewarded. To prevent that, set {errors.option("unsafe_key")} to {key!r}.'
   )

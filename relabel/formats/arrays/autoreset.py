@@ -15,10 +15,6 @@ from relabel.formats import base, columns
 
 _ENDS = 32  # How many of each kind are looked at.
 _NUMBERS = 1 << 20  # How many are searched for a time limit.
-_CHOICE = (
-  'Pass \0[autoreset=]next_step or same_step, as the environment had it, or '
-  'disabled if every row is a real step.'
-)
 
 
 class Resets(NamedTuple):
@@ -130,7 +126,7 @@ def judge(
   if may_have_row and all(hides) and is_late:
     errors.warn(
       'The row after each end holds a reset, as with autoreset in the next '
-      f'step, and is skipped. {_CHOICE}'
+      f'step, and is skipped. {_choice()}'
     )
     return stated('next_step')
   if not has_next and (early > 0.5 or not is_telling):
@@ -138,18 +134,18 @@ def judge(
     if seems_late or (early <= 0.5 and len(at) >= 8 and 'rewards' in found):
       errors.warn(
         'The row after each end is read as a step, but may be a reset. '
-        + _CHOICE
+        + _choice()
       )
     return Resets()
   if has_next and (early > 0.5 or not may_have_row or not all(hides)):
     errors.warn(
       'At marked ends the next observation is the following first one, as with '
-      f'autoreset in the same step, so it is not used. {_CHOICE}'
+      f'autoreset in the same step, so it is not used. {_choice()}'
     )
     return Resets(*hides)
   errors.warn(
     'A reset lies in the row of each end or in the one after, so neither move '
-    f'is used. {_CHOICE}'
+    f'is used. {_choice()}'
   )
   return Resets(True, True, True)
 
@@ -188,7 +184,8 @@ def warn_of_turns(found: Mapping[str, Any], options: base.Options) -> bool:
   errors.warn(
     f'Its observations are far from the next row, but near the one {lag:,} '
     f'rows on. If {lag:,} environments take turns, its moves never happened: '
-    f'save the arrays as [time, {lag}, ...], and pass \0[autoreset=].'
+    f'save the arrays as [time, {lag}, ...], and pass '
+    f'{errors.option("autoreset=")}.'
   )
   return True
 
@@ -210,12 +207,13 @@ def warn_of_time_limit(
   if length:
     errors.warn(
       f'It marks no timeouts, but the observations jump every {length:,} rows, '
-      f'so episodes are joined. Pass \0[episode_rows={length}].'
+      f'so episodes are joined. Pass {errors.option("episode_rows=")}{length}.'
     )
   elif 'terminals' in found and sizes.max() > 1000:
     errors.warn(
       f'It marks no timeouts, and an episode has {sizes.max():,} rows. If '
-      "there was a time limit, pass \0[episode_rows=]; D4RL's is often 1000."
+      f"there was a time limit, pass {errors.option('episode_rows=')}; D4RL's "
+      'is often 1000.'
     )
 
 
@@ -232,3 +230,10 @@ def _period(size: np.ndarray, place: np.ndarray) -> int | None:
     if mean > 2 and (score := count * (mean - 1 - np.log(mean))) > most:
       best, most = period, score
   return best
+
+
+def _choice() -> str:
+  return (
+    f'Pass {errors.option("autoreset=")}next_step or same_step, as the '
+    'environment had it, or disabled if every row is a real step.'
+  )

@@ -51,7 +51,7 @@ def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
     yield from episodic.read(rows.table_of(source), options)
     return
   if options.autoreset or options.episode_rows:
-    errors.warn(names.ENDS_ARE_GIVEN)
+    errors.warn(names.ends_are_given())
   table = names.usual(source.table, episodic.APART)
   parts = {name: _by_episode(column) for name, column in table.items()}
   steps = np.array([len(part) for part in parts['actions']], np.int64)
@@ -81,7 +81,8 @@ def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
   flags = [joined[name] for name in names.ENDS if name in joined]
   if flags and rows.environments(table) and not any(map(np.any, flags)):
     errors.warn(
-      f'It marks no end, and is read as [episodes, time]. {rows.VECTOR_ADVICE}'
+      'It marks no end, and is read as [episodes, time]. '
+      + rows.vector_advice()
     )
   yield base.Chunk(episodes, 1.0)
 

@@ -49,7 +49,7 @@ def _by_episode(
 ) -> Iterator[base.Chunk]:
   """Reads `observations_0`, or `observations_0_0` and so on, and the like."""
   if options.autoreset or options.episode_rows:
-    errors.warn(names.ENDS_ARE_GIVEN)
+    errors.warn(names.ends_are_given())
   hdf5.limit_cache(file)
   limit = support.expansion_limit(os.path.getsize(source.path))
 

@@ -41,8 +41,8 @@ def _marks_success(table: rows.Fields, options: base.Options) -> bool:
   if has_mark and 'timeouts' in table:
     errors.warn(
       'terminals equals rewards, and is read as terminations. With '
-      '\0[columns=], map terminals to terminals to confirm that, or to '
-      'extras/terminals if episodes go on after a success.'
+      f'{errors.option("columns=")}, map terminals to terminals to confirm '
+      'that, or to extras/terminals if episodes go on after a success.'
     )
   return False
 
@@ -64,7 +64,7 @@ def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
     errors.warn(
       'terminals equals rewards and comes in runs, so it marks success. With '
       'no timeouts, episodes end where a run does. Check them for jumps, or '
-      'give the time limit with \0[episode_rows=].'
+      f'give the time limit with {errors.option("episode_rows=")}.'
     )
     marks = ends.flags('terminals', terminals.read_all())
     marks[:-1] &= ~marks[1:]

@@ -24,7 +24,7 @@ def read(table: columns.Table, options: base.Options) -> Iterator[base.Chunk]:
   seen = columns.first(found['observations']).rows
   if 'episode_sizes' in table:
     if options.autoreset or options.episode_rows:
-      errors.warn(names.ENDS_ARE_GIVEN)
+      errors.warn(names.ends_are_given())
     stated = table.pop('episode_sizes').read_all()
     sizes = ends.from_lengths('episode_sizes', stated, steps)
     return iter([base.Chunk(_sized(table, sizes), 1.0)])
@@ -122,8 +122,8 @@ def _refuse_inner_ends(what: str, marks: np.ndarray, sizes: np.ndarray) -> None:
     raise errors.InputError(
       f'{what} at row {inner[0] - ranges.starts(sizes)[episode]} of episode '
       f'{episode}, which has {sizes[episode]:,} rows. Save whole episodes with '
-      'no padding, or map that column to extras/NAME with \0[columns=]. '
-      f'{rows.VECTOR_ADVICE}'
+      'no padding, or map that column to extras/NAME with '
+      f'{errors.option("columns=")}. {rows.vector_advice()}'
     )
 
 

@@ -78,7 +78,9 @@ def _read_rollouts(
 ) -> Iterator[base.Chunk]:
   """`indices` cuts the steps, and each episode has one more observation."""
   if options.autoreset:
-    errors.warn('It gives its episodes, so \0[autoreset] plays no part.')
+    errors.warn(
+      f'It gives its episodes, so {errors.option("autoreset")} plays no part.'
+    )
   table = names.usual(table, names.FIELDS)
   rows.require(
     columns.nested(table), ('observations', 'actions', 'indices', 'terminal')
@@ -101,8 +103,8 @@ def _read_rollouts(
   if is_limit and not options.episode_rows:
     errors.warn(
       f'Every episode is terminal after {sizes[0]:,} steps, which looks like a '
-      'time limit. They are read as terminations, as stored.'
-      f' To read them as truncations, pass \0[episode_rows={sizes[0]}].'
+      'time limit. They are read as terminations, as stored. To read them as '
+      f'truncations, pass {errors.option("episode_rows=")}{sizes[0]}.'
     )
   terminal &= sizes != options.episode_rows
   width = sum(column.row_bytes for column in nest.flatten([seen, found]))

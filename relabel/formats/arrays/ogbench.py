@@ -33,8 +33,8 @@ def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
   found = rows.fields(table, options)
   if _SIGNS.isdisjoint(source.table):
     errors.warn(
-      'With no rewards, it is read as OGBench data: terminals marks last '
-      'rows, and no episode terminates. With \0[columns=], map '
+      'With no rewards, it is read as OGBench data: terminals marks last rows, '
+      f'and no episode terminates. With {errors.option("columns=")}, map '
       'terminals to timeouts to confirm that, or to terminals if it marks '
       'terminations.'
     )

@@ -17,14 +17,6 @@ from relabel.formats.containers import hdf5
 # true in the last row of each environment of a vector environment.
 Fields = dict[str, Any]
 FLAGS = ('terminals', 'timeouts', 'done')
-VECTOR_ADVICE = (
-  'If the arrays are [time, environments, ...], pass \0[autoreset=]next_step, '
-  'same_step or disabled, as the vector environment had it.'
-)
-_EPISODES_ADVICE = (
-  'If the arrays are [episodes, time, ...], map the observations to obs and '
-  'the actions to acs with \0[columns=].'
-)
 _NUMBERS = (*FLAGS, 'rewards', 'valids')
 
 
@@ -98,7 +90,8 @@ def fields(table: columns.Table, options: base.Options) -> Fields:
   elif outer and outer[1] > 1:
     raise errors.InputError(
       f'Its marks have the shape {outer}, but must hold one number for each '
-      f'step, with all episodes end to end. {VECTOR_ADVICE} {_EPISODES_ADVICE}'
+      f'step, with all episodes end to end. {vector_advice()} '
+      + _episodes_advice()
     )
   known = {*names.STEPS, 'done'}
   if columns.roots(table) & {'next_observations', 'terminals'}:
@@ -116,7 +109,7 @@ def fields(table: columns.Table, options: base.Options) -> Fields:
       raise errors.InputError(
         f'{name} must hold one number for each step. Save it with the shape '
         '[steps] or [steps, 1], with all episodes end to end. '
-        + _EPISODES_ADVICE
+        + _episodes_advice()
       )
   lead = (*numbers, 'observations')[0]
   count = columns.first(found[lead]).rows
@@ -143,7 +136,7 @@ def _check_axes(is_end: np.ndarray) -> None:
   if min(is_end.shape) > 1 and is_end[-1].all() and not is_end[:-1].all():
     raise errors.InputError(
       'Read as [time, environments], every row of its last environment is an '
-      f'end. Leave \0[autoreset] out. {_EPISODES_ADVICE}'
+      f'end. Leave {errors.option("autoreset")} out. {_episodes_advice()}'
     )
 
 
@@ -155,9 +148,10 @@ def require_ends(
     count = columns.first(found['actions']).rows
     ends.find(table, count, list(filter(names.is_mark, table)))
     raise errors.InputError(
-      f'It has no terminals, only {", ".join(list(columns.nested(table))[:20])}'
-      f', so the ends of episodes are unknown. {names.MARK_ADVICE}. For '
-      'episodes of one length, pass \0[episode_rows=].'
+      'It has no terminals, only '
+      f'{", ".join(list(columns.nested(table))[:20])}, so the ends of episodes '
+      f'are unknown. {names.mark_advice()}. For episodes of one length, pass '
+      f'{errors.option("episode_rows=")}.'
     )
 
 
@@ -166,7 +160,7 @@ def require(found: Mapping[str, Any], needed: Sequence[str]) -> None:
     raise errors.InputError(
       f'It has no {", ".join(missing)}, only {", ".join(list(found)[:20])}. '
       f'This format needs {", ".join(needed)}; map other names with '
-      '\0[columns=].'
+      f'{errors.option("columns=")}.'
     )
 
 
@@ -338,3 +332,18 @@ def read(
     episodes.fragments += counts
     count, met = count + len(episodes), met + len(last)
     yield base.Chunk(episodes, lead.position / max(lead.rows, 1))
+
+
+def vector_advice() -> str:
+  return (
+    'If the arrays are [time, environments, ...], pass '
+    f'{errors.option("autoreset=")}next_step, same_step or disabled, as the '
+    'vector environment had it.'
+  )
+
+
+def _episodes_advice() -> str:
+  return (
+    'If the arrays are [episodes, time, ...], map the observations to obs and '
+    f'the actions to acs with {errors.option("columns=")}.'
+  )

@@ -315,7 +315,7 @@ class _Reader:
       if fields['observation'] is None:
         raise errors.InputError(
           'Its episodes have no observations. Map them with '
-          "\0[columns=]{'observations': NAME}."
+          f"{errors.option('columns=')}{{'observations': NAME}}."
         )
     facts = {**rlds_minari.as_facts(facts), **fields.pop('facts', {})}
     extras = {**names.as_extras(rest), **fields.pop('extras', {})}

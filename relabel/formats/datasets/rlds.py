@@ -90,7 +90,7 @@ def _shards(info: Any, chosen: str | None) -> list[_Shard]:
     raise support.DamageError(_INFO, 'it lists no shards')
   if chosen is not None and chosen not in splits:
     raise errors.InputError(
-      f'It has no split {chosen!r}. Set \0[split] to one of '
+      f'It has no split {chosen!r}. Set {errors.option("split")} to one of '
       f'{", ".join(splits)}.'
     )
   for shard in shards:
@@ -162,7 +162,7 @@ def _episodes(
   if 'observation' not in {**fields, **steps}:
     raise errors.InputError(
       f'Its steps have no observation, only {", ".join(steps)}. Map one of '
-      "them with \0[columns=]{'observation': NAME}."
+      f"them with {errors.option('columns=')}{{'observation': NAME}}."
     )
   size = len(nest.flatten((steps, fields.get('discount', ())))[0])
   position = np.arange(size)
@@ -275,8 +275,10 @@ def _each(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
     errors.warn(
       f'{dummies:,} episodes end in an observation of all zeros. That step is '
       'taken for a dummy and left out, so it is never a goal. If the zeros are '
-      "a real state, pass \0[columns={'is_last': 'is_last'}"
-      '|--columns=is_last=is_last].'
+      'a real state, pass '
+      + errors.option(
+        "columns={'is_last': 'is_last'}.", '--columns=is_last=is_last.'
+      )
     )
   if late and not note:
     errors.warn(

@@ -78,7 +78,7 @@ def _videos(meta: Meta, chosen: list[int], is_asked: bool) -> list[str]:
   if present and not is_asked:
     errors.warn(
       f'Left out the videos {", ".join(present)}. To decode them, pass '
-      '\0[videos=True].'
+      f'{errors.option("videos=True")}.'
     )
   return present if is_asked else []
 
@@ -197,7 +197,7 @@ def _check_order(index: int, frame_index: np.ndarray) -> None:
     raise errors.InputError(
       f'frame_index does not count up by 1 in episode {index}, so rows are '
       'missing or out of order. If each row does follow the one before, map it '
-      'to extras/frame_index with \0[columns=].'
+      f'to extras/frame_index with {errors.option("columns=")}.'
     )
 
 

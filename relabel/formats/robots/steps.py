@@ -40,14 +40,14 @@ def naming(
     if name in result:
       raise errors.InputError(
         f'It has both {result[name]} and {key}. Map one to extras/NAME with '
-        '\0[columns=].'
+        f'{errors.option("columns=")}.'
       )
     result[name] = key
   for field in ('observations', 'actions'):
     if field not in columns.roots(result):
       raise errors.InputError(
         f'It has no {field}, only {", ".join(list(result.values())[:20])}. Map '
-        f'a column to {field} with \0[columns=].'
+        f'a column to {field} with {errors.option("columns=")}.'
       )
   return result
 
@@ -61,8 +61,8 @@ def warn_of_marks(
   if marks := [k for k in extras if k not in settled and names.is_mark(k)]:
     errors.warn(
       f'{", ".join(marks)} may mark how episodes end, but played no part in '
-      'that. With \0[columns=], map it to terminals if it is 1 in the last row '
-      'of those that terminated, or else to extras/NAME.'
+      f'that. With {errors.option("columns=")}, map it to terminals if it is 1 '
+      'in the last row of those that terminated, or else to extras/NAME.'
     )
 
 
