@@ -9,6 +9,8 @@ from relabel.episodes.episodes import Episodes
 from relabel.transforms import run as run_lib
 
 _KEYS = ('achieved_goal', 'desired_goal')
+# The fact that marks episodes whose goal is only where they happened to end.
+INVENTED = 'invented_goal'
 
 
 class AddGoal:

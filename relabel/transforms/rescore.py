@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from relabel.episodes import errors
 from relabel.episodes.episodes import UNSCORED, Episodes
 from relabel.goals import layouts, rewards
@@ -44,3 +46,25 @@ class Rescore:
     if facts.pop(UNSCORED, None) is None:  # Else the zeros were never true.
       extras = {'true_reward': episodes.reward, **extras}
     yield episodes.replace(reward=reward, extras=extras, facts=facts)
+
+
+def unscored(
+  episodes: Episodes, reward: rewards.Reward, layout: layouts.Layout | None
+) -> Episodes:
+  """Scores the episodes that came without rewards, and drops that fact.
+
+  An episode that has been given rewards since it was loaded keeps them.
+  """
+  if UNSCORED not in episodes.facts:
+    return episodes
+  facts = dict(episodes.facts)
+  missing = facts.pop(UNSCORED).astype(bool)
+  paid = episodes.reward
+  if missing.any():
+    source = source_lib.EpisodeSource(episodes, layout)
+    missing &= ~np.logical_or.reduceat(paid != 0, episodes.starts)
+    frame = source.real_steps()[missing.repeat(source.num_steps)]
+    if len(frame):
+      paid = paid.copy()
+      paid[frame], _ = rules.Rules(reward).score(source, frame)
+  return episodes.replace(reward=paid, facts=facts)
