@@ -15,6 +15,7 @@ from .goals.layouts import ConcatLayout as ConcatLayout
 from .goals.layouts import DictLayout as DictLayout
 from .goals.layouts import Layout as Layout
 from .goals.layouts import StackedLayout as StackedLayout
+from .goals.offsets import OffsetLayout as OffsetLayout
 from .goals.pool import Copies as Copies
 from .goals.pool import GoalPool as GoalPool
 from .goals.rewards import DistanceReward as DistanceReward

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from relabel.episodes import errors, nest
-from relabel.goals import purity, values
+from relabel.goals import purity, reprs, values
 
 # Views of an observation, each with the number of the goal's part in it.
 Slots = list[tuple[np.ndarray, int]]
@@ -30,7 +30,7 @@ class Layout(Protocol):
     """
 
 
-class _Slotted:
+class _Slotted(reprs.AsCode):
   """A layout that only copies the goal into some slots."""
 
   def _slots(self, observation: nest.Nest, goal: Any = None) -> Slots:
@@ -203,7 +203,7 @@ def _find(observation: nest.Nest, key: str | dict[str, str]) -> values.Goals:
   return found
 
 
-class StackedLayout:
+class StackedLayout(reprs.AsCode):
   """Observations are stacks of frames [N, history, ...], the newest last.
 
   That is what `HistoryWrapper` and `FrameStackObservation` give. Goals are read
