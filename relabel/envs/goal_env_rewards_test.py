@@ -151,7 +151,7 @@ class GoalEnvRewardsTest(parameterized.TestCase):
   def test_a_wrapper_that_scales_is_named(self, name, wrap):
     env = envs.GymnasiumEnv(wrappers.TimeLimit(wrap(_Line()), 3))
     before = pickle.dumps(getattr(env.gym.env, 'obs_rms', None))
-    with self.assertWarnsRegex(relabel.RelabelWarning, f'wrapper {name} chan'):
+    with self.assertRaisesRegex(relabel.InputError, f'wrapper {name} chan'):
       relabel.GoalEnvReward(tf_py_environment.TFPyEnvironment(env))
     self.assertEqual(
       pickle.dumps(getattr(env.gym.env, 'obs_rms', None)), before

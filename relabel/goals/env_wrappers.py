@@ -1,9 +1,11 @@
 """Looks through the wrappers around a goal environment."""
 
+import ast
 import contextlib
 import copy
 import inspect
 import itertools
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -21,32 +23,75 @@ def find_method(env: Any, name: str) -> Callable[..., Any] | None:
   return next(filter(callable, methods), None)
 
 
+def find_goal_space(env: Any, name: str) -> Any:
+  """Returns the space of the goals that a method takes, or None."""
+  for layer in list(_layers(env))[len(_around(env, name)) :]:
+    with contextlib.suppress(AttributeError, KeyError, TypeError):
+      return layer.observation_space['desired_goal']
+  return None
+
+
+def as_code(env: Any, methods: list[str]) -> str:
+  """Returns code that makes an environment with these methods, or 'env'."""
+  *wrappers, inner = _layers(env)
+  spec: Any = getattr(inner, 'spec', None)
+  if not type(spec).__module__.startswith('gymnasium.') or any(
+    len(_around(env, name)) < len(wrappers) for name in methods
+  ):
+    return 'env'
+  if (registered := sys.modules['gymnasium'].registry.get(spec.id)) is None:
+    return 'env'
+  arguments = [repr(spec.id)]
+  for key, value in spec.kwargs.items():
+    if repr(value) != repr(registered.kwargs.get(key)):
+      arguments.append(f'{key}={value!r}')
+      try:
+        ast.literal_eval(repr(value))
+      except (SyntaxError, ValueError):
+        return 'env'
+  return f'gymnasium.make({", ".join(arguments)})'
+
+
 def check(env: Any, success: str | None) -> None:
-  """Warns of wrappers whose work the environment's functions know nothing of.
+  """Refuses wrappers whose work the environment's functions know nothing of.
+
+  A wrapper that changes only some values, as clipping does, may never meet
+  them. It gets a warning.
 
   Args:
     env: An environment with a `compute_reward`.
     success: The name of its method that decides success, if one does.
   """
   around = _around(env, 'compute_reward')
-  if names := [type(w).__name__ for w in around if _changes_rewards(w)]:
-    errors.warn(
-      f'The wrapper {", ".join(names)} changes the rewards, but compute_reward '
-      'lies inside it, so relabeled steps are paid on another scale than '
-      'collected ones. Remove the wrapper (agents have reward_scale_factor), '
-      'or give it a method compute_reward(achieved_goal, desired_goal, info) '
-      'that pays as it does.'
+  for wrapper in around:
+    _report(
+      _changed_rewards(wrapper),
+      f'The wrapper {type(wrapper).__name__} changes the rewards, but '
+      'compute_reward lies inside it, so relabeled steps would be paid on '
+      'another scale than collected ones. Remove the wrapper (agents have '
+      'reward_scale_factor), or give it a method compute_reward(achieved_goal, '
+      'desired_goal, info) that pays as it does.',
     )
   if success:
     around = max(around, _around(env, success), key=len)
-  if name := _goal_changer(around):
-    errors.warn(
+  if changer := _goal_changer(around):
+    name, changed = changer
+    _report(
+      changed,
       f"The wrapper {name} changes the goals, but the environment's functions "
       'lie inside it, so they judge goals in the wrong units. Remove the '
       'wrapper (envs.GoalInputs scales inside the networks), or give it the '
       'methods compute_reward(achieved_goal, desired_goal, info) and '
-      '_is_success(achieved_goal, desired_goal), in its own units.'
+      '_is_success(achieved_goal, desired_goal), in its own units.',
     )
+
+
+def _report(changed: list[bool], message: str) -> None:
+  """Raises if a wrapper changed every value tried, and warns if only some."""
+  if all(changed):
+    raise errors.InputError(message)
+  if any(changed):
+    errors.warn(message)
 
 
 def _layers(env: Any) -> Iterator[Any]:
@@ -79,20 +124,29 @@ def _around(env: Any, name: str) -> list[Any]:
   )
 
 
-def _changes_rewards(wrapper: Any) -> bool:
+def _changed_rewards(wrapper: Any) -> list[bool]:
+  """Says for each of some rewards whether the wrapper changes it."""
   if 'return_rms' in getattr(wrapper, '__dict__', ()):  # NormalizeReward
-    return True
+    return [True]
   if not callable(getattr(type(wrapper), 'reward', None)):
-    return False
+    return [False]
   try:
     change = stand_ins.of(wrapper, {}).reward
-    return any(change(value) != value for value in (-1.0, -0.25, 0.0, 1.0))
-  except Exception:  # It is there to change them.
-    return True
+    changed = [change(value) != value for value in (-1.0, -0.25, 0.25, 1.0)]
+    return changed if any(changed) else [False, change(0.0) != 0]
+  except Exception:  # It is there to change them, but nothing shows how.
+    return [True, False]
 
 
-def _goal_changer(wrappers: list[Any]) -> str | None:
-  """Names the wrapper whose `observation` loses the values of a sample goal."""
+def _goal_changer(wrappers: list[Any]) -> tuple[str, list[bool]] | None:
+  """Finds the wrapper whose `observation` loses the values of a sample goal.
+
+  Args:
+    wrappers: The layers to try, outermost first.
+
+  Returns:
+    Its name, and for each value whether it is lost; or None.
+  """
   observation: Any = None
   goals: dict[str, np.ndarray] = {}
   for wrapper in reversed(wrappers):
@@ -111,7 +165,9 @@ def _goal_changer(wrappers: list[Any]) -> str | None:
         has_key = isinstance(observation, dict) and key in observation
         kept = _numbers(observation[key] if has_key else observation)
         if not np.isin(values, kept).all():
-          return type(wrapper).__name__
+          # A value that was merely rounded is not lost for certain.
+          lost = ~np.isin(values.astype(np.float16), kept.astype(np.float16))
+          return type(wrapper).__name__, [True, *lost[values != 0]]
   return None
 
 

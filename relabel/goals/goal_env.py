@@ -1,39 +1,56 @@
 """The reward of a Gymnasium goal environment, from its own functions."""
 
-import functools
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from relabel.episodes import errors, nest
-from relabel.goals import env_wrappers, goal_functions, values
+from relabel.goals import (
+  distances,
+  env_probes,
+  env_wrappers,
+  goal_functions,
+  reprs,
+  rewards,
+  values,
+)
 from relabel.goals import steps as steps_lib
 from relabel.goals.env_wrappers import find_method
 
 _MAZES = 'gymnasium_robotics.envs.maze.'
 _KITCHEN = 'gymnasium_robotics.envs.franka_kitchen.'
-_ASK = 'Give GoalEnvReward a function success(achieved_goal, desired_goal).'
-# Moves that take a goal out of reach. There are several, since a goal may be
-# an angle or a lower bound.
-_FAR = (100_223, -100_223, 1151, -1151, 37, -37)
+_ASK = (
+  'Give GoalEnvReward a function success(achieved_goal, desired_goal), or '
+  'tolerance=, the greatest distance that is a success.'
+)
 
 
 class GoalEnvReward:
   """Scores steps with an environment's `compute_reward`.
 
   A success is decided by the first of these that exists: the argument
-  `success`; the environment's `_is_success`, which Fetch and highway-env have;
-  its `compute_terminated`, which must then be true only at the goal. None of
-  the functions needs to take batches. They run on a stand-in for the
-  environment, so what they change is lost.
+  `success` or `tolerance`; the environment's `_is_success` or `is_success`,
+  which Fetch, highway-env and panda-gym have; its `compute_terminated`, if that
+  is true at a goal, and then only there. Otherwise a success is a step that a
+  sparse `compute_reward` pays what it pays for a reached goal. None of the
+  functions needs to take batches. They run on a stand-in for the environment,
+  so what they change is lost.
 
   Args:
     env: A Gymnasium environment, wrapped or not, or an `envs.GymnasiumEnv`.
     success: A function `(achieved_goal, desired_goal)` that says whether the
       goal is reached.
+    tolerance: In place of `success`, the greatest Euclidean distance that is a
+      success, as for `SparseReward`.
     infos: The keys of `info` that the functions read. Each step's values come
       from `extras['infos']`.
+
+  Attributes:
+    ends_only_at_goal: Whether the environment is known to have no crashes.
+    unknown_success: After the first call, why no success can be told from a
+      failure; empty if it can.
   """
 
   def __init__(
@@ -41,6 +58,7 @@ class GoalEnvReward:
     env: Any,
     *,
     success: Callable[[Any, Any], Any] | None = None,
+    tolerance: float | Mapping[str, Any] | None = None,
     infos: Iterable[str] = (),
   ) -> None:
     compute_reward: Any = find_method(env, 'compute_reward')
@@ -55,6 +73,11 @@ class GoalEnvReward:
         'success must be a function (achieved_goal, desired_goal); got '
         f'{success!r}.'
       )
+    if success is not None and tolerance is not None:
+      raise errors.InputError('Pass either success or tolerance, not both.')
+    if tolerance is not None:
+      tolerance = rewards.check_tolerance(tolerance)
+    self._tolerance = tolerance
     self._infos = names = goal_functions.info_names(infos)
     function = goal_functions.GoalFunction
     tasks = _kitchen_tasks(compute_reward)
@@ -63,15 +86,21 @@ class GoalEnvReward:
     self._success: goal_functions.GoalFunction | None = None
     self._full_reward = 0  # If it isn't 0, what a success is paid.
     self._may_crash = self._probed = False
+    self._kitchen = compute_reward.__self__ if tasks else None
+    self._ends: Any = find_method(env, 'compute_terminated')
+    self._space = env_wrappers.find_goal_space(env, 'compute_terminated')
+    self.ends_only_at_goal = bool(tasks)
+    self.unknown_success = ''
     method = None
-    test: Any
     if success is not None:
       self._success = function(success, 'success', None)
-    elif test := find_method(env, '_is_success'):
-      method, self._success = '_is_success', function(test, 'success', None)
+    elif tolerance is not None:
+      pass
+    elif found := _find_success(env, compute_reward):
+      method, self._success = found[0], function(found[1], 'success', None)
     elif tasks:
       self._full_reward = len(tasks)
-    elif test := find_method(env, 'compute_terminated'):
+    elif test := self._ends:
       method, settings = 'compute_terminated', None
       self._may_crash = not _is_from(test, _MAZES)
       if not self._may_crash:  # By default a maze goes on at the goal.
@@ -80,6 +109,26 @@ class GoalEnvReward:
           test = compute_reward  # The same test, but it takes batches.
       self._success = function(test, method, names, settings)
     env_wrappers.check(env, method)
+    used = ['compute_reward', method, self._ends and 'compute_terminated']
+    given = {'success': success, 'tolerance': tolerance, 'infos': names or None}
+    self._arguments = [
+      env_wrappers.as_code(env, [name for name in used if name]),
+      *(f'{k}={reprs.code(x)}' for k, x in given.items() if x is not None),
+    ]
+
+  def __repr__(self) -> str:
+    return f'relabel.GoalEnvReward({", ".join(self._arguments)})'
+
+  @property
+  def terminates(self) -> bool | None:
+    """Whether a reached goal ends the episode; None if no function says."""
+    if self._kitchen is not None:
+      return bool(self._kitchen.terminate_on_tasks_completed)
+    if _is_from(self._ends, _MAZES):
+      return not self._ends.__self__.continuing_task
+    if self._ends is None or self._space is None:
+      return None
+    return env_probes.ends_at_goal(self._ends, self._space)
 
   def __call__(self, steps: steps_lib.Steps) -> tuple[Any, Any]:
     achieved, desired = steps.achieved_goal, steps.desired_goal
@@ -90,12 +139,29 @@ class GoalEnvReward:
       return reward, reward == self._full_reward
     if not self._probed and count:
       self._probe(batch)
-    if self._success is None:
-      return reward, np.zeros(count, bool)
-    success = self._success(batch, count)
-    if self._may_crash:
-      _refuse_crashes(self._success, batch, success.nonzero()[0])
+    if self._tolerance is not None:
+      _, success = distances.measure(achieved, desired, None, self._tolerance)
+    elif self.unknown_success:
+      success = np.zeros(count, bool)
+    elif self._success is None:
+      success = self._paid_in_full(batch, reward)
+    else:
+      success = self._success(batch, count)
+      if self._may_crash:
+        _refuse_crashes(self._success, batch, success)
     return reward, success
+
+  def _paid_in_full(
+    self, batch: goal_functions.Batch, reward: np.ndarray
+  ) -> np.ndarray:
+    """Says which steps would earn the same if they were at their goal."""
+    achieved, _, infos = batch
+    success = reward == self._reward((achieved, achieved, infos), len(reward))
+    # A crash may be paid the same under every goal, and is no success.
+    rows = success.nonzero()[0]
+    rows = env_probes.whatever_the_goal(self._reward, batch, reward, rows)
+    success[rows] = False
+    return success
 
   def _stored(self, steps: steps_lib.Steps) -> dict[str, nest.Nest]:
     stored = steps.extras().get('infos')
@@ -109,7 +175,8 @@ class GoalEnvReward:
     return {name: stored[name] for name in self._infos}
 
   def _probe(self, batch: goal_functions.Batch) -> None:
-    """Warns if even a step that lands on its goal is no success."""
+    """Checks `compute_reward`, and drops a test that no goal passes."""
+    sparse = env_probes.is_sparse(self._reward, batch)
     _, goal, infos = nest.take(batch, np.arange(1))
     try:
       seen = self._success and self._success((goal, goal, infos), 1)[0]
@@ -117,45 +184,52 @@ class GoalEnvReward:
       if not isinstance(error.__cause__, NotImplementedError):
         raise
       seen = self._success = None  # The base class's placeholder.
-    self._probed = True
     # With infos, it may be this step's that forbid a success.
-    if not seen and not (self._infos and self._may_crash and self._success):
+    excused = self._infos and self.terminates is not False
+    if self._may_crash and not seen and not excused:
+      self._success = None
+    elif self._success and not seen and not self._may_crash:
       errors.warn(
-        "The environment doesn't say when a goal is reached, so no step counts "
-        'as a success: no copy is cut, and every episode counts as failed. '
-        + _ASK
+        'The success function is false even for a step that lands on its '
+        f'goal, so perhaps no step counts as a success. {_ASK}'
       )
+    self._probed = True
+    if self._success is None and self._tolerance is None and not sparse:
+      self.unknown_success = (
+        "The environment's compute_reward is dense, and none of its functions "
+        f'says when a goal is reached. {_ASK}'
+      )
+      errors.warn(f'No step counts as a success. {self.unknown_success}')
+
+
+def _find_success(env: Any, compute_reward: Any) -> tuple[str, Any] | None:
+  """Returns a test of two goals, and the method of the layer that has it."""
+  if test := find_method(env, '_is_success'):
+    return '_is_success', test
+  # In panda-gym both functions belong to `env.task`.
+  owner = getattr(compute_reward, '__self__', None)
+  for name, where in (('is_success', env), ('compute_reward', owner)):
+    if test := find_method(where, 'is_success'):
+      try:
+        inspect.signature(test).bind('achieved_goal', 'desired_goal')
+      except (TypeError, ValueError):  # It judges the current state.
+        continue
+      return name, test
+  return None
 
 
 def _refuse_crashes(
   ends: goal_functions.GoalFunction,
   batch: goal_functions.Batch,
-  rows: np.ndarray,
+  ended: np.ndarray,
 ) -> None:
   """Raises if one of these steps would end its episode under any goal."""
-  judged = False
-  for move in _FAR:
-    if not len(rows):
-      return
-    achieved, desired, infos = nest.take(batch, rows)
-    far = nest.map(functools.partial(_moved, move), desired)
-    try:
-      rows = rows[ends((achieved, far, infos), len(rows)).nonzero()[0]]
-      judged = True
-    except errors.InputError:  # There is no such goal.
-      continue
-  if judged and len(rows):
+  if len(env_probes.whatever_the_goal(ends, batch, ended, ended.nonzero()[0])):
     raise errors.InputError(
       "The environment's compute_terminated is true for a step however far "
       'away its goal is, as after a crash, so it does not say what a success '
       f'is. {_ASK}'
     )
-
-
-def _moved(move: int, goal: np.ndarray) -> np.ndarray:
-  if goal.dtype == bool:
-    return ~goal
-  return goal + np.array(move).astype(goal.dtype)
 
 
 def _is_from(method: Any, package: str) -> bool:

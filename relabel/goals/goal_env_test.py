@@ -119,7 +119,7 @@ class GoalEnvRewardTest(parameterized.TestCase):
   @parameterized.parameters({}, {'compute_terminated': lambda a, d, i: False})
   def test_success_is_not_guessed(self, **methods):
     reward = relabel.GoalEnvReward(_env(**methods))
-    with self.assertWarnsRegex(relabel.RelabelWarning, 'no step counts'):
+    with self.assertWarnsRegex(relabel.RelabelWarning, 'No step counts'):
       _, success = reward(_steps([[1], [2]]))
     self.assertFalse(success.any())
 
@@ -130,9 +130,9 @@ class GoalEnvRewardTest(parameterized.TestCase):
 
   def test_a_wrapper_overrides_what_it_wraps(self):
     inner = _env(_is_success=lambda a, d: _gap(a, d) == 0)
-    env = _env(compute_reward=lambda a, d, info: 7, env=inner)
+    env = _env(compute_reward=lambda a, d, info: 7 + _gap(a, d), env=inner)
     values, success = relabel.GoalEnvReward(env)(_steps([[1], [5]]))
-    self.assertEqual((list(values), list(success)), ([7, 7], [True, False]))
+    self.assertEqual((list(values), list(success)), ([7, 11], [True, False]))
 
   def test_the_environment_is_read_live_and_never_changed(self):
     env = _Restless()

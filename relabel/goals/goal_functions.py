@@ -20,9 +20,15 @@ _TRIAL_ROWS = 257
 _SHUFFLES = 128
 _RECHECKED_ROWS = 16
 _MOST_CALLS_UNCHECKED = 1024
+# These infos describe the goal that a step was collected under.
+_STALE = frozenset({'is_success', 'success'})
+USE_THE_ARGUMENTS = (
+  'Make it compare its arguments achieved_goal and desired_goal, not read '
+  "self.goal or info['is_success']; or state the reward with SparseReward."
+)
 
 
-class _Info(dict[str, Any]):
+class Info(dict[str, Any]):
   """An info that notes which absent keys were asked for."""
 
   asked: set[Any]
@@ -77,9 +83,7 @@ class GoalFunction:
   def __call__(self, batch: Batch, count: int) -> np.ndarray:
     """Returns values [count]."""
     made: stand_ins.Made = {}
-    fn = stand_ins.of(self._fn, made)
-    for name, value in self._settings.items():
-      setattr(fn.__self__, name, stand_ins.of(value, made))
+    fn = self._stand_in(made)
     self._calls += 1
     values = None
     if self._calls >= self._next_check and self._forms and count > 1:
@@ -94,8 +98,23 @@ class GoalFunction:
     made.clear()  # This ends its cycles, so large copies are freed at once.
     if len(self._asked) > self._reported:
       self._reported = len(self._asked)
-      errors.warn(self._unnamed(', and may be wrong without'))
+      if self._asked - _STALE:
+        errors.warn(self._unnamed(', and may be wrong without'))
     return values
+
+  def once(self, batch: Batch) -> Any:
+    """Returns the value for a batch of one step, by a single call."""
+    made: stand_ins.Made = {}
+    try:
+      return self._each(self._stand_in(made), batch, 1)[0]
+    finally:
+      made.clear()
+
+  def _stand_in(self, made: stand_ins.Made) -> Any:
+    fn = stand_ins.of(self._fn, made)
+    for name, value in self._settings.items():
+      setattr(fn.__self__, name, stand_ins.of(value, made))
+    return fn
 
   def _checked(self, fn: Any, batch: Batch, count: int) -> np.ndarray | None:
     """Returns the batched values, if single calls bear them out."""
@@ -211,6 +230,11 @@ class GoalFunction:
       except Exception as error:
         problems.append(error)
     if self._asked and any(isinstance(p, KeyError) for p in problems):
+      if self._asked <= _STALE:
+        raise errors.InputError(
+          f'The {self._name} function reads info[{min(self._asked)!r}], which '
+          f'says whether the old goal was reached. {USE_THE_ARGUMENTS}'
+        ) from None
       raise errors.InputError(self._unnamed(', and fails without')) from None
     raise errors.InputError(
       f'The {self._name} function gave no number for one pair of goals: '
@@ -218,14 +242,14 @@ class GoalFunction:
       'write a reward that reads relabel.Steps.'
     ) from problem
 
-  def _info(self, items: Mapping[str, Any]) -> _Info:
-    info = _Info(items)
+  def _info(self, items: Mapping[str, Any]) -> Info:
+    info = Info(items)
     info.asked = self._asked
     return info
 
   def _unnamed(self, outcome: str) -> str:
     given = list(self._infos or ())
-    keys = sorted(key for key in self._asked if isinstance(key, str))
+    keys = sorted(key for key in self._asked - _STALE if isinstance(key, str))
     return (
       f'The {self._name} function gets '
       + (f'only the infos {given}' if given else 'an empty info')

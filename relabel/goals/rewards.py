@@ -16,7 +16,16 @@ _LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 
 class Reward(Protocol):
-  """Scores N `Steps`: `reward(steps)` gives rewards [N] and successes [N]."""
+  """Scores N `Steps`: `reward(steps)` gives rewards [N] and successes [N].
+
+  A reward may also describe its task, with these attributes:
+
+  * `terminates`: whether a success ends the episode; None if unknown.
+  * `ends_only_at_goal`: true if the task has no crashes. Every termination is
+    then due to the goal, even one whose last step is no success by itself.
+  * `unknown_success`: a message, if the reward can't tell a success. It is
+    raised as an error where successes decide what is written.
+  """
 
   def __call__(self, steps: steps_lib.Steps, /) -> tuple[Any, Any]:
     """Returns rewards [N], and booleans [N] that mark the successes."""
@@ -44,7 +53,7 @@ class SparseReward:
     success_reward: float = 1.0,
     failure_reward: float = 0.0,
   ) -> None:
-    self.tolerance = _check_tolerance(tolerance)
+    self.tolerance = check_tolerance(tolerance)
     self.dims = distances.check_dims(dims)
     self.success_reward = errors.number(
       'success_reward', success_reward, -_LARGEST_REWARD, _LARGEST_REWARD
@@ -83,7 +92,7 @@ class DistanceReward:
     tolerance: float | Mapping[str, Any] | None = None,
   ) -> None:
     self.dims = distances.check_dims(dims)
-    self.tolerance = None if tolerance is None else _check_tolerance(tolerance)
+    self.tolerance = None if tolerance is None else check_tolerance(tolerance)
 
   @purity.pure(_measure)
   def __call__(self, steps: steps_lib.Steps) -> tuple[Any, Any]:
@@ -232,7 +241,7 @@ def one_for_each(values: Any, count: int, what: str) -> np.ndarray:
   return array.reshape(count)
 
 
-def _check_tolerance(tolerance: Any, high: float = _LARGEST) -> Any:
+def check_tolerance(tolerance: Any, high: float = _LARGEST) -> Any:
   if isinstance(tolerance, Mapping):
-    return {k: _check_tolerance(x, np.inf) for k, x in tolerance.items()}
+    return {k: check_tolerance(x, np.inf) for k, x in tolerance.items()}
   return errors.number('tolerance', tolerance, 0, high)

@@ -13,6 +13,7 @@ import dataclasses
 
 import numpy as np
 
+from relabel.episodes import errors
 from relabel.episodes.frames import LAST, Frames
 from relabel.goals import layouts, rewards
 from relabel.goals.source import Places, Source, required
@@ -47,6 +48,8 @@ class Rules:
       still = Steps(source, first[keep], goal[keep], next_frame=first[keep])
       dtype = source.frames.reward.dtype
       keep[keep] = ~rewards.score(self.reward, still, dtype)[1]
+    if self.filters:
+      self._require_success()
     return keep
 
   def judge(
@@ -63,7 +66,8 @@ class Rules:
     # for reaching its own goal. That reason is gone.
     if len(ended := (discount == 0).nonzero()[0]):
       ended = ended[source.frames.next_step_type[frame[ended]] == LAST]
-      ended = ended[self.score(source, frame[ended])[1]]
+      if not getattr(self.reward, 'ends_only_at_goal', False):
+        ended = ended[self.score(source, frame[ended])[1]]
       discount[ended] = truncated_discount(source, frame[ended])
     return reward, success, self.end(discount, success)
 
@@ -71,8 +75,16 @@ class Rules:
     """Rule 3: with `terminate`, a success ends the copy, with discount 0."""
     if not self.terminate:
       return np.zeros(len(success), bool)
+    self._require_success()
     np.putmask(discount, success, 0)
     return success
+
+  def _require_success(self) -> None:
+    if why := getattr(self.reward, 'unknown_success', ''):
+      raise errors.InputError(
+        'Successes decide which copies are made or where they end, but no '
+        f'step can be called one. {why}'
+      )
 
   def _score(self, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
     """Returns rewards [N] and successes [N]."""
