@@ -9,6 +9,8 @@ from relabel.episodes import errors, nest
 
 # A key of a dictionary observation, or a column of a flat one.
 Key = str | int
+# The extra in which `AddGoal` marks the frames where episodes end in failure.
+CRASH = 'crash_frame'
 
 
 def check_key(name: str, key: Key) -> Key:
@@ -56,6 +58,12 @@ def raw(
   """Returns the labels [N] as the environment gave them."""
   stored = view(observation, key)
   return extras.get(raw_name(observation, key), stored)
+
+
+def crashes(extras: Mapping[str, nest.Nest]) -> np.ndarray | None:
+  """Returns which frames [N] are marked as crashes; None if no frame is."""
+  marks = extras.get(CRASH)
+  return marks.reshape(-1) != 0 if marks is not None and marks.any() else None
 
 
 def discounted_key(

@@ -46,7 +46,8 @@ class Source(abc.ABC):
   """Whole episodes in columns. `frame` is an array of positions in them.
 
   Attributes:
-    unsafe: [N], whether each frame is unsafe; None if there is no such label.
+    unsafe: [N], whether each frame is labelled unsafe or marked as a crash.
+      None if there is neither a label nor a crash.
   """
 
   frames: Frames
@@ -126,11 +127,11 @@ class EpisodeSource(Source):
     self.extras = episodes.extras
     self.layout = layout
     self.num_steps = episodes.lengths - 1 - episodes.facts['filler']
-    self.unsafe = None
+    self.unsafe = crashes = labels.crashes(episodes.extras)
     if unsafe_key is not None:
       raw = labels.raw(episodes.observation, episodes.extras, unsafe_key)
       labels.check_values(raw, unsafe_key)
-      self.unsafe = raw == 1
+      self.unsafe = raw == 1 if crashes is None else (raw == 1) | crashes
 
   def real_steps(self) -> np.ndarray:
     """Returns the frames at which the steps of `num_steps` begin."""

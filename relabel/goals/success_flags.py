@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from relabel.episodes import nest
+from relabel.episodes import nest, ranges
 from relabel.episodes.episodes import Episodes
 
 # The end of a name like `infos/is_success`, or LeRobot's `next.success`.
@@ -46,3 +46,32 @@ def of(episodes: Episodes) -> np.ndarray | None:
     if known.any() and not other.any():
       result = yes if result is None else result | yes
   return result
+
+
+def at_end(episodes: Episodes) -> np.ndarray:
+  """Says for each episode whether a fact or its last step marks a success."""
+  result = np.zeros(len(episodes), bool)
+  if (flags := of(episodes)) is not None:
+    result |= flags[episodes.boundaries - 1]
+  for column in columns(episodes.facts).values():
+    result |= column == 1
+  return result
+
+
+def write(episodes: Episodes, which: np.ndarray, success: np.ndarray) -> None:
+  """Overwrites the flags of some episodes, in place.
+
+  A boundary frame and an episode's fact get the flag of the last step.
+
+  Args:
+    episodes: In arrays that nothing else shares.
+    which: [episodes], true for those whose flags are replaced.
+    success: The new flags of their steps, end to end.
+  """
+  steps = episodes.lengths[which] - 1
+  last = success[steps.cumsum() - 1]
+  for column in columns(episodes.extras).values():
+    column[ranges.spans(episodes.starts[which], steps)] = success
+    column[episodes.boundaries[which]] = last
+  for column in columns(episodes.facts).values():
+    column[which] = last

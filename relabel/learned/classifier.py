@@ -42,6 +42,7 @@ class GoalClassifier(reward.LearnedReward):
       met in each cell becomes a positive, and is never a negative.
     output: The reward: 'logit', 'probability' or 'softplus'.
     threshold: The least probability that is a success. With None, nothing is.
+      At 0.5 a success ends no copy, unless `Hindsight` has `terminate=True`.
     network: A Keras model from a dictionary of inputs to logits [N]; with
       `goal_index`, a list of them. The inputs are named `observation` (or
       `observation/KEY`) or `goals`, and `action`.
@@ -68,7 +69,7 @@ class GoalClassifier(reward.LearnedReward):
     num_goals: int | None = None,
     discretize: sampler.Discretize | None = None,
     output: str = 'logit',
-    threshold: float | None = 0.5,
+    threshold: float | None = reward.DEFAULT_THRESHOLD,
     network: Any = None,
     batch_size: int = 128,
     learning_rate: float = 1e-4,

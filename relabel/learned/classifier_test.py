@@ -84,6 +84,13 @@ def _images(dtype=np.uint8):
 
 
 class RewardTest(parameterized.TestCase):
+  def test_only_a_chosen_threshold_ends_copies(self):
+    self.assertFalse(learned.GoalClassifier().terminates)
+    self.assertTrue(learned.GoalClassifier(threshold=0.9).terminates)
+    path = _ROOT / 'testdata' / 'classifier_v1'
+    self.assertFalse(learned.load(path).terminates)
+    self.assertTrue(learned.load(path, threshold=0.9).terminates)
+
   def test_outputs_and_threshold(self):
     logit = _rewards(_fitted())
     chance = 1 / (1 + np.exp(-logit))

@@ -19,6 +19,8 @@ _OUTPUTS = {
   'probability': lambda logit: np.exp(-np.logaddexp(0, -logit)),
   'softplus': lambda logit: np.logaddexp(0, logit),  # -log(1 - probability)
 }
+# Says only which class is likelier, and nothing of a task's tolerance.
+DEFAULT_THRESHOLD = 0.5
 
 
 class LearnedReward(models.Model):
@@ -47,6 +49,15 @@ class LearnedReward(models.Model):
     self._threshold = (
       None if threshold is None else errors.number('threshold', threshold, 0, 1)
     )
+
+  @property
+  def terminates(self) -> bool:
+    """Whether a success ends a copy, unless `Hindsight` is told `terminate`.
+
+    It does with any threshold but the default, 0.5, at which a classifier finds
+    successes well outside a task's tolerance.
+    """
+    return self._threshold not in (None, DEFAULT_THRESHOLD)
 
   def __call__(self, steps: steps_lib.Steps) -> tuple[np.ndarray, np.ndarray]:
     logits = self.logits(steps)

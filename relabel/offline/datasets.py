@@ -5,13 +5,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from relabel.episodes import errors, nest
+from relabel.episodes import errors
 from relabel.goals import source as source_lib
 from relabel.offline import fixed_store
 from relabel.replay import datasets, tf_data
 from relabel.sampling import sampler as sampler_lib
-from relabel.sampling import store_source, windows
-from relabel.transforms import audit
+from relabel.sampling import windows
+from relabel.transforms import audit, rescore
 from relabel.transforms import hindsight as hindsight_lib
 from relabel.transforms import run as run_lib
 
@@ -78,6 +78,9 @@ def _open(source: Any, hindsight: Any) -> fixed_store.FixedStore:
   parts = fixed_store.open_parts(source)
   if hindsight is None:
     return fixed_store.FixedStore(parts)
+  parts = [
+    rescore.unscored(part, hindsight.reward, hindsight.layout) for part in parts
+  ]
   options = hindsight.layout, hindsight.unsafe_key
   run, rules = run_lib.Run(0), hindsight_lib.rules_of(hindsight)
   # One chunk's worth, so that a large file is not read whole.
@@ -86,6 +89,5 @@ def _open(source: Any, hindsight: Any) -> fixed_store.FixedStore:
   first = source_lib.EpisodeSource(parts[0][:some], *options)
   first.check_goals()
   audit.check(rules, first, run)
-  sources = (source_lib.EpisodeSource(part, *options) for part in parts)
-  index = nest.concatenate(list(map(store_source.index_columns, sources)))
+  index = fixed_store.index(parts, hindsight.unsafe_key)
   return fixed_store.FixedStore(parts, index)

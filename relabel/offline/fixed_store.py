@@ -10,7 +10,10 @@ from relabel.episodes import errors, nest, ranges
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
 from relabel.formats import files, mapped
+from relabel.goals import labels
+from relabel.goals import source as source_lib
 from relabel.sampling import store as store_lib
+from relabel.sampling import store_source
 
 
 def is_source(source: Any) -> bool:
@@ -39,6 +42,18 @@ def open_parts(source: Any) -> list[Episodes]:
   if not (parts := [part for part in parts if len(part)]):
     raise errors.InputError('There is nothing to sample. Pass some episodes.')
   return parts
+
+
+def index(parts: list[Episodes], unsafe_key: labels.Key | None = None) -> Any:
+  """Returns the `index_columns` of all parts; none if no frame is unsafe."""
+  if unsafe_key is None and all(
+    labels.crashes(part.extras) is None for part in parts
+  ):
+    return {}
+  sources = (source_lib.EpisodeSource(x, None, unsafe_key) for x in parts)
+  return nest.concatenate(
+    [store_source.index_columns(source, always=True) for source in sources]
+  )
 
 
 class Joined:

@@ -18,8 +18,8 @@ from relabel.goals.steps import Steps
 from relabel.offline import fixed_store
 from relabel.offline import rows as rows_lib
 from relabel.sampling import store_source
+from relabel.transforms import rescore, runner
 from relabel.transforms import rules as rules_lib
-from relabel.transforms import runner
 
 # Positions are drawn for so many rows at a time.
 _AHEAD = 16384
@@ -59,7 +59,8 @@ class GoalBatch(NamedTuple):
     next_observation: Frame t + 1, in the same form.
     action: That of step t. With `chunk` it is [B, chunk, ...], and repeats the
       episode's last action where needed.
-    reward: [B], as stored for step t.
+    reward: [B], as stored for step t. If the data has no rewards, a sampler's
+      `reward` and `layout` score the step under its stored goal.
     discount: [B], as stored.
     goals: A `Goal` for each name.
     history_mask: bool [B, history], false for the repeats in `observation`.
@@ -271,7 +272,10 @@ class GoalSampler:
 
   def _open(self) -> None:
     parts = fixed_store.open_parts(self._source)
-    self._store = store = fixed_store.FixedStore(parts)
+    if callable(self._reward) and self._layout is not None:
+      parts = [rescore.unscored(x, self._reward, self._layout) for x in parts]
+    store = fixed_store.FixedStore(parts, fixed_store.index(parts))
+    self._store = store
     self._starts = ranges.starts(store.lengths)
     facts, extras = self._names
     self._facts = nest.concatenate(

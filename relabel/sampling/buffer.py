@@ -94,6 +94,10 @@ class BufferCore(sampler.WindowSampler):
     """Checks episodes, and changes nothing."""
     parts, total = [], 0
     for chunk in filter(len, chunks):
+      if hindsight := self._hindsight:
+        chunk = rescore_lib.unscored(chunk, hindsight.reward, hindsight.layout)
+      if later := self._rescore:  # It pays a crash no more than is stored.
+        chunk = rescore_lib.unpaid_crashes(chunk, later.reward, later.layout)
       source, infos = self._source_of(chunk), self._infos_of(chunk)
       parts.append((source, infos, self._first_priorities(chunk)))
       self._store.check(chunk, infos)
@@ -114,7 +118,10 @@ class BufferCore(sampler.WindowSampler):
         self._audit(parts)
       for source, infos, first in parts:
         self._ahead.discard()
-        end, index = self._store.end, store_source.index_columns(source)
+        if source.unsafe is not None:
+          self._keep_index(True)
+        end, always = self._store.end, bool(self._store.columns.extras)
+        index = store_source.index_columns(source, always)
         self._store.add(source.episodes, index, infos)
         if self._priorities:
           self._priorities.follow()
@@ -224,6 +231,8 @@ class BufferCore(sampler.WindowSampler):
       like = labels.view(episodes.observation, key)
       name = labels.raw_name(episodes.observation, key)
       extras[name] = episodes.extras['unsafe'].astype(like.dtype)
+    elif 'unsafe' in episodes.extras:
+      extras[labels.CRASH] = episodes.extras['unsafe']
     return episodes.replace(extras=extras)
 
   def snapshot(self) -> dict[str, Any]:
@@ -236,6 +245,8 @@ class BufferCore(sampler.WindowSampler):
       'rng': json.dumps(self._rng.bit_generator.state),
       **{name: getattr(self, name) for name in DEFAULTS},
     }
+    if self._unsafe_key is None and self._store.columns.extras:
+      state['crashes'] = True
     if ours:
       state.update(exponent=ours.exponent, highest=ours.highest)
       ours.follow()
@@ -272,11 +283,14 @@ class BufferCore(sampler.WindowSampler):
       raise snapshots.mismatch(
         f'holds the infos {names}, not {sorted(self._infos)}'
       )
-    snapshots.check(self._store, stored)
+    indexed = self._unsafe_key is not None or 'crashes' in state
+    index = store_source.all_safe(np.arange(0)) if indexed else {}
+    snapshots.check(store_lib.Store(Frames(*self._like), 2, index), stored)
     if pieces is None:
       pieces = snapshots.pieces(stored)
     with self.lock:
       self.clear()
+      self._keep_index(indexed)
       self._restart()
       self._rng.bit_generator.state = json.loads(str(state['rng']))
       for name in DEFAULTS.keys() & state.keys():
@@ -299,6 +313,16 @@ class BufferCore(sampler.WindowSampler):
     super()._restart()
     if self._shown:
       self._shown[0]._restart()
+
+  def _keep_index(self, wanted: bool) -> None:
+    """Adds or drops the index of unsafe frames, which a crash also needs."""
+    store = self._store
+    if wanted != bool(store.columns.extras):
+      index = store_source.all_safe(store.columns.time) if wanted else {}
+      store.declare(index)
+      for name, column in index.items():
+        store.columns.extras[name][:] = column
+      self._settings = None
 
   def _any_goals(self, count: int) -> Any:
     """Returns goals that were achieved anywhere."""

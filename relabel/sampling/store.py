@@ -91,12 +91,18 @@ class Store:
     self.packed = _zeros((self.capacity, self.row_bytes))
     self.columns = Rows(
       self.unpack(self.packed, self._text),
-      nest.map(lambda leaf: _blank(leaf, capacity), dict(extras or {})),
+      {},
       *[np.zeros(capacity, dtype) for dtype in (np.int32, np.int32, bool)],
     )
-    self._leaves = nest.flatten(self.columns)
+    self.declare(extras or {})
     self.infos: dict[str, np.ndarray] = {}
     self.oldest = self.end = self.num_steps = self.num_frames = 0
+
+  def declare(self, extras: Mapping[str, nest.Nest]) -> None:
+    """Replaces the further columns by blank ones, with the types of these."""
+    blank = nest.map(lambda leaf: _blank(leaf, self.capacity), dict(extras))
+    columns = self.columns._replace(extras=blank)
+    self.columns, self._leaves = columns, nest.flatten(columns)
 
   def add(
     self,

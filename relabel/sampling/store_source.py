@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from relabel.episodes import errors, nest
+from relabel.episodes import errors, nest, ranges
 from relabel.goals import layouts, purity, values
 from relabel.goals import pool as pool_lib
 from relabel.goals import source as source_lib
@@ -128,9 +128,20 @@ class StoreSource(source_lib.Source):
     return self._find(name, nest.take(self.frames.observation, frame))
 
 
-def index_columns(source: source_lib.EpisodeSource) -> dict[str, Any]:
-  """Returns the columns that a store needs in order to avoid unsafe goals."""
+def index_columns(
+  source: source_lib.EpisodeSource, always: bool = False
+) -> dict[str, Any]:
+  """Returns the columns that a store needs in order to avoid unsafe goals.
+
+  There are none for a source without such a label, unless `always` is set.
+  """
   if (safe := pool_lib.safe_frames(source)) is None:
-    return {}
+    return all_safe(ranges.spans(0, source.episodes.lengths)) if always else {}
   rank, select = [column.astype(np.int32) for column in safe]
   return {'unsafe': source.unsafe, 'rank': rank, 'select': select}
+
+
+def all_safe(time: np.ndarray) -> dict[str, Any]:
+  """Returns the `index_columns` of safe frames, given their `Rows.time`."""
+  rank = time.astype(np.int32)
+  return {'unsafe': np.zeros(len(time), bool), 'rank': rank, 'select': rank + 1}

@@ -6,6 +6,7 @@ import numpy as np
 
 from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
+from relabel.goals import labels, success_flags
 from relabel.transforms import run as run_lib
 
 _KEYS = ('achieved_goal', 'desired_goal')
@@ -24,7 +25,9 @@ class AddGoal:
       for a flat observation.
     dims: The entries on its last axis that do; by default all.
     desired: The extra or fact that holds the desired goal, like `infos/goal`.
-      By default it is what the episode achieves in the end.
+      By default it is what the episode achieves in the end. A termination is
+      then a crash, unless a flag such as `is_success` marks it a success: its
+      final frame is treated as unsafe, so the step into it is never paid.
   """
 
   def __init__(
@@ -56,8 +59,14 @@ class AddGoal:
         f'The observation has {taken[0]} already. Relabel it as it is.'
       )
     goals = achieved, self._desired(episodes, achieved)
+    extras, facts = episodes.extras, episodes.facts
+    if self.desired is None:
+      extras = {**extras, labels.CRASH: _crashes(episodes)}
+      facts = {**facts, INVENTED: np.ones(len(episodes), bool)}
     yield episodes.replace(
-      observation={**observation, **dict(zip(_KEYS, goals, strict=True))}
+      observation={**observation, **dict(zip(_KEYS, goals, strict=True))},
+      extras=extras,
+      facts=facts,
     )
 
   def _achieved(self, observation: nest.Nest) -> np.ndarray:
@@ -109,3 +118,11 @@ class AddGoal:
         'of the observation that match it.'
       )
     return goal.astype(achieved.dtype)
+
+
+def _crashes(episodes: Episodes) -> np.ndarray:
+  """Marks the final frame of each termination that is no known success."""
+  terminated = episodes.discount[episodes.boundaries - 1] == 0
+  result = np.zeros(episodes.num_frames, bool)
+  result[episodes.boundaries] = terminated & ~success_flags.at_end(episodes)
+  return result

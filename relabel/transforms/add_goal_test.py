@@ -1,3 +1,6 @@
+import os
+import tempfile
+
 import numpy as np
 from absl.testing import absltest, parameterized
 
@@ -45,6 +48,53 @@ class AddGoalTest(parameterized.TestCase):
     np.testing.assert_array_equal(
       got[1].observation['desired_goal'], image[[1, 1]], strict=True
     )
+
+  @parameterized.parameters(
+    (relabel.SparseReward(1), [0, 1, 0]),
+    (relabel.SparseReward(9), [1, 1, 0]),
+    (relabel.DistanceReward(tolerance=1), [-5, -1, -9]),
+  )
+  def test_a_fall_is_not_paid_and_stays_a_termination(self, reward, paid):
+    fall = data.line([0, 4, 8, 9], discount=0)
+    fall = fall.replace(reward=np.float32([1, 1, 1, 0]))
+    layout, goals = relabel.DictLayout(), relabel.Preset([[8.0], [50.0]], 2)
+    chain = relabel.Chain(
+      add_goal.AddGoal(dims=[0]),
+      relabel.Rescore(reward, layout=layout),
+      relabel.Hindsight(layout, reward, goals, terminate=False),
+    )
+    got = relabel.apply(chain, fall)
+    self.assertEqual(got[0].reward[:-1].tolist(), paid)
+    self.assertEqual(got.discount[got.boundaries - 1].tolist(), [0, 0, 0])
+    self.assertEqual(got.reward[got.boundaries - 1].max(), paid[-1])
+    self.assertTrue(got.facts[add_goal.INVENTED].all())
+
+  @parameterized.parameters(
+    {'extras': {'infos': {'is_success': np.float32([0, 1, 0])}}},
+    {'facts': {'success': [True]}},
+  )
+  def test_a_marked_success_is_paid(self, **marks):
+    layout, reward = relabel.DictLayout(), relabel.SparseReward(0)
+    chain = relabel.Chain(
+      add_goal.AddGoal(dims=[0]),
+      relabel.Rescore(reward, layout=layout),
+      relabel.Hindsight(layout, reward, relabel.Preset([[50.0]])),
+    )
+    won = data.line([0, 1, 2], discount=0).replace(**marks)
+    got = relabel.apply(chain, won)
+    self.assertEqual(got.reward.tolist(), [0, 1, 0, 0, 0, 0])
+    self.assertEqual(got.discount[got.boundaries - 1].tolist(), [0, 1])
+
+  @parameterized.parameters('npz', 'mat', 'minari', 'rlds')
+  def test_the_marks_survive_saving(self, kind):
+    source = data.lines([0, 1, 2], [5, 6], discount=0)
+    source = relabel.apply(add_goal.AddGoal(dims=[0]), source)
+    with tempfile.TemporaryDirectory() as folder:
+      path = os.path.join(folder, f'falls.{kind}')
+      relabel.save(source, path, format=kind)
+      got = relabel.load(path)
+    self.assertEqual(got.extras['crash_frame'].tolist(), [0, 0, 1, 0, 1])
+    self.assertEqual(got.facts[add_goal.INVENTED].tolist(), [1, 1])
 
   def test_no_episodes(self):
     got = relabel.apply(add_goal.AddGoal(dims=[0]), _episodes()[:0])

@@ -8,7 +8,7 @@ from relabel.episodes import episodes as episodes_lib
 from relabel.episodes import nest, ranges
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import FIRST, gather_episodes
-from relabel.goals import values
+from relabel.goals import success_flags, values
 from relabel.goals.source import EpisodeSource, Places
 from relabel.goals.steps import Steps
 from relabel.transforms import rules as rules_lib
@@ -58,8 +58,8 @@ def relabel(
   """Applies the rules to C spans, and cuts their `num_steps` in place.
 
   Returns:
-    The rewards of the steps that are kept, end to end; and the discount [C] and
-    the success [C] of each one's last step.
+    The rewards of the steps that are kept, end to end; the discount [C] of each
+    span's last step; and the successes, in the order of the rewards.
   """
   begin, frame = ranges.starts(num_steps), ranges.spans(first, num_steps)
   goal = goal and Places(goal.row.repeat(num_steps), goal.table)
@@ -67,9 +67,9 @@ def relabel(
   reward, success, ends = rules.judge(Steps(source, frame, goal), discount)
   num_steps[:] = ranges.until_first(ends, num_steps)
   if num_steps.sum() < len(reward):
-    reward = reward.take(ranges.spans(begin, num_steps))
-  last = begin + num_steps - 1
-  return reward, discount[last], success[last]
+    kept = ranges.spans(begin, num_steps)
+    reward, success = reward.take(kept), success.take(kept)
+  return reward, discount[begin + num_steps - 1], success
 
 
 def gather(
@@ -93,7 +93,8 @@ def gather(
   frames.reward[ranges.spans(begin, num_steps)] = reward
   frames.discount[begin + num_steps - 1] = discount
   result.facts['id'] = spans.id
-  return result, int(success.sum())
+  success_flags.write(result, is_copy, success)
+  return result, int(success[num_steps.cumsum() - 1].sum())
 
 
 def cut(

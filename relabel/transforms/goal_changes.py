@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from relabel.episodes import hashing, nest
+from relabel.episodes import hashing, nest, ranges
 from relabel.episodes.episodes import Episodes
-from relabel.goals import layouts, values
+from relabel.goals import layouts, success_flags, values
 from relabel.goals import source as source_lib
 from relabel.transforms import copies
 from relabel.transforms import run as run_lib
@@ -56,6 +56,10 @@ class SplitOnGoalChange:
     wrong = values.differ(source.desired(first), source.desired(last))
     goal = source.desired((first + self.late)[wrong])
     layouts.put_goals(self.layout, result.observation, odd[wrong], goal)
+    if (flags := success_flags.of(episodes)) is not None:
+      split = np.bincount(owner)[owner] > 1
+      steps = ranges.spans(first[split], (last - first)[split])
+      success_flags.write(result, split, flags[steps])
     facts, time = result.facts, source.time(first)
     for name in ('id', 'source_id'):
       facts[name] = np.where(time, hashing.mix(facts[name], time), facts[name])
