@@ -30,7 +30,8 @@ def is_sparse(reward: GoalFunction, batch: Batch) -> bool:
     batch: Real steps, at least one.
 
   Raises:
-    InputError: If it pays the same whatever goal it is given.
+    InputError: If it pays the same whatever goal it is given, or pays for
+      the old goal's success.
   """
   count = values.count(batch[1])
   rows = np.unique(np.linspace(0, count - 1, _PROBED_ROWS).astype(int))
@@ -38,9 +39,11 @@ def is_sparse(reward: GoalFunction, batch: Batch) -> bool:
   real = [step[side] for side in (0, 1) for step in steps]
   infos = [step[2] for step in steps] * 2
   cases = list(zip(real, infos, strict=True))
-  if batch[2]:  # A step's infos may fix its reward, as a crash does.
-    cases += [(real[0], nest.map(np.zeros_like, infos[0]))]
-    cases += [(real[0], nest.map(np.ones_like, infos[0]))]
+  cases += [(real[0], info) for info in _other_infos(infos[0])]
+  for key in goal_functions.STALE.intersection(infos[0]):
+    flags = _other_infos({key: infos[0][key]})
+    if len({reward.once((real[0], real[0], infos[0] | x)) for x in flags}) > 1:
+      raise goal_functions.stale_info('compute_reward', key)
   judged = False
   for achieved, info in cases:
     moved = [_moved(achieved, move) for move in (0, *_LADDER, *_FAR)]
@@ -75,6 +78,18 @@ def whatever_the_goal(
   return rows if judged else rows[:0]
 
 
+def marks_goals(ends: GoalFunction, batch: Batch) -> bool:
+  """Says whether `compute_terminated` is ever true for reaching the goal."""
+  *goals, infos = nest.take(batch, np.arange(1))
+  for info in (infos, *_other_infos(infos)):
+    for goal in reversed(goals):
+      step = goal, goal, info
+      answer = np.array([ends.once(step)])
+      if answer[0] and not len(whatever_the_goal(ends, step, answer, np.r_[0])):
+        return True
+  return False
+
+
 def ends_at_goal(
   compute_terminated: Callable[..., Any], space: Any
 ) -> bool | None:
@@ -104,6 +119,11 @@ def ends_at_goal(
   if info.asked or any(array.shape in shapes for array in arrays):
     found.discard(False)
   return found.pop() if len(found) == 1 else None
+
+
+def _other_infos(infos: dict[str, Any]) -> list[dict[str, Any]]:
+  """Makes up infos, since a step's own may fix its outcome, as a crash does."""
+  return [nest.map(x, infos) for x in (np.zeros_like, np.ones_like) if infos]
 
 
 def _answers(

@@ -179,20 +179,18 @@ class GoalEnvReward:
     sparse = env_probes.is_sparse(self._reward, batch)
     _, goal, infos = nest.take(batch, np.arange(1))
     try:
-      seen = self._success and self._success((goal, goal, infos), 1)[0]
+      if self._success and self._may_crash:
+        if not env_probes.marks_goals(self._success, batch):
+          self._success = None
+      elif self._success and not self._success.once((goal, goal, infos)):
+        errors.warn(
+          'The success function is false even for a step that lands on its '
+          f'goal, so perhaps no step counts as a success. {_ASK}'
+        )
     except errors.InputError as error:
       if not isinstance(error.__cause__, NotImplementedError):
         raise
-      seen = self._success = None  # The base class's placeholder.
-    # With infos, it may be this step's that forbid a success.
-    excused = self._infos and self.terminates is not False
-    if self._may_crash and not seen and not excused:
-      self._success = None
-    elif self._success and not seen and not self._may_crash:
-      errors.warn(
-        'The success function is false even for a step that lands on its '
-        f'goal, so perhaps no step counts as a success. {_ASK}'
-      )
+      self._success = None  # The base class's placeholder.
     self._probed = True
     if self._success is None and self._tolerance is None and not sparse:
       self.unknown_success = (

@@ -21,7 +21,7 @@ _SHUFFLES = 128
 _RECHECKED_ROWS = 16
 _MOST_CALLS_UNCHECKED = 1024
 # These infos describe the goal that a step was collected under.
-_STALE = frozenset({'is_success', 'success'})
+STALE = frozenset({'is_success', 'success'})
 USE_THE_ARGUMENTS = (
   'Make it compare its arguments achieved_goal and desired_goal, not read '
   "self.goal or info['is_success']; or state the reward with SparseReward."
@@ -98,8 +98,13 @@ class GoalFunction:
     made.clear()  # This ends its cycles, so large copies are freed at once.
     if len(self._asked) > self._reported:
       self._reported = len(self._asked)
-      if self._asked - _STALE:
+      if self._asked - STALE:
         errors.warn(self._unnamed(', and may be wrong without'))
+      if stale := self._asked & STALE:
+        errors.warn(
+          f'The {self._name} function looks for info[{min(stale)!r}], which '
+          f'copies lack, so it may judge them wrongly. {USE_THE_ARGUMENTS}'
+        )
     return values
 
   def once(self, batch: Batch) -> Any:
@@ -230,11 +235,8 @@ class GoalFunction:
       except Exception as error:
         problems.append(error)
     if self._asked and any(isinstance(p, KeyError) for p in problems):
-      if self._asked <= _STALE:
-        raise errors.InputError(
-          f'The {self._name} function reads info[{min(self._asked)!r}], which '
-          f'says whether the old goal was reached. {USE_THE_ARGUMENTS}'
-        ) from None
+      if self._asked <= STALE:
+        raise stale_info(self._name, min(self._asked)) from None
       raise errors.InputError(self._unnamed(', and fails without')) from None
     raise errors.InputError(
       f'The {self._name} function gave no number for one pair of goals: '
@@ -249,7 +251,7 @@ class GoalFunction:
 
   def _unnamed(self, outcome: str) -> str:
     given = list(self._infos or ())
-    keys = sorted(key for key in self._asked - _STALE if isinstance(key, str))
+    keys = sorted(key for key in self._asked - STALE if isinstance(key, str))
     return (
       f'The {self._name} function gets '
       + (f'only the infos {given}' if given else 'an empty info')
@@ -267,6 +269,13 @@ def info_names(infos: Iterable[str]) -> tuple[str, ...]:
       f"infos must list keys of the info, as in ['effort']; got {infos!r:.80}."
     )
   return names
+
+
+def stale_info(function: str, key: str) -> errors.InputError:
+  return errors.InputError(
+    f'The {function} function reads info[{key!r}], which says whether the old '
+    f'goal was reached. {USE_THE_ARGUMENTS}'
+  )
 
 
 def how_to_store(infos: list[str]) -> str:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from relabel.episodes import errors, nest
-from relabel.goals import distances, purity
+from relabel.goals import distances, purity, reprs
 from relabel.goals import steps as steps_lib
 
 _LARGEST = sys.float_info.max
@@ -35,7 +35,7 @@ def _measure(reward: Any) -> tuple[Any, ...]:
   return reward.tolerance, None if reward.dims is None else tuple(reward.dims)
 
 
-class SparseReward:
+class SparseReward(reprs.AsCode):
   """One reward within `tolerance` of the goal, and another elsewhere.
 
   Args:
@@ -75,7 +75,7 @@ class SparseReward:
     return rewards.take(index, mode='clip'), success
 
 
-class DistanceReward:
+class DistanceReward(reprs.AsCode):
   """Minus the Euclidean distance to the goal.
 
   It reads only `achieved_goal` and `desired_goal` of its argument, which may be
@@ -102,7 +102,7 @@ class DistanceReward:
     return 0.0 - distance, success
 
 
-class ObservationReward:
+class ObservationReward(reprs.AsCode):
   """A reward from a function of the next observation, `fn(obs=...)`.
 
   Args:

@@ -7,11 +7,11 @@ import numpy as np
 
 from relabel.episodes import errors, nest
 from relabel.goals import pool as pool_lib
-from relabel.goals import reservoir, rewards, values
+from relabel.goals import reprs, reservoir, rewards, values
 from relabel.goals.pool import Copies, GoalPool
 
 
-class Scored:
+class Scored(reprs.AsCode):
   """Draws candidates as `AnyEpisode` does, and takes one by its score.
 
   A stored copy's goal is chosen for the episode's first observation, and a

@@ -13,7 +13,7 @@ import numpy as np
 
 from relabel.episodes import errors, nest, ranges
 from relabel.goals import pool as pool_lib
-from relabel.goals import purity, reservoir, values
+from relabel.goals import purity, reprs, reservoir, values
 from relabel.goals.pool import Copies, GoalPool, by_position
 from relabel.goals.source import Places
 
@@ -33,7 +33,7 @@ class Strategy(Protocol):
     """Returns copies of the pool's episodes, using only its randomness."""
 
 
-class Final:
+class Final(reprs.AsCode):
   """One copy, for the goal that the episode reached in the end."""
 
   @by_position()
@@ -48,7 +48,7 @@ class Final:
     return pool_lib.ask(self.propose, pool, single=True)
 
 
-class Current:
+class Current(reprs.AsCode):
   """For each step, a copy of it alone, whose goal is the state it starts in."""
 
   @by_position()
@@ -65,7 +65,7 @@ class Current:
     return Copies(episode, pool.at(episode, step[episode]))
 
 
-class EveryState:
+class EveryState(reprs.AsCode):
   """One copy for each frame, which ends there: about T * T / 2 frames."""
 
   @by_position()
@@ -78,7 +78,7 @@ class EveryState:
     return Copies(*_later(pool, pool.episodes, step, 0)[:2])
 
 
-class _Random:
+class _Random(reprs.AsCode):
   """A strategy that draws a number of goals."""
 
   def __init__(self, num_goals: int = 4) -> None:
@@ -268,7 +268,7 @@ def _parts_settings(mixture: 'Mixture') -> tuple[Any, ...] | None:
   return None if None in each else each
 
 
-class Mixture:
+class Mixture(reprs.AsCode):
   """Chooses one of several strategies for each episode, or for each window.
 
   Args:
