@@ -15,8 +15,6 @@ from relabel.replay import infos as infos_lib
 # With no stated limit, open episodes are cut when they reach either of these.
 _MAX_STEPS = 100_000
 _MAX_BYTES = 1 << 30
-# So many first frames are checked for an observation that changes in place.
-_WATCHED_FRAMES = 64
 _TYPE = operator.attrgetter('dtype', 'shape')
 _TO_BYTES = np.ndarray.tobytes
 # A row; a range of the history; whether to make its last frame a boundary.
@@ -70,7 +68,7 @@ class Collector:
     if max_steps is not None:
       self._limit = errors.whole_number('max_episode_steps', max_steps)
     self._facts = episodes_lib.complete_facts({}, 1)
-    self._to_watch = _WATCHED_FRAMES
+    self._reused: set[int] = set()  # Leaves that were changed in place.
     self.restore({})
 
   def observe(
@@ -97,6 +95,10 @@ class Collector:
     if (types := list(map(_TYPE, arrays))) != self._types:
       self._check(frame, arrays)
       self._types = types
+    if watch:
+      self._refuse_reuse(arrays)
+    else:
+      self._before = ()
     if self._end == len(self._history):
       self._make_room()
     end = self._end
@@ -106,8 +108,6 @@ class Collector:
       self._bytes[at : at + len(raw)] = raw
     else:
       self._history[end] = arrays
-    if self._to_watch and watch:
-      self._watch_for_reuse(leaves)
     kinds, expected = arrays[0].tolist(), self._expected
     self._expected = arrays[self._next_type].tolist()
     self._end = end + 1
@@ -122,6 +122,8 @@ class Collector:
     if min(self._starts) < self._end:
       if self.interrupted:
         last_step = None  # It may not follow the newest frame.
+      if self._reused and self._end == 1:
+        last_step = None  # No later frame has shown that this one is sound.
       if hasattr(last_step, '_replace'):
         observation = nest.to_numpy(last_step.observation)
         cast = self._cast({'observation': observation})
@@ -146,7 +148,7 @@ class Collector:
     self.interrupted = True  # Until the last line.
     self._history, self._end, self._starts = np.zeros(0), 0, [0]
     self._types, self._expected, self._first_cut = None, None, 0
-    self._watched: list[tuple[int, np.ndarray, bytes]] = []
+    self._before: Any = ()  # The arrays of the latest frame, not copies.
     if snapshot:
       frames, sizes = Frames(*snapshot['frames']), snapshot['sizes']
       self._allocate(nest.map(lambda x: x[:, 0], frames), int(sizes.max()))
@@ -298,21 +300,32 @@ class Collector:
     new = history, columns, end, starts
     self._history, self._columns, self._end, self._starts = new
 
-  def _watch_for_reuse(self, leaves: list[Any]) -> None:
-    """Warns if the environment has overwritten the last frame's observation."""
-    self._to_watch -= 1
-    if any(
-      np.may_share_memory(array, leaves[i]) and array.tobytes() != was
-      for i, array, was in self._watched
-    ):
-      self._to_watch = 0
-      errors.warn(
-        'Consecutive frames share memory: the environment changes its '
-        'observation in place, so each frame holds the next state instead of '
-        'its own. Make `_reset` and `_step` return copies.'
-      )
-    self._watched = [
-      (i, leaves[i], leaves[i].tobytes())
-      for i in self._observations
-      if self._to_watch and isinstance(leaves[i], np.ndarray)
-    ]
+  def _refuse_reuse(self, arrays: Any) -> None:
+    """Raises if the environment has overwritten the last frame's observation.
+
+    A driver makes a frame after the step, so that frame was spoilt already.
+    """
+    before, self._before = self._before, arrays
+    for i in self._observations if before else ():
+      if np.may_share_memory(before[i], arrays[i]) and (
+        (i in self._reused or self._has_changed(i, before[i]))
+        and np.shares_memory(before[i], arrays[i])
+      ):
+        name = list(nest.named(self._frames(0)))[i]
+        self.restore({})
+        self._before = arrays
+        self._reused.add(i)
+        raise errors.InputError(
+          f'The environment changes its {name} in place: consecutive frames '
+          'share memory, so a frame holds the next state instead of its own. '
+          'The open episodes were dropped. Make `_reset` and `_step` return '
+          'copy.deepcopy(observation). In a loop of your own, give each frame '
+          'new arrays.'
+        )
+
+  def _has_changed(self, leaf: int, array: np.ndarray) -> bool:
+    """Says whether the last frame's array differs from the copy made of it."""
+    if not self._end or array.dtype.kind not in 'biuf':
+      return False
+    kept = self._columns[leaf][self._end - 1]
+    return array.astype(kept.dtype, copy=False).tobytes() != kept.tobytes()

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,17 @@ def of_buffer(
       "Keep a Reverb buffer's own as_dataset: the items that relabel writes "
       'are already whole windows.'
     )
+  return tf_data.Endless(ring_op(replay_buffer, count, num_steps, gamma, seed))
+
+
+def ring_op(
+  replay_buffer: Any,
+  count: int,
+  num_steps: int | None,
+  gamma: float | None,
+  seed: int | None,
+) -> Callable[[], Any]:
+  """Returns an op for the windows of a uniform buffer, and their info."""
   ring = internals.ring(replay_buffer)
   if ring is None:
     raise errors.InputError(
@@ -52,8 +64,7 @@ def of_buffer(
       'episodes shorter than a window, as most copies are.'
     )
   sampler = RingSampler(ring, count, num_steps, gamma, seed)
-  op = tf_data.sample_op(sampler.sample, ring.spec.empty, count, num_steps)
-  return tf_data.Endless(op)
+  return tf_data.sample_op(sampler.sample, ring.spec.empty, count, num_steps)
 
 
 class RingSampler:

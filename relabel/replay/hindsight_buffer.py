@@ -186,8 +186,8 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
   ) -> tuple[Any, windows.SampleInfo]:
     frames, info = self._sampler(sample_batch_size, num_steps)()
     if num_steps is not None and not time_stacked:
-      time = np.index_exp[:] * (sample_batch_size is not None)
-      frames = tuple(_cut(frames, (*time, t)) for t in range(num_steps))
+      batched = sample_batch_size is not None
+      frames = tf_data.unstack_time(frames, num_steps, batched)
     return frames, info
 
   def _sampler(
@@ -200,7 +200,7 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     windows.boundary_discount(windows.size_of(num_steps), core.gamma)
     sample = functools.partial(core.sample, count, num_steps)
     op = tf_data.sample_op(sample, like, count, num_steps)
-    return (lambda: _cut(op(), 0)) if sample_batch_size is None else op
+    return (lambda: tf_data.cut(op(), 0)) if sample_batch_size is None else op
 
   def _as_dataset(
     self,
@@ -323,10 +323,6 @@ class HindsightAdder(adder.Adder):
 def state_of(buffer: Any) -> HindsightAdder | None:
   """Returns the Python side of a `HindsightReplayBuffer`; None of any other."""
   return buffer._state if isinstance(buffer, HindsightReplayBuffer) else None
-
-
-def _cut(tensors: Any, key: Any) -> Any:
-  return tf.nest.map_structure(lambda tensor: tensor[key], tensors)
 
 
 def _call(fn: Callable[..., None], *arguments: Any) -> None:

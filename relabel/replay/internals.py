@@ -42,13 +42,23 @@ class Ring(abc.ABC):
   length: int
 
   def __init__(self, buffer: Any, base: type, *hooks: str) -> None:
-    self._buffer = buffer
+    self._buffer, self._base = buffer, base
     if buffer not in _SPECS:
       _SPECS[buffer] = specs.Spec(buffer.data_spec)
     self.spec: specs.Spec = _SPECS[buffer]
-    self.plain = all(
-      getattr(getattr(buffer, name), '__func__', None) is getattr(base, name)
-      for name in ('add_batch', '_add_batch', *hooks)
+    self.plain = self._inherits('add_batch', '_add_batch', *hooks)
+
+  def can_replace_sampling(self) -> bool:
+    """False for a subclass that samples in its own way, and in a `Session`."""
+    return tf.compat.v1.executing_eagerly_outside_functions() and (
+      self._inherits('get_next', '_get_next', '_as_dataset')
+    )
+
+  def _inherits(self, *names: str) -> bool:
+    return all(
+      getattr(getattr(self._buffer, name), '__func__', None)
+      is getattr(self._base, name)
+      for name in names
     )
 
   @abc.abstractmethod

@@ -11,7 +11,7 @@ from relabel.episodes import archive
 from relabel.episodes import episodes as episodes_lib
 from relabel.episodes.episodes import Episodes
 from relabel.goals import goal_functions
-from relabel.replay import adder, bulk, collector, specs, tf_data
+from relabel.replay import adder, bulk, collector, own_datasets, specs, tf_data
 from relabel.replay import infos as infos_lib
 from relabel.sampling import seeds
 from relabel.transforms import run as run_lib
@@ -28,11 +28,15 @@ class RelabelObserver(adder.Adder):
   It works under any driver, eager or in a graph, with or without a batch axis.
   An episode is written when its boundary frame arrives.
 
+  If the transform is a `Hindsight`, or a `Chain` with one, the buffer's own
+  `as_dataset` and `get_next` stay within episodes from now on. Make the
+  observer before the dataset.
+
   Args:
     replay_buffer: A uniform, episodic or Reverb buffer, or any object with
       `add_batch`. Its rows need not match the number of environments.
     transform: `Hindsight` or any other; None stores episodes as they are.
-    seed: Fixes the random draws.
+    seed: Fixes the random draws, both of goals and of the buffer's batches.
     max_episode_steps: Cuts longer episodes into truncated ones of this many
       steps, for tasks that never reset.
     env: The environment that the driver runs, from which to read `infos`.
@@ -54,9 +58,8 @@ class RelabelObserver(adder.Adder):
       seeds.after_fork(self._runner, runner_lib.Runner.reseed)
     self._sink = bulk.open_sink(replay_buffer)
     spec = self._sink.spec
-    names, first = goal_functions.info_names(infos), transform
-    while getattr(first, 'transforms', None):
-      first = first.transforms[0]  # type: ignore[union-attr]
+    names, stages = goal_functions.info_names(infos), _stages(transform)
+    first = stages[0]
     frames = collector.Collector(
       max_episode_steps,
       spec.empty if spec else None,
@@ -66,6 +69,8 @@ class RelabelObserver(adder.Adder):
     super().__init__(frames)
     self._next_id = 0
     self._reported: collections.Counter[str] = collections.Counter()
+    if any(hasattr(stage, 'strategy') for stage in stages):
+      own_datasets.keep_within_episodes(replay_buffer, seed)
 
   def add(self, episodes: Episodes | Iterable[Episodes]) -> None:
     """Transforms and writes whole episodes, such as demonstrations."""
@@ -237,6 +242,12 @@ class RelabelObserver(adder.Adder):
   def _numbered(self, episodes: Episodes) -> Episodes:
     self._next_id += len(episodes)
     return episodes.renumbered(self._next_id - len(episodes))
+
+
+def _stages(transform: Any) -> list[Any]:
+  """Returns the transforms in a chain and in its chains, or the one given."""
+  inner = getattr(transform, 'transforms', ())
+  return [stage for each in inner for stage in _stages(each)] or [transform]
 
 
 class UnsafeLabelObserver(RelabelObserver):

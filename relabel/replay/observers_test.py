@@ -275,15 +275,15 @@ class ObserverTest(absltest.TestCase):
         relabel.RelabelObserver(self.buffer), episode.replace(action=np.ones(2))
       )
 
-  def test_frames_are_copied_and_reuse_warns(self):
-    observer = relabel.RelabelObserver(self.buffer)
-    episode, shared = data.line([0, 1, 2]), np.zeros(2, np.float32)
-    with data.caught() as warned:
-      for t in range(3):
-        shared[:] = episode.observation[t]
-        observer(data.cut(episode.frames, t)._replace(observation=shared))
-    self.assertLen(warned, 1)
-    self.assertIn('share memory', warned[0])
+  def test_frames_are_copied(self):
+    observer, episode = (
+      relabel.RelabelObserver(self.buffer),
+      data.line([0, 1, 2]),
+    )
+    for t in range(3):
+      observation = episode.observation[t].copy()
+      observer(data.cut(episode.frames, t)._replace(observation=observation))
+      observation[:] = -1
     self.assertEqual(states(self.buffer), [[0, 1, 2]])
 
   def test_other_batch_size_needs_a_reset(self):

@@ -86,6 +86,16 @@ def typed(callback: Any, fn: Any, inputs: list[Any], specs: Any) -> list[Any]:
   return values
 
 
+def cut(tensors: Any, key: Any) -> Any:
+  return tf.nest.map_structure(lambda tensor: tensor[key], tensors)
+
+
+def unstack_time(tensors: Any, num_steps: int, batched: bool) -> Any:
+  """Returns a tuple with a nest for each time, as `time_stacked=False` asks."""
+  batch = (slice(None),) * batched
+  return tuple(cut(tensors, (*batch, t)) for t in range(num_steps))
+
+
 def to_tensor(array: Any) -> Any:
   return _constructor()(array)
 
