@@ -1,16 +1,17 @@
 """Signs that the goals are not where, or not as steady as, a layout assumes.
 
-Each finder takes a `Sample`, and returns a message or ''.
+Each finder takes a `Sample`, and returns a `Finding` or None.
 """
 
-from typing import Any
+import zlib
 
 import numpy as np
 
 from relabel.episodes import errors, nest
 from relabel.goals import layouts, values
+from relabel.setups import dependents, places, stacks
 from relabel.transforms import audit_sample
-from relabel.transforms.audit_sample import Sample
+from relabel.transforms.audit_sample import Finding, Sample
 
 # So many changes show that a goal keeps moving.
 _CHANGES = 4
@@ -33,54 +34,32 @@ def _wrap() -> str:
   return errors.option('Wrap the layout in StackedLayout', 'Pass --stacked')
 
 
-def stacked(sample: Sample) -> str:
-  """Looks for an axis along which observations move up by one at each step."""
-  source, frame = sample.source, sample.frame[:256]
-  if len(frame) < 2:
-    return ''
+def stacked(sample: Sample) -> Finding | None:
+  """Looks for stacked frames that the layout takes for one."""
+  source, frame = sample.source, sample.frame
   observation = source.frames.observation
-  now, then = nest.take(observation, frame), nest.take(observation, frame + 1)
-  goals = _pairs(source.achieved(frame), source.achieved(frame + 1))
-  goals += _pairs(source.desired(frame), source.desired(frame + 1))
-  if all(_shifted(*pair, 0) for pair in goals) and any(
-    _shifted(*pair) for pair in _pairs(now, then)
-  ):
-    shape = goals[0][0].shape[1:]
-    return (
-      f'Each observation stacks the last {shape[0]} frames, but the layout '
-      f'takes them for one goal, as at {sample.example(frame[0])}. {_wrap()}.'
-    )
-  if not _places(sample):
-    return ''
-  width, size = now.shape[-1], goals[0][0].shape[-1]
-  for count in range(width // (2 * size), 1, -1):
-    if width % count == 0:
-      a, b = (
-        np.moveaxis(x.reshape(*x.shape[:-1], count, -1), -2, 1)
-        for x in (now, then)
+  if count := stacks.history(observation, frame):
+    every = np.arange(frame[:256].max() + 2)
+    goals = source.achieved(every), source.desired(every)
+    if all(x.shape[1:2] == (count,) for x in nest.flatten(goals)) and (
+      stacks.history((*goals, nest.take(observation, every)), frame)
+    ):
+      return Finding(
+        f'Each observation stacks the last {count} frames, but the layout '
+        f'takes them for one goal, as at {sample.example(frame[0])}. {_wrap()}.'
       )
-      if _shifted(a, b):
-        return (
-          f'Each observation is the last {count} frames side by side, so the '
-          'layout mixes the goals of different frames, as at '
-          f'{sample.example(frame[0])}. Store them as a stack of shape '
-          f'{a.shape[1:]}. {_wrap()}.'
-        )
-  return ''
-
-
-def _pairs(*nests: nest.Nest) -> list[tuple[Any, Any]]:
-  return list(zip(*map(values.parts, nests), strict=True))
-
-
-def _shifted(now: np.ndarray, then: np.ndarray, least: int = 2) -> bool:
-  """Says whether axis 1 moves up, visibly at `least` times: one is chance."""
-  return (
-    now.ndim > 1
-    and now.shape[1] > 1
-    and np.array_equal(now[:, 1:], then[:, :-1])
-    and values.differ(now[:, :-1], then[:, :-1]).sum() >= least
-  )
+  columns = _columns(sample) if len(frame) > 1 else None
+  if columns and (
+    count := stacks.side_by_side(observation, frame, 2 * columns[2])
+  ):
+    shape = (count, *observation.shape[1:-1], observation.shape[-1] // count)
+    return Finding(
+      f'Each observation is the last {count} frames side by side, so the '
+      'layout mixes the goals of different frames, as at '
+      f'{sample.example(frame[0])}. Store them as a stack of shape {shape}. '
+      f'{_wrap()}.'
+    )
+  return None
 
 
 def keeps_moving(sample: Sample) -> bool:
@@ -91,54 +70,86 @@ def keeps_moving(sample: Sample) -> bool:
   return 2 * count > sample.add('steps', len(changes)) and 3 * again >= count
 
 
-def misplaced(sample: Sample) -> str:
+def misplaced(sample: Sample) -> Finding | None:
   """Looks for a better place for the desired goal than the layout's."""
-  agrees = not sample.learned and not sample.differs.any()
+  judged = not (sample.learned or sample.unscored)
+  wrong = judged and bool(sample.differs.any())
+  agrees = judged and not wrong
   confirmed = sample.add('confirmed', agrees and np.ptp(sample.scores[0]) > 0)
   moves = values.differ(*map(sample.source.achieved, sample.both_ends))
   moved = sample.add('moves', moves.sum())
   # An object that is taken for the goal may move only now and then.
   moving = 3 * sample.add('again', 0) >= sample.add('changes', 0) >= _CHANGES
-  if agrees and not moving:
-    return ''
-  places, start = _places(sample), None
+  if not (moving or wrong):
+    return None
+  columns, start = _columns(sample), None
   if moving:
     changes = sample.goal_changes
     sign = (
       f'The supposed goal changes at {changes.sum():,} of {len(changes):,} '
       f'audited steps, as at {sample.example(sample.frame[changes.argmax()])}'
     )
-    if places and not confirmed:
-      start = _steady_place(sample, *places, must_fit=False)
+    if columns and not confirmed:
+      if _is_offset(sample):
+        return Finding(
+          f'{sign}, but only as the achieved goal does: these entries are an '
+          'offset to the goal. Write a layout that computes the goal from '
+          'them, as the page "Extending" of the manual shows.'
+        )
+      start = _steady_place(sample, *columns, must_fit=False)
     if start is None and not moved:
       still = sample.add('still', len(sample.chosen))
-      if still >= _STILL_EPISODES or not (agrees or sample.learned):
-        return f'{sign}, while the achieved one never does. {_swap(places)}'
-  elif places and not sample.learned and np.ptp(sample.stored.astype(float)):
+      if still >= _STILL_EPISODES or wrong:
+        swap = _swap(columns)
+        return Finding(f'{sign}, while the achieved one never does. {swap}')
+  elif columns and np.ptp(sample.stored.astype(float)) and not confirmed:
     sign = (
       'The stored rewards are not those of the supposed goal, as at '
       f'{sample.example(sample.frame[sample.differs.argmax()])}, but of another'
     )
-    start = None if confirmed else _steady_place(sample, *places, must_fit=True)
-  if start is None or not places:
-    return ''
-  return (
-    f'{sign}. Columns {start} to {start + places[2] - 1} stay constant, so the '
-    f'goal is most likely there. Set {errors.option("desired_start=")}{start}.'
+    start = _steady_place(sample, *columns, must_fit=True)
+  if start is None or not columns:
+    return None
+  stop = start + columns[2]
+  return Finding(
+    f'{sign}. Columns {start} to {stop - 1} stay constant, so the goal is most '
+    f'likely there. Set {errors.option("desired_start=")}{start}.',
+    wrong or _is_drawn(sample, start, stop),
   )
 
 
-def _swap(places: tuple[int, int, int] | None) -> str:
-  if places is None:
+def _is_offset(sample: Sample) -> bool:
+  """Says whether the supposed goal changes just as the achieved one does."""
+  goal, reached = (
+    np.subtract(*map(find, sample.both_ends), dtype=float)
+    for find in (sample.source.desired, sample.source.achieved)
+  )
+  return any(np.allclose(goal, x, 1e-3, 1e-5) for x in (reached, -reached))
+
+
+def _is_drawn(sample: Sample, start: int, stop: int) -> bool:
+  """Says whether steady columns were drawn, as goals are, and no constants."""
+  first = sample.episodes.starts[sample.chosen]
+  goals = sample.source.frames.observation[first, ..., start:stop]
+  for goal in goals:
+    is_new = sample.add(f'goal_{zlib.crc32(goal.tobytes()) % 61}', 1) == 1
+    sample.add('goals', is_new)
+  return sample.add('goals', 0) > 1 or not np.allclose(
+    goals, goals.round(3), 0, 1e-5
+  )
+
+
+def _swap(columns: tuple[int, int, int] | None) -> str:
+  if columns is None:
     return 'Swap the achieved and the desired goal in the layout.'
   return (
-    f'Set {errors.option("desired_start=")}{places[0]}, and say where the '
-    f'achieved goal begins: {errors.option("achieved_start=")}{places[1]}, if '
+    f'Set {errors.option("desired_start=")}{columns[0]}, and say where the '
+    f'achieved goal begins: {errors.option("achieved_start=")}{columns[1]}, if '
     'the two are only swapped.'
   )
 
 
-def _places(sample: Sample) -> tuple[int, int, int] | None:
+def _columns(sample: Sample) -> tuple[int, int, int] | None:
   """For goals that are columns: where achieved and desired begin; the size."""
   observation, layout = sample.source.frames.observation, sample.source.layout
   if not isinstance(observation, np.ndarray) or observation.ndim < 2:
@@ -165,28 +176,13 @@ def _steady_place(
   if observation.ndim > reached.ndim:  # The newest frame of a stack.
     observation = observation[:, -1]
   now, then = observation[frame], observation[frame + 1]
-  changed = (now != then).reshape(len(now), -1, now.shape[-1]).any(axis=1)
-  # A goal may change now and then.
-  steady = changed.sum(axis=0) <= len(frame) // 20
-  steady[achieved : achieved + size] = False
-  ranked = []
-  for start in range(len(steady) - size + 1):
-    goal = now[..., start : start + size]
-    if (
-      start != desired
-      and steady[start : start + size].all()
-      and not np.allclose(goal, 0, atol=1e-6)
-      and not np.array_equal(goal, reached)
-    ):
-      # Goals differ between episodes, and tend to lie beside the achieved one.
-      fixed = np.isclose(goal, goal[0]).reshape(-1, size).all(axis=0).sum()
-      distance = abs(start - achieved)
-      ranked.append((fixed == size, distance > size, fixed, distance, start))
+  likely = places.likely_goals(now, then, achieved, size)
   best, most = None, len(frame) - 1 if must_fit else -1
-  for *_, start in sorted(ranked)[:_PLACES]:
+  for start in [x for x in likely if x != desired][:_PLACES]:
     goal = now[..., start : start + size].copy()
     try:
-      fits = 0 if sample.learned else sample.fits(goal, np.s_[:]).sum()
+      blind = sample.learned or sample.unscored
+      fits = 0 if blind else sample.fits(goal, np.s_[:]).sum()
     except Exception:  # The reward can't take these numbers for a goal.
       continue
     if fits > most:
@@ -194,7 +190,7 @@ def _steady_place(
   return best
 
 
-def changes_late(sample: Sample) -> str:
+def changes_late(sample: Sample) -> Finding | None:
   """Looks for an environment that shows goals which are out of date.
 
   Such an environment pays for the old goal at step t - 1 and judges step t by
@@ -203,7 +199,7 @@ def changes_late(sample: Sample) -> str:
   source, frame, paid = sample.source, sample.frame, sample.paid
   rows = np.flatnonzero(sample.goal_changes & (source.time(frame) > 0))
   if not len(rows):
-    return ''
+    return None
   late = sample.scores[1][rows - 1]
   if paid.min() < paid.max():
     before = paid[rows - 1]
@@ -217,81 +213,79 @@ def changes_late(sample: Sample) -> str:
       tells = (own != new) & sample.fits(None, rows - 1)
       late = np.where(tells, new, late)
   if 2 * late.sum() <= len(rows):
-    return ''
+    return None
   at = frame[rows[late.argmax()]]
-  return (
+  advice = chain(
+    'SplitOnGoalChange(layout, late=True)', '--split_on_goal_change --late_goal'
+  )
+  # A copy has one goal throughout, so it is wrong only if it keeps other terms.
+  return Finding(
     'The goal changes within an episode, and is observed a frame late: '
     f'{sample.example(at)} is judged by a goal already reached, and may be '
-    'paid twice. '
-  ) + chain(
-    'SplitOnGoalChange(layout, late=True)', '--split_on_goal_change --late_goal'
+    f'paid twice. {advice}',
+    sample.rules.keep_other_rewards,
   )
 
 
-def changes(sample: Sample) -> str:
+def changes(sample: Sample) -> Finding | None:
   # No step is judged by the goal of a boundary frame.
   at = sample.frame[sample.goal_changes]
   at = at[sample.source.usable_steps(at) > 1]
   if not len(at):
-    return ''
-  return (
+    return None
+  return Finding(
     f'The goal changes within an episode: after {sample.example(at[0])} it is '
     f'{audit_sample.show(sample.source.desired(at[:1] + 1))}. Copies would run '
     'across the change. '
-  ) + chain('SplitOnGoalChange(layout)', '--split_on_goal_change')
+    + chain('SplitOnGoalChange(layout)', '--split_on_goal_change'),
+    certain=False,
+  )
 
 
-def stale(sample: Sample) -> str:
-  """Tries a new goal, and looks for places where the old one stays."""
-  source, frame = sample.source, sample.frame
+def unwritten(sample: Sample) -> Finding | None:
+  """Tries a new goal, and sees whether the layout reads it back."""
+  source, frame = sample.source, sample.frame[:256]
   assert source.layout is not None
-  new = source.achieved(frame + 1)
-  old = values.parts(source.desired(frame))
-  parts = [
-    x.astype(y.dtype) for x, y in zip(values.parts(new), old, strict=True)
-  ]
-  if all(map(np.array_equal, old, parts)):
-    return ''
+  new, old = source.achieved(frame + 1), source.desired(frame)
+  pairs = zip(values.parts(new), values.parts(old), strict=True)
+  parts = [x.astype(y.dtype) for x, y in pairs]
   observation = nest.take(source.frames.observation, frame)
   new = nest.pack(source.no_goals, parts)
   observation = layouts.set_goal(source.layout, observation, new)
   found = values.parts(values.convert(source.layout.desired(observation)))
-  for got, part, before in zip(found, parts, old, strict=True):
-    if not np.array_equal(got, part) and (
-      part.dtype.kind != 'f'
-      or not np.allclose(got, part, atol=1e-3 * np.abs(part).max())
-    ):
-      return (
-        "After the layout's set_goal, its `desired` doesn't give the new goal "
-        'back. Make set_goal write into the observation that it returns.'
-      )
-    # Any field may be all zeros, by chance.
-    if (before == before.flat[:1]).all() or np.array_equal(before, part):
-      continue
-    for name, column in nest.named({'observation': observation}).items():
-      if column.dtype == before.dtype and np.array_equal(column, before):
-        return (
-          f'{name} equals the desired goal in every audited frame, but the '
-          'layout leaves it unchanged. If it is a copy of the goal, add it to '
-          f'{errors.option("desired_key")}, or write it in set_goal.'
-        )
-    if (
-      isinstance(observation, np.ndarray) and observation.ndim == part.ndim == 2
-    ):
-      # Where the goal is reached, the state may equal it as well.
-      away = values.differ(part, before)
-      away &= values.differ(source.achieved(frame), before)
-      runs = np.lib.stride_tricks.sliding_window_view(
-        observation[away][:256], part.shape[1], axis=1
-      )
-      same = (runs == before[away][:256, None]).all(axis=2).sum(axis=0)
-      # A stack may begin with frames of zeros.
-      if same.max() > max(len(runs) / 2, _CHANGES):
-        return (
-          f'The columns from {same.argmax()} hold the desired goal too, but '
-          'the layout leaves them unchanged. If frames were stacked and then '
-          'flattened, flatten each first, then stack them, and name the '
-          f'columns of one frame. {_wrap()}. Otherwise write every copy of the '
-          'goal in set_goal.'
-        )
-  return ''
+  if all(
+    np.array_equal(got, part)
+    or (
+      part.dtype.kind == 'f'
+      and np.allclose(got, part, atol=1e-3 * np.abs(part).max())
+    )
+    for got, part in zip(found, parts, strict=True)
+  ):
+    return None
+  return Finding(
+    "After the layout's set_goal, its `desired` doesn't give the new goal "
+    'back. Make set_goal write into the observation that it returns.'
+  )
+
+
+def stale(sample: Sample) -> Finding | None:
+  """Looks for entries that depend on the goal, and that the layout leaves."""
+  layout = sample.source.layout
+  assert layout is not None
+  found = dependents.find(sample.episodes[sample.chosen], layout, sample.seen)
+  if not found:
+    return None
+  sure = [entry for entry in found if entry.certain]
+  try:
+    mended = dependents.following(layout, sure or found)
+  except errors.InputError as error:
+    return Finding(str(error), bool(sure))
+  return Finding(
+    f'{dependents.describe(sure or found)} {"" if sure else "may "}depend on '
+    'the goal, but the layout leaves them as they were under the old one. '
+    + errors.option(
+      f'Pass layout={mended!r}.',
+      'Put episodes with several different goals at the start of the input.',
+    ),
+    bool(sure),
+  )

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,22 @@ from relabel.episodes import nest, ranges
 from relabel.episodes.episodes import UNSCORED
 from relabel.goals import rewards, values
 from relabel.goals import source as source_lib
+from relabel.setups.payments import unequal
+from relabel.transforms import add_goal
 from relabel.transforms import rules as rules_lib
+
+
+class Finding(NamedTuple):
+  """A difference between the settings and the episodes.
+
+  Attributes:
+    text: The likeliest cause, an example and the remedy.
+    certain: Whether the output would be wrong. If not, sound data may look the
+      same.
+  """
+
+  text: str
+  certain: bool = True
 
 
 class Sample:
@@ -21,6 +37,7 @@ class Sample:
     stored: [N], the stored rewards of those steps.
     paid: [N], what the environment paid for them, before any `Rescore`.
     seen: Evidence that adds up over the samples of one audit.
+    may_go_on: Whether `terminate` is unset, and can still be turned off.
   """
 
   def __init__(
@@ -41,6 +58,8 @@ class Sample:
     self.paid = paid[self.frame]
     self.unscored = np.any(self.episodes.facts.get(UNSCORED, False))
     self.learned = rewards.is_learned(rules.reward)
+    self.invented = np.any(self.episodes.facts.get(add_goal.INVENTED, False))
+    self.may_go_on = False
 
   def add(self, name: str, count: float | np.number | np.bool_) -> int:
     """Adds to a count in `seen`, and returns the total."""
@@ -54,8 +73,8 @@ class Sample:
 
   @functools.cached_property
   def differs(self) -> np.ndarray:
-    """[N], whether the reward is another than the stored one."""
-    return unequal(self.scores[0], self.stored)
+    """[N], whether the reward is another than the stored one, if any."""
+    return unequal(self.scores[0], self.stored) & ~self.unscored
 
   @functools.cached_property
   def goal_changes(self) -> np.ndarray:
@@ -77,11 +96,6 @@ class Sample:
       f'{self.episodes.facts["id"][episode]} (achieved '
       f'{show(source.achieved(at + 1))}, desired {show(source.desired(at))})'
     )
-
-
-def unequal(reward: np.ndarray, stored: np.ndarray) -> np.ndarray:
-  """Says which rewards differ by more than rounding."""
-  return ~np.isclose(reward, stored, rtol=1e-4, atol=1e-4)
 
 
 def show(goal: nest.Nest) -> str:

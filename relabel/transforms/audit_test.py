@@ -78,7 +78,7 @@ def _line(states, goals, reward):
 
 def _run(episodes, layout=_FLAT, reward=_REWARD, first=(), **options):
   """Returns the originals and copies, and the warnings."""
-  options = {'terminate': False, **options}
+  options = {'terminate': False, 'audit': 'warn', **options}
   hindsight = relabel.Hindsight(layout, reward, relabel.Final(), **options)
   with data.caught() as warned:
     result = relabel.apply(relabel.Chain(*first, hindsight), episodes, seed=0)
@@ -92,12 +92,21 @@ def _named(text):
 
 
 class AuditTest(parameterized.TestCase):
-  def warning(self, *args, **options):
-    (text,) = _run(*args, **options)[1]
+  def fault(self, *args, **options):
+    """Returns a finding that raises, and that `audit='warn'` only words."""
+    text = _run(*args, **options)[1][-1]
+    with self.assertRaises(relabel.InputError) as raised:
+      _run(*args, audit='error', **options)
+    self.assertIn(str(raised.exception).split(" (audit='warn'")[0], text)
+    return text
+
+  def doubt(self, *args, **options):
+    """Returns the one warning of a finding that sound data could give too."""
+    (text,) = _run(*args, audit='error', **options)[1]
     return text
 
   def silent(self, *args, **options):
-    result, warned = _run(*args, **options)
+    result, warned = _run(*args, audit='error', **options)
     self.assertEmpty(warned)
     return result
 
@@ -118,10 +127,9 @@ class AuditTest(parameterized.TestCase):
     true = _walks(won=[0])
     facts = {**true.facts, 'unscored': np.ones(len(true), bool)}
     bare = true.replace(reward=0 * true.reward, facts=facts)
-    self.assertIn('Chain Rescore', self.warning(bare, **options))
-    first = [relabel.Rescore(_REWARD, layout=_FLAT)]
-    got = self.silent(bare, first=first, **options)
-    self.assert_like(got, _FLAT, self.silent(true, **options))
+    for first in ([], [relabel.Rescore(_REWARD, layout=_FLAT)]):
+      got = self.silent(bare, first=first, **options)
+      self.assert_like(got, _FLAT, self.silent(true, **options))
 
   @parameterized.product(
     view=[
@@ -137,7 +145,7 @@ class AuditTest(parameterized.TestCase):
     # In one failed episode, a constant looks just like a goal.
     if not won and episodes.observation.shape[1] > 6:
       arrive = lambda episodes: episodes  # noqa: E731
-    text = self.warning(arrive(episodes), layout)
+    text = self.fault(arrive(episodes), layout)
     self.assertIn('supposed goal changes at', text)
     layout = relabel.ConcatLayout(2, **_named(text))
     got = self.silent(arrive(episodes), layout)
@@ -146,17 +154,17 @@ class AuditTest(parameterized.TestCase):
   @_ARRIVALS
   def test_the_goal_is_not_last_and_the_object_never_moves(self, arrive):
     episodes = _walks(lambda a, g, s: np.hstack([g - 1, g, g - 1, s]))
-    text = self.warning(arrive(episodes))
+    text = self.fault(arrive(episodes))
     self.assertEqual(_named(text), {'desired_start': 2})
 
   def test_the_rewards_tell_the_goal_from_a_constant(self):
     episodes = _walks(lambda a, g, s: np.hstack([a, g, 0 * s]), won=[2])
-    self.assertEqual(_named(self.warning(episodes)), {'desired_start': 2})
+    self.assertEqual(_named(self.fault(episodes)), {'desired_start': 2})
 
   @_ARRIVALS
   def test_swapped_keys(self, arrive):
     swapped = relabel.DictLayout('desired_goal', 'achieved_goal')
-    self.assertIn('Swap', self.warning(arrive(_walks(_keyed)), swapped))
+    self.assertIn('Swap', self.fault(arrive(_walks(_keyed)), swapped))
 
   @parameterized.product(
     mode=['constant', 'edge'], keyed=[False, True], won=[(), (0,)]
@@ -167,7 +175,7 @@ class AuditTest(parameterized.TestCase):
       return _keyed(*parts) if keyed else np.dstack([parts[0], *parts[:0:-1]])
 
     episodes, layout = _walks(view, won=won), _DICT if keyed else _FLAT
-    text = self.warning(list(episodes), layout)
+    text = self.fault(list(episodes), layout)
     self.assertRegex(text, r'^Each .* last 3 frames.* in StackedLayout\.$')
     layout = relabel.StackedLayout(layout)
     got = self.silent(list(episodes), layout)
@@ -176,7 +184,7 @@ class AuditTest(parameterized.TestCase):
   def test_a_stack_that_was_flattened(self):
     episodes = _walks(lambda a, g, s: _stack(np.hstack([a, s, g])))
     flat = episodes.replace(observation=episodes.observation.reshape(-1, 18))
-    self.assertIn('stack of shape (3, 6)', self.warning(flat))
+    self.assertIn('stack of shape (3, 6)', self.fault(flat))
     self.silent(episodes, relabel.StackedLayout(_FLAT))
 
   @parameterized.product(
@@ -192,9 +200,12 @@ class AuditTest(parameterized.TestCase):
   )
   def test_scaled_rewards(self, scale, shift, words, won, **options):
     episodes = _walks(won=won, pay=lambda reward: scale * reward + shift)
-    text = self.warning(list(episodes), **options)
-    self.assertStartsWith(text, f'The stored rewards are {words}')
-    reward = relabel.SparseReward(0.1, **_named(text))
+    keeps, reward = options['keep_other_rewards'], _REWARD
+    if not (keeps and won and scale == 1):  # A constant is a term to keep.
+      find = self.doubt if keeps and not won else self.fault
+      text = find(list(episodes), **options)
+      self.assertStartsWith(text, f'The stored rewards are {words}')
+      reward = relabel.SparseReward(0.1, **_named(text))
     got = self.silent(list(episodes), reward=reward, **options)
     want = self.silent(_walks(won=won))
     step = want.step_type != LAST
@@ -205,7 +216,7 @@ class AuditTest(parameterized.TestCase):
   def test_a_scale_under_other_terms(self):
     costs = np.random.default_rng(0).random(12) / 10
     episodes = _walks(won=[0, 1], pay=lambda reward: 10 * reward - costs)
-    text = self.warning(episodes, keep_other_rewards=True)
+    text = self.doubt(episodes, keep_other_rewards=True)
     self.assertRegex(text, 'times yours, with other terms')
     reward = relabel.SparseReward(0.1, **_named(text))
     got = self.silent(episodes, reward=reward, keep_other_rewards=True)
@@ -215,7 +226,7 @@ class AuditTest(parameterized.TestCase):
     dense = relabel.DistanceReward()
     episodes = relabel.apply(relabel.Rescore(dense, layout=_FLAT), _walks())
     episodes = episodes.replace(reward=episodes.reward * 5)
-    text = self.warning(episodes, reward=dense, keep_other_rewards=True)
+    text = self.fault(episodes, reward=dense, keep_other_rewards=True)
     reward = eval(text.split('`')[1], {'r': dense})
     got = self.silent(episodes, reward=reward)
     want = self.silent(
@@ -234,7 +245,7 @@ class AuditTest(parameterized.TestCase):
     options = {'keep_other_rewards': True, 'terminate': False}
     self.silent(arrive(walks(1)), reward=_PAYS, **options)
     episodes = walks(10)
-    text = self.warning(arrive(episodes), reward=_PAYS, **options)
+    text = self.doubt(arrive(episodes), reward=_PAYS, **options)
     reward = relabel.SparseReward(0, **_named(text))
     self.silent(arrive(episodes), reward=reward, **options)
     failed = _walks(lengths=[7] * 20, pay=lambda r: -10 * rng.random(7))
@@ -252,7 +263,7 @@ class AuditTest(parameterized.TestCase):
       relabel.ConcatLayout(2, desired_start=8),
       relabel.ConcatLayout(2, 4, desired_start=10),
     ):
-      self.assertIn('flatten each first', self.warning(episodes, layout))
+      self.assertIn('copy of the goal', self.fault(episodes, layout))
     episodes = _walks(lambda *parts: _stack(np.hstack(parts), mode))
     layout = relabel.StackedLayout(relabel.ConcatLayout(2, desired_start=2))
     self.assert_like(
@@ -262,7 +273,7 @@ class AuditTest(parameterized.TestCase):
   def test_a_goal_that_changes_often(self):
     goals = np.array([3, 3, 3, 4, 5, 9, 9, 9, 9, 10, 11, 14, 14, 14, 14])
     episodes = _line(range(15), goals, goals[:-1] == np.arange(1, 15))
-    text = self.warning(episodes, data.LINE, _PAYS)
+    text = self.doubt(episodes, data.LINE, _PAYS)
     self.assertIn('SplitOnGoalChange(layout) first', text)
     split = relabel.SplitOnGoalChange(data.LINE)
     got = self.silent(episodes, data.LINE, _PAYS, [split])[::2]
@@ -273,7 +284,7 @@ class AuditTest(parameterized.TestCase):
     goals = [2, 2, 2 if late else 4, 4, 4, 4]
     episodes = _line([0, 1, 2, 2, 3, 4], goals, [0, 1, 0, 0, 1])
     split = [relabel.SplitOnGoalChange(data.LINE, late=not late)]
-    text = self.warning(episodes, data.LINE, _PAYS, split, **options)
+    text = self.fault(episodes, data.LINE, _PAYS, split, **options)
     self.assertIn('a step off', text)
     self.assertEqual('late=True' in text, late)
     split = [relabel.SplitOnGoalChange(data.LINE, late=late)]
@@ -283,7 +294,7 @@ class AuditTest(parameterized.TestCase):
   @_ARRIVALS
   def test_a_reused_transform_sees_new_data_and_warns_once(self, arrive):
     hindsight = relabel.Hindsight(
-      _FLAT, _REWARD, relabel.Final(), terminate=False
+      _FLAT, _REWARD, relabel.Final(), terminate=False, audit='warn'
     )
     for scale, count in ((1, 0), (5, 1), (5, 0)):
       episodes = _walks(won=[0, 1], pay=lambda r, scale=scale: scale * r)
@@ -296,7 +307,7 @@ class AuditTest(parameterized.TestCase):
   @_ARRIVALS
   def test_a_scale_that_shows_with_a_late_first_success(self, arrive):
     episodes = _walks(won=[40], lengths=[8] * 42, pay=lambda r: 10 * r + 10)
-    text = self.warning(arrive(episodes), reward=_PAYS)
+    text = self.fault(arrive(episodes), reward=_PAYS)
     self.assertEqual(_named(text), {'success_reward': 10, 'failure_reward': 0})
 
   @parameterized.product(
@@ -305,7 +316,7 @@ class AuditTest(parameterized.TestCase):
   )
   def test_time_limits(self, lengths, arrive):
     episodes, limit = _walks(lengths=lengths, discount=0), max(lengths)
-    self.assertIn(f'Chain TimeLimits({limit}) ', self.warning(arrive(episodes)))
+    self.assertIn(f'Chain TimeLimits({limit}) ', self.doubt(arrive(episodes)))
     got = self.silent(arrive(episodes), first=[relabel.TimeLimits(limit)])
     np.testing.assert_array_equal(
       got.discount[got.boundaries - 1], np.repeat(lengths, 2) == limit
@@ -313,8 +324,8 @@ class AuditTest(parameterized.TestCase):
 
   def test_a_success_at_the_limit_is_spared_only_where_successes_end(self):
     episodes = _walks(won=[1], lengths=[7] * 6, discount=0)
-    self.assertRegex(self.warning(episodes), r'TimeLimits\(7\) .*the time\.$')
-    text = self.warning(episodes, terminate=True)
+    self.assertRegex(self.doubt(episodes), r'TimeLimits\(7\) .*the time\.$')
+    text = self.doubt(episodes, terminate=True)
     self.assertIn('TimeLimits(7, reward, layout=layout)', text)
     limits = relabel.TimeLimits(7, _REWARD, layout=_FLAT)
     got = self.silent(episodes, first=[limits], terminate=True)[::2]
@@ -334,7 +345,7 @@ class AuditTest(parameterized.TestCase):
   def test_a_new_goal_mid_episode(self):
     episodes = _line([0, 1, 2, 3, 4], [2, 2, 4, 4, 4], [0, 1, 0, 1])
     options = {'layout': data.LINE, 'reward': _PAYS, 'terminate': True}
-    text = self.warning(episodes, **options)
+    text = self.doubt(episodes, **options)
     self.assertRegex(text, r'after step 1 .* SplitOnGoalChange\(layout\) first')
     self.assertNotIn('terminate', text)
     split = relabel.SplitOnGoalChange(data.LINE)
@@ -352,7 +363,12 @@ class AuditTest(parameterized.TestCase):
     episodes = _line([0, 1, 2, 2, 3, 4], [2, 2, 2, 4, 4, 4], paid)
     reward = relabel.SparseReward(0, success_reward=scale)
     first = [relabel.Rescore(reward, layout=data.LINE)] * rescore
-    text = self.warning(episodes, data.LINE, _PAYS, first, **options)
+    find = (
+      self.fault
+      if options['keep_other_rewards'] and not rescore
+      else self.doubt
+    )
+    text = find(episodes, data.LINE, _PAYS, first, **options)
     self.assertRegex(text, r'late: step 2 .*\(layout, late=True\) first')
     first.insert(0, relabel.SplitOnGoalChange(data.LINE, late=True))
     got = self.silent(episodes, data.LINE, reward, first, **options)
@@ -411,7 +427,7 @@ class AuditTest(parameterized.TestCase):
     task += ['--success_reward=0', '--noterminate']
 
     def follow(episodes, *flags):
-      """Adds the flags in each warning until there is none."""
+      """Adds the flags in each finding until there is none."""
       relabel.save(episodes, source, overwrite=True)
       flags, added = [*flags, '--overwrite'], []
       for _ in range(5):
@@ -420,11 +436,11 @@ class AuditTest(parameterized.TestCase):
           status = relabel_goals.run(
             [f'--input={source}', f'--output={output}', *flags, *added]
           )
-        self.assertEqual(status, 0, err.getvalue())
         if not err.getvalue():
+          self.assertEqual(status, 0)
           return added, relabel.load(output)
         self.assertNotRegex(err.getvalue(), 'Chain|Layout|Buffer')
-        added += re.findall(r'--\w+(?:=-?\d+)?(?!\w| does)', err.getvalue())
+        added += re.findall(r'--(?!audit)\w+(?:=-?\d+)?', err.getvalue())
       self.fail(err.getvalue())
 
     wrapped = _walks(

@@ -45,7 +45,7 @@ class Rescore:
     judge = rules.Rules(self.reward)
     reward = _scored(self.reward, source, np.ones(len(episodes), bool))
     if self.layout is not None:
-      audit.check(judge, source, run, owner=self, rescoring=True)
+      audit.check_rescoring(self, judge, source, run)
     facts, extras = dict(episodes.facts), episodes.extras
     if facts.pop(UNSCORED, None) is None:  # Else the zeros were never true.
       extras = {'true_reward': episodes.reward, **extras}
