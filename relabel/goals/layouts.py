@@ -207,7 +207,9 @@ class StackedLayout(reprs.AsCode):
   """Observations are stacks of frames [N, history, ...], the newest last.
 
   That is what `HistoryWrapper` and `FrameStackObservation` give. Goals are read
-  from the newest frame, and written to every frame.
+  from the newest frame, and written to every frame but the padding: leading
+  frames of zeros stay zeros, as they would in the environment. If the stored
+  goal is itself all zeros, such frames may be real, and they get the new goal.
 
   Args:
     layout: That of one frame.
@@ -219,23 +221,44 @@ class StackedLayout(reprs.AsCode):
 
   @purity.pure(lambda self: purity.settings(self.layout.achieved))
   def achieved(self, observation: nest.Nest) -> Any:
-    return self.layout.achieved(_frames(observation, [-1])[0])
+    return self.layout.achieved(self.newest(observation))
 
   @purity.pure(lambda self: purity.settings(self.layout.desired))
   def desired(self, observation: nest.Nest) -> Any:
-    return self.layout.desired(_frames(observation, [-1])[0])
+    return self.layout.desired(self.newest(observation))
 
-  @purity.pure(lambda self: purity.settings(self.layout.set_goal))
+  @purity.pure(lambda _: None)
   def set_goal(self, observation: nest.Nest, goal: Any) -> nest.Nest:
-    for frame in _frames(observation):
-      new = nest.named(set_goal(self.layout, frame, goal))
-      for name, column in nest.named(frame).items():
-        column[...] = new[name]
+    frames = _frames(observation)
+    padded = _zero_rows(frames[0], np.arange(values.count(observation)))
+    if len(padded):
+      stored = values.convert(self.layout.desired(frames[-1]))
+      padded = np.setdiff1d(padded, _zero_rows(stored, padded), True)
+    for frame in frames:
+      if len(padded := _zero_rows(frame, padded)):
+        real = np.delete(np.arange(values.count(frame)), padded)
+        put_goals(self.layout, frame, real, nest.take(goal, real))
+      else:
+        columns = nest.named(frame)
+        new = nest.named(set_goal(self.layout, frame, goal))
+        for name, column in columns.items():
+          if new[name] is not column:
+            column[...] = new[name]
     return observation
 
-  def _slots(self, observation: nest.Nest) -> Slots:
-    each = [slots(self.layout, frame) or [] for frame in _frames(observation)]
-    return [slot for found in each for slot in found]
+  def newest(self, observation: nest.Nest) -> nest.Nest:
+    """Returns a view of the newest frame of each stack."""
+    return _frames(observation, [-1])[0]
+
+
+def _zero_rows(arrays: nest.Nest, rows: np.ndarray) -> np.ndarray:
+  """Returns those of `rows` in which every number is zero."""
+  for array in values.parts(arrays) if len(rows) else ():
+    if array.dtype.kind in 'biuf' and array.size:
+      # One entry rules out most rows, without a pass over whole images.
+      rows = rows[array[(rows, *[-1] * (array.ndim - 1))] == 0]
+      rows = rows[~values.flat(array[rows]).any(axis=1)]
+  return rows
 
 
 def _frames(stack: nest.Nest, times: Sequence[int] = ()) -> list[nest.Nest]:

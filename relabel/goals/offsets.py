@@ -75,8 +75,8 @@ class OffsetLayout(reprs.AsCode):
       change = values.flat(change) @ np.transpose(self.scale)
     else:
       raise errors.InputError(
-        f"OffsetLayout's scale has shape {np.shape(self.scale)}, but a goal has "
-        f'{size} entries. Give it a column for each.'
+        f"OffsetLayout's scale has shape {np.shape(self.scale)}, but a goal "
+        f'has {size} entries. Give it a column for each.'
       )
     entries = array[..., self.start : self.start + change.shape[-1]]
     if entries.shape != change.shape:
@@ -107,8 +107,8 @@ class OffsetLayout(reprs.AsCode):
       if (lost := np.abs(whole - result) > 1e-3).any():
         raise errors.InputError(
           f"OffsetLayout's entries are {entries.dtype}, which can't hold "
-          f'{result[lost][0]}, their value under a new goal. Correct its start, '
-          'key or scale, or store the observation as floats.'
+          f'{result[lost][0]}, their value under a new goal. Correct its '
+          'start, key or scale, or store the observation as floats.'
         )
       result = whole
     # Adding zero would turn minus zero into zero.
