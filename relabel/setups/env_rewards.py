@@ -1,0 +1,163 @@
+"""Compares what an environment's steps pay with what its functions say."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from relabel.episodes import errors
+from relabel.goals import env_wrappers, goal_functions, rewards
+from relabel.setups import env_goals, env_instances, env_rollouts, payments
+from relabel.setups.env_dependents import Pairs
+from relabel.setups.env_rollouts import Lab, Rollout, joined
+
+
+def check_arguments(lab: Lab, runs: Sequence[Rollout]) -> None:
+  """Raises if `compute_reward` reads a goal from the environment's state."""
+  points = np.array([x for r in runs[:4] for x in (r.achieved[-1], r.goal[0])])
+  count = len(points)
+  achieved, desired = np.divmod(np.arange(count * count), count)
+  batch: Any = lab.goals(points[achieved]), lab.goals(points[desired]), {}
+  method: Any = env_wrappers.find_method(lab.env, 'compute_reward')
+
+  def table() -> np.ndarray:
+    function = goal_functions.GoalFunction(method, 'compute_reward', ())
+    return function(batch, count * count).astype(float).reshape(count, count)
+
+  paid = table()
+  if not np.ptp(points, axis=0).any():
+    return
+  ignored = [
+    name
+    for name, same in (
+      ('achieved_goal', paid[:1]),
+      ('desired_goal', paid[:, :1]),
+    )
+    if (paid == same).all()
+  ]
+  for goal in points[:2] if lab.holders and not ignored else ():
+    assert lab.holders
+    with env_goals.put(lab.env, lab.holders, goal):
+      if payments.unequal(table(), paid).any():
+        raise _reads_state("changes its answer with the environment's own goal")
+  if ignored:
+    # Where no point is near the environment's own goal, both look ignored.
+    raise _reads_state(f'gives the same answer for any {ignored[-1]}')
+
+
+def _reads_state(fault: str) -> errors.InputError:
+  return errors.InputError(
+    f"The environment's compute_reward {fault}, so it can't score a step under "
+    'another goal. Make it use its arguments achieved_goal and desired_goal, '
+    'not an attribute such as self.goal; or pass reward=.'
+  )
+
+
+def has_other_terms(
+  lab: Lab, reward: rewards.Reward, runs: Sequence[Rollout], pairs: Pairs
+) -> bool:
+  """Says whether steps are paid more than `reward`, whatever their goal.
+
+  Args:
+    lab: The environment.
+    reward: The part that a new goal changes.
+    runs: All the episodes that were run.
+    pairs: Episodes that differ only in their goal; there may be none.
+
+  Raises:
+    InputError: If the rest depends on the goal, or nothing shows that it
+      doesn't.
+  """
+  scored, success = lab.score(reward, runs)
+  paid = joined(runs, 'reward')
+  if not payments.unequal(scored, paid).any():
+    return False
+  rest = paid - scored
+  if pairs:
+    stops = np.cumsum([len(run) for run in runs])
+    each = dict(zip(map(id, runs), np.split(rest, stops[:-1]), strict=True))
+    for own, other in pairs:
+      steps = min(len(own), len(other))
+      a, b = each[id(own)][:steps], each[id(other)][:steps]
+      if (differ := payments.unequal(a, b)).any():
+        t = differ.argmax()
+        raise _depends(
+          lab.env,
+          f'one move was paid {a[t]:.4g} extra under one goal and {b[t]:.4g} '
+          'under another',
+        )
+    return True
+
+  # The goal can't be set. A crash is the step that ends with no success.
+  plain = success | ~joined(runs, 'terminated')
+  action = np.concatenate([env_rollouts.rows(run.action) for run in runs])
+  costs = [np.ones(len(rest)), action, np.abs(action), action**2]
+  costs += [np.linalg.norm(action, axis=1), action.any(1)]
+  if len(kinds := np.unique(action, axis=0)) <= 32:
+    costs.append((action[:, None] == kinds).all(2))
+  # While `reward` has one value, a scale looks like a cost for each step.
+  varies = np.ptp(scored) > 0
+  if not payments.unequal(scored, paid)[plain].any() or (
+    _explains(costs, rest, plain) and (varies or not _reward_wrappers(lab.env))
+  ):
+    return True
+  before = np.concatenate([run.achieved[:-1] for run in runs])
+  after = np.concatenate([run.achieved[1:] for run in runs])
+  moves = np.unique(np.c_[before, action, after], axis=0, return_inverse=True)
+  move = moves[1].ravel()
+  first = np.unique(move, return_index=True)[1][move]
+  goal = joined(runs, 'goal')
+  repeated = (goal != goal[first]).any(1)
+  if (
+    varies
+    and not payments.unequal(rest, rest[first]).any()
+    and repeated.mean() > 0.25
+  ):
+    return True
+  near = env_rollouts.distances(runs)
+  progress = np.linalg.norm(before - goal, axis=1) - near
+  if varies and _explains(
+    [*costs, scored, success, near, progress], rest, plain
+  ):
+    raise _depends(lab.env, 'it follows the distance to the goal')
+  raise errors.InputError(
+    "The environment's step pays more than its compute_reward, and its goal "
+    "can't be set to see whether the rest depends on it. If the rest doesn't, "
+    'as with an action cost, pass keep_other_rewards=True. If it does, move it '
+    'into compute_reward or remove it.'
+  )
+
+
+def _explains(
+  terms: Sequence[np.ndarray], rest: np.ndarray, rows: np.ndarray
+) -> bool:
+  matrix, rest = np.column_stack(terms)[rows], rest[rows]
+  fitted = matrix @ np.linalg.lstsq(matrix, rest, rcond=None)[0]
+  enough = len(rest) > 2 * np.linalg.matrix_rank(matrix)
+  return bool(enough and not payments.unequal(fitted, rest).any())
+
+
+def _reward_wrappers(env: Any) -> list[str]:
+  return [
+    type(layer).__name__
+    for layer in env_instances.layers(env)[:-1]
+    if hasattr(type(layer), 'reward') or 'return_rms' in vars(layer)
+  ]
+
+
+def _depends(env: Any, evidence: str) -> errors.InputError:
+  remedy = (
+    'Move that term, such as a bonus for progress, into compute_reward, or '
+    'remove it.'
+  )
+  if names := _reward_wrappers(env):
+    remedy = (
+      f'Remove the wrapper {", ".join(names)} (agents have '
+      'reward_scale_factor), or give it a compute_reward that pays as it does.'
+    )
+  elif getattr(env_instances.layers(env)[-1], 'remove_task_when_completed', 0):
+    remedy = 'Make the environment with remove_task_when_completed=False.'
+  return errors.InputError(
+    "What the environment's step pays beyond compute_reward depends on the "
+    f'goal ({evidence}), so copies would be paid for the old goal. {remedy}'
+  )

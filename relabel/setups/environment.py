@@ -1,0 +1,273 @@
+"""Works out a task's set-up by experiments on a spare Gymnasium environment.
+
+The main experiment repeats an episode with the same seed and actions under
+another goal. Whatever then differs depends on the goal. Where the goal can't be
+set, episodes under the environment's own goals are the evidence.
+"""
+
+import contextlib
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from relabel.episodes import errors
+from relabel.goals import env_wrappers, goal_env, layouts, rewards
+from relabel.setups import (
+  dependents,
+  env_dependents,
+  env_instances,
+  env_layouts,
+  env_rewards,
+  env_rollouts,
+  payments,
+  setup,
+)
+from relabel.setups.env_rollouts import Lab, Rollout, joined
+
+_EPISODES, _STEPS = 8, 30
+_MOST_EPISODES = 200
+
+
+def find(
+  env: Any,
+  *,
+  layout: layouts.Layout | None = None,
+  reward: rewards.Reward | None = None,
+  keep_other_rewards: bool | None = None,
+  terminate: bool | None = None,
+) -> setup.Setup:
+  """Returns the set-up of a goal environment.
+
+  An argument that is given is kept, and what it replaces is neither worked out
+  nor refused.
+
+  Args:
+    env: A Gymnasium environment, its id, a vector environment or an
+      `envs.GymnasiumEnv`. It is never stepped, reset or changed.
+    layout: Where the observation keeps its goals.
+    reward: Scores a step under a goal.
+    keep_other_rewards: Whether copies keep the rest of the step's reward.
+    terminate: Whether a success ends the episode.
+
+  Raises:
+    InputError: If copies would differ from what the environment does.
+  """
+  layouts.check(layout)
+  with env_instances.spare(env) as (spare, live):
+    if reward is None and not env_wrappers.find_method(spare, 'compute_reward'):
+      raise errors.InputError(
+        'The environment has no compute_reward, so nothing says what a step is '
+        'paid under another goal. Pass reward=, such as SparseReward(0.05).'
+      )
+    with warnings.catch_warnings():  # An experiment decides what they suspect.
+      warnings.simplefilter('ignore')
+      lab = Lab(spare, env_layouts.find(spare) if layout is None else layout)
+      own, pairs, more = _experiments(lab)
+      runs = [*own, *(other for _, other in pairs), *more]
+      judge, options, interval = reward, {}, None
+      if judge is None:
+        env_rewards.check_arguments(lab, own)
+        options, interval = _success(lab, runs)
+        judge = goal_env.GoalEnvReward(spare, **options)
+      if layout is None:
+        layout = _following(lab, own, pairs)
+      if keep_other_rewards is None and not rewards.is_learned(judge):
+        # The audit reports a chosen reward that differs from the step's.
+        ignored = [] if reward is None else [errors.InputError]
+        with contextlib.suppress(*ignored):
+          keep_other_rewards = env_rewards.has_other_terms(
+            lab, judge, runs, pairs
+          )
+      if terminate is None and not rewards.is_learned(judge):
+        terminate = _terminates(lab, judge, runs, pairs, reward is None)
+    if reward is None:
+      reward = goal_env.GoalEnvReward(live, **options)
+  return setup.Setup(
+    layout, reward, terminate, bool(keep_other_rewards), interval
+  )
+
+
+def _experiments(
+  lab: Lab,
+) -> tuple[list[Rollout], env_dependents.Pairs, list[Rollout]]:
+  """Returns plain episodes, pairs that differ in the goal, and other runs."""
+  own = [lab.run(seed, _STEPS) for seed in range(_EPISODES)]
+  if not lab.holders:
+    # Chance has to bring the agent to its goal, unless a success can be faked.
+    while len(own) < _MOST_EPISODES and not _success_method(lab):
+      if sum(np.nansum(r.flag) > 0 or np.ptp(r.reward) > 0 for r in own) > 40:
+        break
+      own.append(lab.run(len(own), _STEPS))
+    return own, [], []
+  pairs = []
+  for seed, run in enumerate(own[:4]):
+    here, far = run.achieved[min(len(run), 4 + seed)], run.goal[0]
+    goals = [here, own[seed + 1].goal[0], own[seed + 4].achieved[-1]]
+    if (np.append(here, far) % 1).any():  # A near miss.
+      goals.append(here + (far - here) * 0.5 ** (seed + 1))
+    if len(lab.sizes) > 1:  # One part of the goal is reached.
+      goals.append(np.append(here[: lab.sizes[0]], far[lab.sizes[0] :]))
+    pairs += [(run, lab.run(seed, 10, goal)) for goal in goals]
+  if all(_alike(own[seed], lab.run(seed, 10)) for seed in range(4)):
+    return own, pairs, []
+  # A seed doesn't fix the episode, so no two runs can be compared.
+  more = [lab.run(seed, _STEPS, 'here') for seed in range(_EPISODES)]
+  return own, [], [other for _, other in pairs] + more
+
+
+def _alike(a: Rollout, b: Rollout) -> bool:
+  x, y = (env_rollouts.rows(run.observation)[: len(b) + 1] for run in (a, b))
+  return (
+    x.shape == y.shape
+    and np.allclose(x, y, rtol=1e-6, atol=1e-7, equal_nan=True)
+    and not payments.unequal(a.reward[: len(b)], b.reward).any()
+  )
+
+
+def _following(
+  lab: Lab, own: Sequence[Rollout], pairs: env_dependents.Pairs
+) -> layouts.Layout:
+  """Returns the layout that also rewrites what depends on the goal."""
+  found = env_dependents.find(lab, pairs, own) if pairs else []
+  # An entry that `reset` works out once doesn't move with a goal set later.
+  known = {(x.key, x.column) for x in found}
+  found += [
+    x
+    for x in dependents.find(env_rollouts.episodes(own), lab.layout)
+    if x.certain and (x.key, x.column) not in known
+  ]
+  return dependents.following(lab.layout, found)
+
+
+def _success(
+  lab: Lab, runs: list[Rollout]
+) -> tuple[dict[str, Any], tuple[float, float] | None]:
+  """Returns the arguments with which `GoalEnvReward` knows a success.
+
+  Args:
+    lab: The environment.
+    runs: Its episodes. Those that are run to find a tolerance are added.
+
+  Returns:
+    The arguments, and the range of the tolerance if one was fitted.
+  """
+  flag = joined(runs, 'flag')
+  told = ~np.isnan(flag)
+  # `info` may hold the flag only when it is up.
+  field = 'flag' if told.any() else 'terminated'
+  try:
+    reward = goal_env.GoalEnvReward(lab.env)
+    success, problem = lab.score(reward, runs)[1], reward.unknown_success
+  except errors.InputError as error:
+    if not told.any():
+      raise
+    problem = str(error)
+  if not problem:
+    # A flag may stay up once the goal has been reached.
+    stays = [np.logical_or.accumulate(x) for x in _each(runs, success)]
+    if any((x == flag)[told].all() for x in (success, np.concatenate(stays))):
+      return {}, None
+  if lab.holders:
+    runs += _bisect(lab, runs, field)
+  distances = env_rollouts.distances(runs)
+  if fit := payments.tolerance(distances, joined(runs, field) == 1):
+    return {'tolerance': fit[0]}, fit[1:]
+  raise errors.InputError(
+    "Nothing shows what a success is: the environment's functions "
+    + ("don't say" if problem else 'disagree with its info')
+    + ', and no distance to the goal parts the steps that '
+    + ('info calls a success' if told.any() else 'end an episode')
+    + ' from the rest. Pass reward=GoalEnvReward(env, tolerance=...), or give '
+    'GoalEnvReward a function success(achieved_goal, desired_goal).'
+  )
+
+
+def _bisect(lab: Lab, runs: Sequence[Rollout], field: str) -> list[Rollout]:
+  """Runs single steps whose goals close in on the edge of success."""
+  rng, tried = np.random.default_rng(0), []
+  whole = not (joined(runs, 'achieved') % 1).any()
+  for seed in range(3):
+    here = runs[seed].achieved[1]
+    low, high = 0.0, float(env_rollouts.distances(runs).max())
+    way = rng.normal(size=len(here))
+    way /= np.linalg.norm(way)
+    for _ in range(16):
+      middle = (low + high) / 2
+      goal = here + middle * way
+      tried.append(lab.run(seed, 1, goal.round() if whole else goal))
+      reached = getattr(tried[-1], field)[0] == 1
+      low, high = (middle, high) if reached else (low, middle)
+  return tried
+
+
+def _each(runs: Sequence[Rollout], column: np.ndarray) -> list[np.ndarray]:
+  return np.split(column, np.cumsum([len(run) for run in runs])[:-1])
+
+
+def _success_method(lab: Lab) -> Any:
+  """Returns the environment's `_is_success`, if it is a method of a layer."""
+  method = env_wrappers.find_method(lab.env, '_is_success')
+  return method if hasattr(method, '__self__') else None
+
+
+def _terminates(
+  lab: Lab,
+  reward: rewards.Reward,
+  runs: Sequence[Rollout],
+  pairs: env_dependents.Pairs,
+  strict: bool,
+) -> bool | None:
+  """Says whether a success ends the episode; None if nothing shows it.
+
+  Args:
+    lab: The environment.
+    reward: Says which steps succeed.
+    runs: All the episodes that were run.
+    pairs: Those of them that differ only in their goal.
+    strict: Whether endings that `reward` can't explain are an error.
+  """
+  success = lab.score(reward, runs)[1]
+  won = dict(zip(map(id, runs), _each(runs, success), strict=True))
+  ended = joined(runs, 'terminated')
+  time = np.concatenate([np.arange(len(run)) for run in runs])
+  for a, b in pairs if strict else ():
+    t = min(len(a), len(b)) - 1
+    differ = a.terminated[t] != b.terminated[t]
+    # A task of several parts may end once each has been done at some time.
+    failed = not won[id(a if a.terminated[t] else b)][t]
+    if differ and failed and len(lab.sizes) == 1:
+      raise _odd_endings('a step that is no success ends it under one goal')
+  if success.any() and ended[success].all():
+    return True
+  if success.any():
+    # A crash or a time limit may end a step that also succeeds.
+    crashes = np.isin(time, time[ended & ~success])
+    if not (success & ended & ~crashes).any():
+      return False
+    if strict and pairs:
+      for a, b in pairs:
+        t = min(len(a), len(b)) - 1
+        if a.terminated[t] != b.terminated[t]:
+          raise _odd_endings('some successes end it and others do not')
+      return False
+    return None
+  if method := _success_method(lab):
+    with env_rollouts.replaced(
+      method.__self__, _is_success=lambda *_, **__: np.True_
+    ):
+      faked = lab.run(0, 1)
+    if not runs[0].terminated[0] and (
+      faked.terminated[0] or faked.flag[0] == 1
+    ):
+      return bool(faked.terminated[0])
+  return getattr(reward, 'terminates', None)
+
+
+def _odd_endings(evidence: str) -> errors.InputError:
+  return errors.InputError(
+    'When an episode ends depends on the goal, but not on success alone: '
+    f'{evidence}. Copies would end at other steps than the environment. Make '
+    'it end at every success or at none, or pass terminate= to accept that.'
+  )
