@@ -176,4 +176,4 @@ def is_offset(batch: Batch, tally: Tally, relation: Relation) -> bool | None:
   ratio = min(spread) / max(spread) if max(spread) else 1.0
   if ratio > 0.7 or ratio ** (freedom / 2) > 1e-4:
     return None
-  return spread[0] > spread[1]
+  return bool(spread[0] > spread[1])
