@@ -2,21 +2,23 @@
 
 import contextlib
 import io
+import itertools
 import json
 import math
 import re
+from collections.abc import Collection
 from typing import Any
 
-import charset_normalizer
 import numpy as np
 
 from relabel.episodes import errors, nest
 from relabel.formats import columns, files, number_tables
 from relabel.formats.containers import npz
 
-_ENCODINGS = ['utf_8', 'utf_16', 'utf_16_le', 'utf_16_be', 'utf_32', 'cp1252']
+# A table may begin with a bracket too, as in the name `[left]`.
+_JSON_START = re.compile(r'\s*(\{\s*["\'}]|\[\s*([-\d\[\]{"]|true|false|$))')
 _REMEDY = 'Save one goal a row, as .npy, JSON, CSV or text.'
-# Both by the name of a part. A goal of one array has the one name ''.
+# The keys name the parts of a goal. A goal of one array has the one key ''.
 _Shapes = dict[str, tuple[int, ...]]
 _Arrays = dict[str, np.ndarray]
 
@@ -56,40 +58,19 @@ def _from_numpy(data: bytes) -> _Arrays:
 
 
 def _from_text(data: bytes, shapes: _Shapes) -> _Arrays:
-  readings = charset_normalizer.from_bytes(
-    data, threshold=math.inf, cp_isolation=_ENCODINGS
-  )
-  # Its own ranking is made for prose, and garbles short tables of numbers.
-  text = max(map(str, readings), key=_share_of_digits, default='\0')
+  # Numbers are ASCII in every code page, so only names lose their letters.
+  text = data.decode(json.detect_encoding(data), errors='replace')
   if '\0' in text:
     raise errors.InputError(f'It is neither an .npy nor text. {_REMEDY}')
-  text = text.replace('\ufeff', '').rstrip('\x1a')
-  text = re.sub(r'(?m)^[ \t]*(```|//|# ).*?(?=\r|$)', '', text)
-  if _is_printed_array(text):
-    text = text.replace('[', '').replace(']', '')
-  elif text.lstrip().startswith(('[', '{')):
+  if _JSON_START.match(text):
     return _from_json(_json_values(text), shapes)
   size = sum(map(math.prod, shapes.values()))
-  header, table = number_tables.parse(text, size)
+  header, table = number_tables.parse(text, size, shapes.keys() - {''})
   return {'': table} if '' in shapes else _by_header(header, table, shapes)
-
-
-def _share_of_digits(text: str) -> float:
-  return sum(map(text.count, '0123456789')) / (len(text) + 1)
-
-
-def _is_printed_array(text: str) -> bool:
-  """Tells NumPy's print from JSON, by no commas or by a number like `2.`."""
-  return bool(
-    re.match(r'\s*\[[\s\[]*[-.\d]', text)
-    and text.count('[') == text.count(']')
-    and (',' not in text or re.search(r'\d\.(?!\d)', text))
-  )
 
 
 def _json_values(text: str) -> Any:
   """Returns the JSON value in `text`, or the list of them if it has several."""
-  text = re.sub(r'(?<=[\d\]}]),(?=\s*[\]}])', '', text)  # Trailing commas.
   decoder = json.JSONDecoder(object_pairs_hook=_record)
   values, end, start = [], 0, re.compile(r'\S')
   try:
@@ -120,18 +101,51 @@ def _from_json(value: Any, shapes: _Shapes) -> _Arrays:
         f'Its keys are {", ".join(list(value)[:8])}, which may name goals or '
         'coordinates. Save a list of goals, or put it under the key "goals".'
       )
+  value = _without_names(value, columns.roots(shapes))
   if single and _is_records(value):
     value = [[row[key] for key in value[0]] for row in value]
   return {'': _numbers(value)} if single else _leaves(value)
+
+
+def _without_names(value: Any, parts: Collection[str]) -> Any:
+  """Drops the fields, or the places in lists, that only name the goals."""
+
+  def is_name(key: str, values: Any) -> bool:
+    values = values if isinstance(values, list) else [values]
+    is_part = key.split('/')[0] in parts
+    return not is_part and number_tables.holds_names(key, values)
+
+  if isinstance(value, dict):
+    return {key: x for key, x in value.items() if not is_name(key, x)}
+  if not (isinstance(value, list) and value):
+    return value
+  if all(isinstance(row, dict) for row in value):
+    keys = dict.fromkeys(key for row in value for key in row)
+    names = {
+      key
+      for key in keys
+      if len(keys) > 1 and is_name(key, [x[key] for x in value if key in x])
+    }
+    return [{k: x for k, x in row.items() if k not in names} for row in value]
+  if all(isinstance(row, list) and len(row) == len(value[0]) for row in value):
+    kept = [
+      not number_tables.holds_names('', place)
+      for place in zip(*value, strict=True)
+    ]
+    return [list(itertools.compress(row, kept)) for row in value]
+  return value
 
 
 def _is_records(value: Any) -> bool:
   """Says whether it is a list of objects, whose keys must then be equal."""
   if not (isinstance(value, list) and value and isinstance(value[0], dict)):
     return False
-  keys = value[0].keys()
-  if not all(isinstance(row, dict) and row.keys() == keys for row in value):
-    raise errors.InputError('Its goals differ in their keys. Make them equal.')
+  for number, row in enumerate(value, 1):
+    if not isinstance(row, dict) or row.keys() != value[0].keys():
+      raise errors.InputError(
+        f'Goal {number} has other keys than goal 1. Give every goal the same '
+        'keys.'
+      )
   return True
 
 
@@ -148,11 +162,32 @@ def _leaves(value: Any, path: str = '', by_goal: bool = False) -> _Arrays:
 
 
 def _numbers(value: Any) -> np.ndarray:
+  """Returns JSON's nested lists as an array, or names the goal at fault."""
+  if (goals := _array(value)) is not None:
+    return goals
+  rows = value if isinstance(value, list) else [value]
+  arrays = [_array(row) for row in rows]
+  number = next(
+    i
+    for i, array in enumerate(arrays)
+    if array is None or array.shape != np.shape(arrays[0])
+  )
+  fault = (
+    'not all numbers' if arrays[number] is None else 'unlike goal 1 in size'
+  )
+  raise errors.InputError(
+    f'Goal {number + 1} holds {json.dumps(rows[number])[:60]}, which is '
+    f'{fault}. Correct or remove it.'
+  )
+
+
+def _array(value: Any) -> np.ndarray | None:
   try:
     goals = np.array(value)
-    return goals.astype(float) if goals.dtype.kind == 'U' else goals
+    goals = goals.astype(float) if goals.dtype.kind == 'U' else goals
   except ValueError:
-    return np.array(None)
+    return None
+  return None if goals.dtype.hasobject else goals
 
 
 def _by_header(
@@ -167,6 +202,8 @@ def _by_header(
     f'Begin the heading of each column with one of {", ".join(shapes)}, as in '
     f'{next(iter(shapes))}_0.'
   )
+  if '\ufffd' in ''.join(header):
+    remedy += ' Save the file as UTF-8.'
   if len(header) < table.shape[1]:
     raise errors.InputError(f'No header names all its columns. {remedy}')
   keys = {name: words(name) for name in shapes}
@@ -178,7 +215,8 @@ def _by_header(
     fits = [name for name in fits if len(keys[name]) == longest]
     if len(fits) != 1:
       raise errors.InputError(
-        f'The heading {heading[:40]!r} names no one part of a goal. {remedy}'
+        f'The heading {heading[:40]!r} does not name exactly one part of a '
+        f'goal. {remedy}'
       )
     found.setdefault(fits[0], []).append((given[longest:], column))
   for name, entries in found.items():

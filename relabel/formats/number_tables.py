@@ -1,212 +1,226 @@
-"""Reads rows of numbers as people type them and as spreadsheets save them.
-
-Each delimiter is tried with each decimal mark. The text is accepted only if all
-the readings that give rows of the wanted size agree.
-"""
+"""Reads a table with one goal a row, as a spreadsheet or NumPy saves it."""
 
 import csv
 import re
-import unicodedata
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from relabel.episodes import errors
 
-# Delimiters and decimal marks, the likeliest to explain a failure first.
-_DIALECTS = (
-  *[(delimiter, '.') for delimiter in ',;\t| '],
-  *[(delimiter, ',') for delimiter in ';\t| ,'],
-)
 _NUMBER = re.compile(
-  r'[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)', re.IGNORECASE
-)
-# Neither a spreadsheet's `#DIV/0!` nor a column named `#` is a comment.
-_COMMENT = re.compile(r'(^|\s)(//|#(?![,;\t#]|[A-Z/0]+[!?]|N/A)|#+ ).*')
-_MISSING = re.compile(
-  r'<?(n[./]?a\.?|null|none|nil|missing|unknown|tbd|[-?.]|--)>?', re.IGNORECASE
-)
-_SUMMARY = re.compile(
-  r'((grand|sub|column)[- ]?)?(totals?|sum|mean|average|avg|median|count|std'
-  r'|stdev|min|max|summe|gesamt|mittelwert|somme|moyenne|suma|totale)'
-  r'\W*(\(.*\))?',
-  re.IGNORECASE,
+  r'[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)', re.IGNORECASE
 )
 _THOUSANDS = re.compile(r'[-+]?[1-9]\d{0,2},\d{3}')
+# A whole line, or the end of a row. The mark in `shelf # 3,1,2` is neither.
+_COMMENT = re.compile(r'^\s*#+( .*)?$|(?<=\d)\s+# [^,;\t]*$')
+# A heading has a letter, and does not begin as a mistyped number would.
+_HEADING = re.compile(r'(?![-+.,]?\d).*([^\W\d]|\ufffd)')
+# What spreadsheets and people put in place of a number.
+_MISSING = re.compile(r'[#<]?n/?a>?|null|none|tbd|[-?]|#\S+[!?]', re.IGNORECASE)
+# Columns with these headings name the goals, even if the names are numbers.
+_NAME_HEADINGS = ('name', 'id', 'index', '#', 'unnamed: 0')
 
 
 class _Row(NamedTuple):
   line: int
   cells: list[str]
-  values: list[float | None]
 
 
 class Table(NamedTuple):
-  header: list[str]  # The last line of text above the numbers, if any.
+  header: list[str]  # Empty if the table has none.
   numbers: np.ndarray  # [rows, columns].
 
 
-class _Misfit(errors.InputError):
-  """A dialect doesn't fit. `score` says how nearly it does."""
+def parse(text: str, size: int, parts: Collection[str]) -> Table:
+  """Returns the numbers in a table, without its titles and columns of names.
 
-  score = 0
-
-
-def parse(text: str, size: int) -> Table:
-  """Returns the table, with `size` columns if the text allows it."""
-  text = unicodedata.normalize('NFKC', text)
-  lines = re.sub('[\u2212\u2013]', '-', text).replace('\u200b', '').splitlines()
-  tables, misfits = [], []
-  for delimiter, decimal in _DIALECTS:
-    rows = _rows(lines, delimiter, decimal, size)
-    try:
-      tables.append(_table(rows, size))
-    except _Misfit as misfit:
-      misfit.score = sum(v is not None for row in rows for v in row.values)
-      misfits.append(misfit)
-  fitting = [table for table in tables if table.numbers.shape[1] == size]
-  if not fitting:
-    best = max(tables, key=lambda table: table.numbers.size, default=None)
-    nearest = max(misfits, key=lambda misfit: misfit.score, default=_Misfit())
-    if best is None or nearest.score > best.numbers.size:
-      raise nearest
-    return best
-  best = fitting[0]
-  if not all(
-    np.array_equal(t.numbers, best.numbers, equal_nan=True) for t in fitting
+  Args:
+    text: The table.
+    size: How many numbers a goal has.
+    parts: The names of a goal's parts. A column with such a heading is kept.
+  """
+  text = re.sub('[\u2212\u2013]', '-', text)  # Typographic minus signs.
+  lines = [_COMMENT.sub('', line) for line in re.split(r'\r\n?|\n', text)]
+  header, rows = _split_header(_rows(lines, _delimiter(lines, size)), size)
+  width = max(len(row.cells) for row in rows)
+  columns = [
+    [row.cells[i] if i < len(row.cells) else '' for row in rows]
+    for i in range(width)
+  ]
+  headings = [*header, *[''] * width]
+  if len(header) == width > 1 and not header[0]:
+    headings[0] = 'index'  # pandas gives its index no heading.
+  kept = [
+    i
+    for i in range(width)
+    if width == 1
+    or headings[i] in parts
+    or not holds_names(headings[i], columns[i])
+  ]
+  if len(kept) < size <= width and not any(
+    heading.casefold() in _NAME_HEADINGS for heading in headings
   ):
+    kept = list(range(width - size, width))  # Finds the cell to blame.
+  with_names = rows
+  rows = [
+    _Row(row.line, [columns[i][at] for i in kept])
+    for at, row in enumerate(rows)
+  ]
+  numbers = _numbers(rows, size)
+  _check_marked_rows(with_names, lines)
+  if not header:
+    _check_first_row(rows)
+  if len(kept) < width:
+    _check_last_row(numbers, rows[-1].line)
+  return Table([header[i] for i in kept if i < len(header)], numbers)
+
+
+def holds_names(heading: str, values: Sequence[Any]) -> bool:
+  """Says whether a column, or a field of records, only names the goals."""
+  return heading.casefold() in _NAME_HEADINGS or all(
+    isinstance(value, str) and not _is_number(value) for value in values
+  )
+
+
+def _is_number(cell: str) -> bool:
+  return bool(_NUMBER.fullmatch(cell.strip()))
+
+
+def _delimiter(lines: list[str], size: int) -> str:
+  """Returns the mark that separates the cells in most rows."""
+  bare = [re.sub('"[^"]*"', '0', line).strip() for line in lines]
+  rows = [line for line in bare if re.search(r'\d', line)]
+  for mark in '\t;|,':
+    if rows and 2 * sum(mark in row for row in rows) >= len(rows):
+      # Commas that would split a goal into too many numbers mark decimals.
+      decimal = (
+        mark == ','
+        and len(rows[-1].split()) == size
+        and all(_is_number(x) for x in ' '.join(bare).split() if ',' in x)
+        and all(map(_is_number, rows[-1].split()))
+      )
+      return ' ' if decimal else mark
+  return ' '
+
+
+def _rows(lines: list[str], delimiter: str) -> list[_Row]:
+  """Returns the rows that are not blank, without their empty last cells."""
+  reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+  rows, line = [], 1
+  try:
+    for cells in reader:
+      cells = [cell.strip() for cell in cells]
+      if reader.line_num > line and any(
+        sum(map(_is_number, cell.split(delimiter))) > 1 for cell in cells
+      ):
+        raise csv.Error('a quotation mark is left open')
+      while cells and not cells[-1]:
+        cells.pop()
+      if cells:
+        rows.append(_Row(line, cells))
+      line = reader.line_num + 1
+  except csv.Error as error:
     raise errors.InputError(
-      'Its delimiters can be read in more than one way. Use commas between '
-      'numbers and points within them, throughout.'
-    )
-  return best
-
-
-def _rows(
-  lines: list[str], delimiter: str, decimal: str, size: int
-) -> list[_Row]:
-  """Splits the lines that are neither blank nor comments."""
-  rows = []
-  for number, line in enumerate(lines, 1):
-    cells = _cells(_COMMENT.sub('', line), delimiter)
-    if cells and sum(map(_is_value, cells)) < size:
-      # A mark ahead of the numbers is part of a name, as in `shelf #3`.
-      whole = _cells(re.sub(r'(?<=\d)\s+(#|//) .*', '', line), delimiter)
-      needed = size if delimiter == ' ' else 1  # Prose has spaces too.
-      if sum(map(_is_value, whole[len(cells) :])) >= needed:
-        cells = whole
-    if cells:
-      rows.append(_Row(number, cells, [_number(c, decimal) for c in cells]))
+      f'Line {line} is not valid CSV ({error}). Correct it.'
+    ) from None
   return rows
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
-  line = re.sub(r'^\s*\((.*)\),?\s*$', r'\1', line)
-  if delimiter == ' ':
-    line = ' '.join(line.split())
-  try:
-    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-  except csv.Error:
-    cells = [line]
-  cells = [cell.strip() for cell in cells]
-  while cells and not cells[-1]:
-    cells.pop()
-  return cells
+def _split_header(rows: list[_Row], size: int) -> tuple[list[str], list[_Row]]:
+  """Returns the header, and the rows below it. Rows above it are titles."""
+  counts = [sum(map(_is_number, row.cells)) for row in rows]
+  if not any(counts):
+    raise errors.InputError(
+      'It holds no rows of numbers. Save one goal a row, without brackets, or '
+      'save JSON with no other text around it.'
+    )
+  enough = min(size, max(counts))
+  first = next(i for i, count in enumerate(counts) if count >= enough)
+  width = len(rows[first].cells)
+  if rows[first].cells == ['', *map(str, range(size))] and rows[first + 1 :]:
+    return rows[first].cells, rows[first + 1 :]  # The header that pandas gives.
+  filled = {
+    i: min(width, sum(map(bool, row.cells)))
+    for i, row in enumerate(rows[:first])
+    if not counts[i]
+    and any(map(_HEADING.match, row.cells))
+    and not all(map(_MISSING.fullmatch, row.cells[-size:]))
+  }
+  if not filled:
+    return [], rows
+  at = max(reversed(filled), key=filled.__getitem__)
+  header = rows[at].cells
+  return header, [row for row in rows[at + 1 :] if row.cells != header]
 
 
-def _is_value(cell: str) -> bool:
-  """Says whether it is a number, or stands for a missing one."""
-  cell = cell.strip("'").replace(',', '.')
-  return bool(_NUMBER.fullmatch(cell) or _MISSING.fullmatch(cell))
-
-
-def _number(cell: str, decimal: str) -> float | None:
-  if decimal == ',' and '.' in cell:
-    return None
-  cell = cell.strip("'").replace(decimal, '.')
-  return float(cell) if _NUMBER.fullmatch(cell) else None
-
-
-def _is_title(row: _Row, size: int) -> bool:
-  """Tells a title or a header from a row of numbers with a mistake in it."""
-  if len(row.cells) >= size and all(map(_is_value, row.cells[-size:])):
-    return False
-  has_number = any(_NUMBER.fullmatch(c.replace(',', '.')) for c in row.cells)
-  begins_with_word = not re.match(r'[-+.,;|\s]*\d', ' '.join(row.cells))
-  is_date = bool(re.match(r'\d{4}-\d\d-\d\d', row.cells[0]))
-  return (begins_with_word or is_date) and (
-    not has_number or len(row.cells) < size
-  )
-
-
-def _table(rows: list[_Row], size: int) -> Table:
-  first = next((i for i, r in enumerate(rows) if not _is_title(r, size)), None)
-  if first is None:
-    raise _Misfit('It holds no rows of numbers. Save one goal a row.')
-  titles = [row.cells for row in rows[:first]]
-  rows = [row for row in rows[first:] if row.cells not in titles]
-  header = titles[-1] if titles else []
-  if rows[0].cells == ['', *map(str, range(size))]:
-    header, rows = rows[0].cells, rows[1:] or rows  # What pandas writes.
-  for row in rows:
-    if label := next(filter(_SUMMARY.fullmatch, row.cells), None):
-      raise _Misfit(
-        f'Line {row.line} is named {label[:40]!r}, so it may be a summary. '
-        'Remove the line, or rename it if it is a goal.'
+def _numbers(rows: list[_Row], size: int) -> np.ndarray:
+  cells = [(row.line, cell) for row in rows for cell in row.cells]
+  for line, cell in cells:
+    if not _is_number(cell):
+      found = repr(cell[:40]) if cell else 'nothing'
+      remedy = 'Save the file as UTF-8' if '\ufffd' in cell else 'Correct it'
+      remedy += ', or remove the line.'
+      if len(rows[0].cells) > size:
+        remedy += ' If the column holds names, give it the heading "name".'
+      raise errors.InputError(
+        f'Line {line} holds {found} where a number should be. {remedy}'
       )
-  while all(len(row.cells) > size for row in rows) and (
-    all(_is_note(row.cells[:1]) for row in rows) or _is_index(header, rows)
+    if not np.isfinite(float(cell.replace(',', '.'))):
+      raise errors.InputError(
+        f'Line {line} holds {cell[:40]}, which is not a finite number. Correct '
+        'it, or remove the line.'
+      )
+  commas = [(line, cell) for line, cell in cells if ',' in cell]
+  if commas and (
+    all(_THOUSANDS.fullmatch(cell) for _, cell in commas)
+    or any('.' in cell for _, cell in cells)
   ):
-    rows = [_Row(row.line, row.cells[1:], row.values[1:]) for row in rows]
-    header = header[1:]
-  if all(_is_note(row.cells[size:]) for row in rows):
-    rows = [_Row(r.line, r.cells[:size], r.values[:size]) for r in rows]
-  for row in rows:
-    if None in row.values:
-      cell = row.cells[row.values.index(None)]
-      raise _Misfit(
-        f'Line {row.line} holds {cell[:40]!r} where a number should be. '
-        'Correct it, or remove the line.'
-      )
-    if len(row.cells) != len(rows[0].cells):
-      raise _Misfit(
-        f'Line {row.line} has {len(row.cells)} numbers, but line '
-        f'{rows[0].line} has {len(rows[0].cells)}. Give every goal as many.'
-      )
-  _refuse_ambiguity(rows, bool(titles))
-  return Table(header, np.array([row.values for row in rows], np.float64))
+    raise errors.InputError(
+      f'Line {commas[0][0]} holds {commas[0][1]}, and it is unclear whether '
+      'commas in this file mark decimals or thousands. Use decimal points '
+      'throughout, and no marks for thousands.'
+    )
+  values = [float(cell.replace(',', '.')) for _, cell in cells]
+  return np.reshape(values, (len(rows), len(rows[0].cells)))
 
 
-def _is_note(cells: list[str]) -> bool:
-  return all(
-    not c or (c[0].isalpha() and not _NUMBER.fullmatch(c)) for c in cells
-  )
+def _check_marked_rows(rows: list[_Row], lines: list[str]) -> None:
+  marked = [
+    row
+    for row in rows
+    if re.match(r'\s*#', lines[row.line - 1]) and _HEADING.match(row.cells[0])
+  ]
+  if 0 < len(marked) < len(rows):
+    raise errors.InputError(
+      f'Line {marked[0].line} begins with #, so it may be a comment or a goal. '
+      'Put a space after the # of a comment, or put the name of a goal in '
+      'double quotes.'
+    )
 
 
-def _is_index(header: list[str], rows: list[_Row]) -> bool:
-  """Says whether the first column only numbers the rows."""
-  return (
-    len(header) == len(rows[0].cells)
-    and header[0].lower() in ('', '#', 'id', 'index', 'unnamed: 0')
-    and all(row.cells[0].isdigit() for row in rows)
-  )
-
-
-def _refuse_ambiguity(rows: list[_Row], has_header: bool) -> None:
-  top = rows[0]
+def _check_first_row(rows: list[_Row]) -> None:
+  top, below = rows[0], [cell for row in rows[1:] for cell in row.cells]
   if (
-    not has_header
-    and top.cells == [str(i) for i in range(len(top.cells))]
-    and len(rows) > 1
-    and not any(c.lstrip('-').isdigit() for r in rows[1:] for c in r.cells)
+    top.cells == [str(i) for i in range(len(top.cells))]
+    and below
+    and not any(cell.lstrip('-').isdigit() for cell in below)
   ):
-    raise _Misfit(
+    raise errors.InputError(
       f'Line {top.line} may be a goal or may number the columns. Remove it, or '
       'write its numbers with decimal points.'
     )
-  commas = [(r.line, c) for r in rows for c in r.cells if ',' in c]
-  if commas and all(_THOUSANDS.fullmatch(cell) for _, cell in commas):
-    raise _Misfit(
-      f'Line {commas[0][0]} holds {commas[0][1]}, whose comma may mark '
-      'decimals or thousands. Use decimal points, and no marks for thousands.'
+
+
+def _check_last_row(numbers: np.ndarray, line: int) -> None:
+  above, last = numbers[:-1], numbers[-1]
+  if (
+    above.any(axis=1).sum() > 1
+    and last.any()
+    and np.allclose(above.sum(axis=0), last, rtol=0.01)  # Cells are rounded.
+  ):
+    raise errors.InputError(
+      f'Line {line} is the sum of the rows above it, so it may be a total. '
+      'Remove the line, or move it up if it is a goal.'
     )
