@@ -2,8 +2,9 @@
 
 import contextlib
 import sys
-import time
 from collections.abc import Callable, Iterator
+
+import tqdm
 
 # Takes the share of the input that is done, and the frames written.
 Report = Callable[[float, int], None]
@@ -11,17 +12,12 @@ Report = Callable[[float, int], None]
 
 @contextlib.contextmanager
 def meter(delay: float = 1.0, interval: float = 10.0) -> Iterator[Report]:
-  """Yields a function that draws a bar with tqdm, or else prints a plain line.
+  """Yields a function that updates a progress bar.
 
   Args:
     delay: The seconds before anything is shown, so that short jobs are quiet.
-    interval: The seconds between updates of anything but a bar on a terminal.
+    interval: The most seconds between updates when the bar goes to a log.
   """
-  try:
-    import tqdm
-  except ImportError:
-    yield lines(delay, interval)
-    return
   with tqdm.tqdm(
     total=1.0,
     delay=delay,
@@ -35,16 +31,3 @@ def meter(delay: float = 1.0, interval: float = 10.0) -> Iterator[Report]:
       bar.update(done - bar.n)
 
     yield draw
-
-
-def lines(delay: float, interval: float) -> Report:
-  """Returns a function that prints a line now and then."""
-  due = time.monotonic() + delay
-
-  def report(done: float, frames: int) -> None:
-    nonlocal due
-    if time.monotonic() >= due:
-      due = time.monotonic() + interval
-      print(f'{done:.0%} done, {frames:,} frames out', file=sys.stderr)
-
-  return report

@@ -21,12 +21,6 @@ class ProgressTest(absltest.TestCase):
       report(0.5, 1234)
     self.assertRegex(self.err.getvalue(), '50%.*1,234 frames out')
 
-  def test_plain_lines_are_occasional(self):
-    report = progress.lines(delay=0, interval=1e6)
-    report(0.25, 1)
-    report(0.5, 2)
-    self.assertEqual(self.err.getvalue(), '25% done, 1 frames out\n')
-
 
 if __name__ == '__main__':
   absltest.main()
