@@ -153,6 +153,7 @@ def digests(seeds):
         unsafe_key=world.unsafe_key,
         **{key: bool(rng.integers(2)) for key in _SWITCHES},
       )
+      hindsight.audit = 'off'  # The rewards are unrelated to the stored ones.
       with data.caught():
         out = relabel.apply(hindsight, [episodes[:4], episodes[4:]], seed=seed)
       digest = hashes.setdefault(name, hashlib.sha256())

@@ -263,7 +263,9 @@ class AuditTest(parameterized.TestCase):
       relabel.ConcatLayout(2, desired_start=8),
       relabel.ConcatLayout(2, 4, desired_start=10),
     ):
-      self.assertIn('copy of the goal', self.fault(episodes, layout))
+      self.assertRegex(
+        self.fault(episodes, layout), r'observation\[.*of the goal'
+      )
     episodes = _walks(lambda *parts: _stack(np.hstack(parts), mode))
     layout = relabel.StackedLayout(relabel.ConcatLayout(2, desired_start=2))
     self.assert_like(

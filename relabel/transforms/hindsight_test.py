@@ -66,7 +66,8 @@ class Recorder:
 
 
 def copies(episodes, strategy, reward=data.MATCH, layout=data.LINE, **options):
-  options.setdefault('keep_original', False)
+  # The rules hold whether or not the stored rewards are those of `reward`.
+  options = {'keep_original': False, 'audit': 'off', **options}
   with data.caught():
     hindsight = relabel.Hindsight(layout, reward, strategy, **options)
     return relabel.apply(hindsight, episodes, seed=0)
@@ -119,6 +120,7 @@ class PropertyTest(absltest.TestCase):
       world.reward,
       strategy,
       unsafe_key=world.unsafe_key,
+      audit='off',
       **options,
     )
     with data.caught():
@@ -321,7 +323,9 @@ class BadInputTest(absltest.TestCase):
 
 class AuditTest(absltest.TestCase):
   def warnings(self, episodes, reward=data.MATCH, layout=data.LINE, **options):
-    hindsight = relabel.Hindsight(layout, reward, relabel.Final(), **options)
+    hindsight = relabel.Hindsight(
+      layout, reward, relabel.Final(), audit='warn', **options
+    )
     with data.caught() as warned:
       relabel.apply(hindsight, list(episodes))
     return warned
@@ -336,7 +340,7 @@ class AuditTest(absltest.TestCase):
     self.assertRegex(text, r'step 0 .*achieved \[1\.\].* -1 stored, but gets 0')
 
   def test_terminate_disagrees(self):
-    (text,) = self.warnings(data.line([0, 1, 2], goal=1))
+    (text,) = self.warnings(data.line([0, 1, 2], goal=1), terminate=True)
     self.assertIn('pass terminate=False', text)
     (text,) = self.warnings(data.line([0, 1], 1, discount=0), terminate=False)
     self.assertIn('pass terminate=True', text)
@@ -359,7 +363,9 @@ class AuditTest(absltest.TestCase):
   def test_data_without_rewards(self):
     line = data.line([0, 1])
     line = line.replace(reward=0 * line.reward, facts={'unscored': [True]})
-    self.assertRegex(self.warnings(line)[0], 'Chain Rescore')
+    self.assertEmpty(self.warnings(line))
+    both = copies(line, relabel.Final(), keep_original=True)
+    self.assertEqual(both.reward.tolist(), [-1, 0, 0, 0])
     scored = relabel.apply(relabel.Rescore(data.MATCH, layout=data.LINE), line)
     self.assertNoCommonElements(
       ['unscored', 'true_reward'], [*scored.facts, *scored.extras]
@@ -383,12 +389,13 @@ class AuditTest(absltest.TestCase):
     self.assertIn("doesn't give the new goal", text)
 
   def test_stale_copy_of_the_goal(self):
-    episodes = data.line([0, 1])
-    state, goal = episodes.observation[:, :1], np.float32([[3, 4]] * 2)
+    episodes = data.lines([0, 1], [1, 2])
+    state = episodes.observation[:, :1]
+    goal = np.float32([[3.1416, 4.6692], [5.4321, 6.2832]]).repeat(2, 0)
     episodes = episodes.replace(
       observation={'s': state.repeat(2, 1), 'g': goal, 'again': goal}
     )
-    (text,) = self.warnings(episodes, layout=relabel.DictLayout('s', 'g'))
+    text = self.warnings(episodes, layout=relabel.DictLayout('s', 'g'))[-1]
     self.assertIn('observation/again', text)
 
 

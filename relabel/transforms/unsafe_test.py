@@ -128,7 +128,11 @@ class PropertyTest(parameterized.TestCase):
     chain = relabel.Chain(
       relabel.UnsafeLabels(key, **options),
       relabel.Hindsight(
-        world.layout, world.reward, relabel.EveryState(), unsafe_key=key
+        world.layout,
+        world.reward,
+        relabel.EveryState(),
+        unsafe_key=key,
+        audit='off',
       ),
     )
     with data.caught():
