@@ -88,7 +88,8 @@ class RewardTest(parameterized.TestCase):
     self.assertFalse(learned.GoalClassifier().terminates)
     self.assertTrue(learned.GoalClassifier(threshold=0.9).terminates)
     path = _ROOT / 'testdata' / 'classifier_v1'
-    self.assertFalse(learned.load(path).terminates)
+    hindsight = relabel.Hindsight(_LAYOUT, learned.load(path), relabel.Final())
+    self.assertFalse(hindsight.terminate)
     self.assertTrue(learned.load(path, threshold=0.9).terminates)
 
   def test_outputs_and_threshold(self):

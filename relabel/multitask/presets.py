@@ -27,6 +27,7 @@ class PresetTasks:
     terminate: As for `Hindsight`.
     keep_other_rewards: The same.
     unsafe_key: The same.
+    audit: The same.
   """
 
   def __init__(
@@ -35,9 +36,10 @@ class PresetTasks:
     reward: rewards.Reward,
     goals: Any,
     *,
-    terminate: bool = True,
+    terminate: bool | None = None,
     keep_other_rewards: bool = False,
     unsafe_key: labels.Key | None = None,
+    audit: str = 'error',
   ) -> None:
     preset = strategies.Preset(goals)
     self._goals = preset.goals
@@ -45,6 +47,7 @@ class PresetTasks:
       'terminate': terminate,
       'keep_other_rewards': keep_other_rewards,
       'unsafe_key': unsafe_key,
+      'audit': audit,
       # Stated, so that no gin binding for `Hindsight` reaches them.
       'only_failed': False,
       'keep_original': True,

@@ -26,7 +26,12 @@ class PresetTasksTest(absltest.TestCase):
     goals = np.array(list(itertools.product([2, 0], range(3))))
     options = {'terminate': stop, 'keep_other_rewards': keep}
     presets = multitask.PresetTasks(
-      world.layout, world.reward, goals, unsafe_key=world.unsafe_key, **options
+      world.layout,
+      world.reward,
+      goals,
+      unsafe_key=world.unsafe_key,
+      audit='off',
+      **options,
     )
     run = relabel.Run(0, chunk_bytes)
     with data.caught():

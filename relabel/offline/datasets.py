@@ -6,14 +6,11 @@ from typing import Any
 import tensorflow as tf
 
 from relabel.episodes import errors
-from relabel.goals import source as source_lib
-from relabel.offline import fixed_store
+from relabel.offline import fixed_store, intake
 from relabel.replay import datasets, tf_data
 from relabel.sampling import sampler as sampler_lib
 from relabel.sampling import windows
-from relabel.transforms import audit, rescore
 from relabel.transforms import hindsight as hindsight_lib
-from relabel.transforms import run as run_lib
 
 
 def as_dataset(
@@ -58,36 +55,24 @@ def as_dataset(
     return datasets.of_buffer(replay_buffer, count, num_steps, gamma, seed)
   share = errors.number('relabel_probability', relabel_probability, 0, 1)
   windows.boundary_discount(windows.size_of(num_steps), gamma)
-  store = _open(replay_buffer, hindsight)
-  sampler = sampler_lib.WindowSampler(
-    store, store.like, hindsight, share, gamma, seed
-  )
-  sample = functools.partial(sampler.sample, count, num_steps)
-  return tf_data.Endless(
-    tf_data.sample_op(sample, store.like, count, num_steps)
-  )
-
-
-def _open(source: Any, hindsight: Any) -> fixed_store.FixedStore:
-  """Opens the episodes, and audits the first of them."""
   if not isinstance(hindsight, hindsight_lib.Hindsight | None):
     raise errors.InputError(
       f'hindsight must be a Hindsight, not a {type(hindsight).__name__}. Run '
       'other transforms first, with relabel.apply.'
     )
-  parts = fixed_store.open_parts(source)
+  parts, goes_on = fixed_store.open_parts(replay_buffer), False
   if hindsight is None:
-    return fixed_store.FixedStore(parts)
-  parts = [
-    rescore.unscored(part, hindsight.reward, hindsight.layout) for part in parts
-  ]
-  options = hindsight.layout, hindsight.unsafe_key
-  run, rules = run_lib.Run(0), hindsight_lib.rules_of(hindsight)
-  # One chunk's worth, so that a large file is not read whole.
-  frames = parts[0].lengths[:32].cumsum()
-  some = max(int(frames.searchsorted(8 * run.chunk_frames(parts[0]))), 1)
-  first = source_lib.EpisodeSource(parts[0][:some], *options)
-  first.check_goals()
-  audit.check(rules, first, run)
-  index = fixed_store.index(parts, hindsight.unsafe_key)
-  return fixed_store.FixedStore(parts, index)
+    store = fixed_store.FixedStore(parts)
+  else:
+    parts, terminate = intake.prepare(parts, hindsight)
+    goes_on = not terminate
+    index = fixed_store.index(parts, hindsight.unsafe_key)
+    store = fixed_store.FixedStore(parts, index)
+  sampler = sampler_lib.WindowSampler(
+    store, store.like, hindsight, share, gamma, seed
+  )
+  sampler.set_goes_on(goes_on)
+  sample = functools.partial(sampler.sample, count, num_steps)
+  return tf_data.Endless(
+    tf_data.sample_op(sample, store.like, count, num_steps)
+  )

@@ -12,7 +12,6 @@ from relabel.testing import data, reference
 class DatasetsTest(parameterized.TestCase):
   @parameterized.product(kind=data.World.KINDS, files=[0, 1, 2])
   def test_same_windows_as_a_buffer(self, kind, files):
-    self.enter_context(data.caught())  # The audit: these rewards are random.
     world = data.World(files, kind, unsafe=True)
     source = episodes = world.episodes([5, 1, 3, 6, 2, 4], damage=0.3)
     if files:
@@ -25,7 +24,11 @@ class DatasetsTest(parameterized.TestCase):
         relabel.save(episodes[some], path)
     mixture = relabel.Mixture({relabel.Future(): 1, relabel.AnyEpisode(): 1})
     hindsight = relabel.Hindsight(
-      world.layout, world.reward, mixture, unsafe_key=world.unsafe_key
+      world.layout,
+      world.reward,
+      mixture,
+      unsafe_key=world.unsafe_key,
+      audit='off',  # These rewards are random.
     )
     spec = nest.map(
       lambda x: tf.TensorSpec(x.shape[1:], x.dtype), episodes.to_trajectory()
@@ -43,7 +46,7 @@ class DatasetsTest(parameterized.TestCase):
     hindsight = relabel.Hindsight(
       data.LINE, relabel.SparseReward(0), relabel.Final()
     )
-    with self.assertWarnsRegex(relabel.RelabelWarning, 'stored rewards'):
+    with self.assertRaisesRegex(relabel.InputError, 'stored rewards'):
       relabel.as_dataset(data.line(range(4), goal=3), 2, hindsight=hindsight)
 
   def test_a_live_buffer_takes_no_hindsight(self):

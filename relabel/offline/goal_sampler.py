@@ -15,11 +15,12 @@ from relabel.goals import layouts, purity, strategies, values
 from relabel.goals import rewards as rewards_lib
 from relabel.goals.source import Places
 from relabel.goals.steps import Steps
-from relabel.offline import fixed_store
+from relabel.offline import fixed_store, intake
 from relabel.offline import rows as rows_lib
 from relabel.sampling import store_source
-from relabel.transforms import rescore, runner
+from relabel.transforms import hindsight as hindsight_lib
 from relabel.transforms import rules as rules_lib
+from relabel.transforms import runner
 
 # Positions are drawn for so many rows at a time.
 _AHEAD = 16384
@@ -102,7 +103,10 @@ class GoalSampler:
       reward 0 and discount 0; any other gets -1 and 1.
     layout: Picks the goals that `reward` compares; by default it gets whole
       observations.
-    terminate: Whether a success by `reward` has discount 0.
+    terminate: Whether a success by `reward` has discount 0. By default it
+      does, unless the reward's environment or, with a `layout`, the stored
+      episodes go on after a success.
+    audit: As for `Hindsight`, if there is a `layout`.
     facts: The names of the episodes' facts to give.
     extras: The names, or paths like `infos/goal`, of the extras to give.
   """
@@ -121,7 +125,8 @@ class GoalSampler:
     batch_size: int = 256,
     reward: rewards_lib.Reward | str | None = None,
     layout: layouts.Layout | None = None,
-    terminate: bool = True,
+    terminate: bool | None = None,
+    audit: str = 'error',
     facts: Iterable[str] = (),
     extras: Iterable[str] = (),
   ) -> None:
@@ -160,7 +165,14 @@ class GoalSampler:
     self.batch_size = errors.whole_number('batch_size', batch_size)
     self._source = fixed_store.resolve(source)
     self._goals, self._layout = dict(goals), layout
-    self._reward, self._terminate = reward, bool(terminate)
+    if terminate is None:
+      terminate = getattr(reward, 'terminates', None)
+    self._reward, self._terminate = reward, terminate is None or bool(terminate)
+    self._hindsight = None
+    if callable(reward) and layout is not None:
+      self._hindsight = hindsight_lib.Hindsight(
+        layout, reward, strategies.Final(), terminate=terminate, audit=audit
+      )
     self._names = [
       [x] if isinstance(x, str) else list(x) for x in (facts, extras)
     ]
@@ -272,8 +284,8 @@ class GoalSampler:
 
   def _open(self) -> None:
     parts = fixed_store.open_parts(self._source)
-    if callable(self._reward) and self._layout is not None:
-      parts = [rescore.unscored(x, self._reward, self._layout) for x in parts]
+    if self._hindsight:
+      parts, self._terminate = intake.prepare(parts, self._hindsight)
     store = fixed_store.FixedStore(parts, fixed_store.index(parts))
     self._store = store
     self._starts = ranges.starts(store.lengths)

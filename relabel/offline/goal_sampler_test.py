@@ -85,6 +85,7 @@ class GoalSamplerTest(parameterized.TestCase):
       reward=world.reward,
       layout=world.layout,
       terminate=terminate,
+      audit='off',
       facts=['filler'],
     ).sample(20)
     unpacked, task = reference.unpack(episodes), world.task
@@ -338,7 +339,9 @@ class GoalSamplerTest(parameterized.TestCase):
     reward = relabel.ObservationReward(lambda obs: float(obs[0] == obs[1]))
     with self.assertRaisesRegex(relabel.InputError, 'Pass layout'):
       relabel.GoalSampler(*given, reward=reward)
-    sampler = relabel.GoalSampler(*given, reward=reward, layout=data.LINE)
+    sampler = relabel.GoalSampler(
+      *given, reward=reward, layout=data.LINE, audit='off'
+    )
     self.assertEqual(set(sampler.sample().goals['goal'].reward), {1})
 
   def test_loads_no_tensorflow(self):

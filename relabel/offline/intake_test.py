@@ -1,5 +1,6 @@
-"""Every sampler treats missing rewards and crashes as stored copies do."""
+"""Every sampler audits, scores and ends episodes as stored copies do."""
 
+import copy
 import os
 import tempfile
 
@@ -8,6 +9,8 @@ import tensorflow as tf
 from absl.testing import absltest, parameterized
 
 import relabel
+from relabel import multitask
+from relabel.episodes import archive
 from relabel.sampling import buffer as buffer_lib
 from relabel.testing import data
 
@@ -46,8 +49,9 @@ class IntakeTest(parameterized.TestCase):
     else:
       core.add([episodes])
     if road == 'restored':
-      state, core = core.snapshot(), _core(episodes, hindsight)
-      core.restore(state)
+      saved = archive.dumps(core.snapshot(), 1)
+      core = _core(episodes, copy.copy(hindsight))
+      core.restore(archive.loads(saved, 1))
     return core.sample(512, 2)[0]
 
   def _check_fall(self, windows):
@@ -67,6 +71,71 @@ class IntakeTest(parameterized.TestCase):
     windows = self._windows(road, episodes, hindsight)
     kept = windows.observation[:, 0, 1] == 99
     self.assertEqual(set(windows.reward[kept, 0]), {-1})
+
+  @parameterized.product(road=_ROADS, terminate=(None, True))
+  def test_a_task_that_goes_on_after_a_success(self, road, terminate):
+    episodes = data.lines(*[[0, 1, 2, 3, 4]] * 8, goal=2)
+    hindsight = relabel.Hindsight(
+      data.LINE,
+      data.MATCH,
+      relabel.Future(),
+      terminate=terminate,
+      audit='off' if terminate else 'error',
+    )
+    windows = self._windows(road, episodes, hindsight)
+    self.assertIn(0, windows.reward[:, 0])
+    self.assertEqual(0 in windows.discount[:, 0], bool(terminate))
+
+  def test_a_buffer_stops_cutting_once_an_episode_goes_on(self):
+    failures = data.lines([5, 6, 7], [3, 4, 5, 6], goal=2)
+    hindsight = relabel.Hindsight(data.LINE, data.MATCH, relabel.Future())
+    core = _core(failures, hindsight)
+    core.add([failures])
+    core.add_demonstrations([failures], 0.5)
+    for _ in range(9):  # Batches are then made ahead of time.
+      self.assertIn(0, core.sample(64, 2)[0].discount[:, 0])
+    core.add([data.lines(*[[0, 1, 2, 3, 4]] * 8, goal=2)])
+    self.assertNotIn(0, core.sample(64, 2)[0].discount[:, 0])
+
+  def test_a_buffer_that_rescores_goes_on_too(self):
+    episodes, reward = data.line(range(5), goal=2), relabel.SparseReward(0)
+    hindsight = relabel.Hindsight(data.LINE, reward, relabel.Future())
+    core = _core(episodes, hindsight, relabel.Rescore(reward, layout=data.LINE))
+    core.add([episodes])
+    self.assertNotIn(0, core.sample(64, 2)[0].discount[:, 0])
+
+  def test_a_goal_sampler_goes_on_too(self):
+    episodes = data.lines(*[[0, 1, 2, 3, 4]] * 8, goal=2)
+    goals = {'future': relabel.Future()}
+    sampler = relabel.GoalSampler(
+      episodes, goals, reward=data.MATCH, layout=data.LINE, seed=0
+    )
+    goal = sampler.sample().goals['future']
+    self.assertEqual((set(goal.reward), set(goal.discount)), ({-1, 0}, {1}))
+
+  def test_a_wrong_reward_is_refused_and_nothing_is_stored(self):
+    episodes, wrong = data.lines([0, 1, 2], [5, 6]), relabel.SparseReward(0)
+    hindsight = relabel.Hindsight(data.LINE, wrong, relabel.Future())
+    for road in _ROADS:
+      with self.assertRaisesRegex(relabel.InputError, 'audit='):
+        self._windows(road, episodes, hindsight)
+    with self.assertRaisesRegex(relabel.InputError, 'audit='):
+      relabel.GoalSampler(episodes, {}, reward=wrong, layout=data.LINE)
+    with self.assertRaisesRegex(relabel.InputError, 'audit='):
+      relabel.apply(multitask.PresetTasks(data.LINE, wrong, [[1]]), episodes)
+
+    spec = tf.nest.map_structure(
+      lambda x: tf.TensorSpec(x.shape[1:], x.dtype), episodes.to_trajectory()
+    )
+    buffer = relabel.HindsightReplayBuffer(spec, 1, 99, hindsight=hindsight)
+    with self.assertRaisesRegex(relabel.InputError, 'audit='):
+      buffer.add_episodes(episodes)
+    frames = episodes[0].to_trajectory()
+    with self.assertRaisesRegex(relabel.InputError, 'audit='):
+      for t in range(3):
+        buffer.add_batch(data.cut(frames, slice(t, t + 1)))
+    self.assertEqual(int(buffer.num_frames()), 0)
+    self.assertLen(buffer.take_unwritten(), 1)
 
   def test_a_goal_sampler_scores_them_too(self):
     episodes = data.line([0, 1, 2]).replace(

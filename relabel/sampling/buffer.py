@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from relabel.episodes import errors, nest
-from relabel.episodes.episodes import Episodes
+from relabel.episodes.episodes import UNSCORED, Episodes
 from relabel.episodes.frames import Frames
 from relabel.goals import labels, rewards, scored, values
 from relabel.goals import source as source_lib
@@ -21,7 +21,9 @@ from relabel.transforms import run as run_lib
 
 # The settings that may change while a buffer is in use.
 DEFAULTS = {'relabel_probability': 0.8, 'importance_exponent': 0.4}
-_Parts = list[tuple[source_lib.EpisodeSource, dict[str, np.ndarray], Any]]
+# For each chunk: its episodes, infos and first priorities, and any exception
+# that the reward raised in the audit.
+_Parts = list[tuple[source_lib.EpisodeSource, dict[str, np.ndarray], Any, Any]]
 
 
 class BufferCore(sampler.WindowSampler):
@@ -68,10 +70,9 @@ class BufferCore(sampler.WindowSampler):
       )
     self._hindsight = hindsight
     self._unsafe_key = hindsight.unsafe_key if hindsight else None
-    # Rewards that are all replaced need not agree with the stored ones.
-    self._audited = None
-    if hindsight and not rescore:
-      self._audited = hindsight_lib.rules_of(hindsight)
+    self._audited = hindsight
+    if rescore and hindsight and hindsight.keep_other_rewards:
+      self._audited = None  # It needs stored rewards, which `_audit` hides.
     self._run = run_lib.Run(0)  # The audit's.
     index = store_source.index_columns(self._source_of(Episodes(like, [])))
     store = store_lib.Store(Frames(*like), capacity, index)
@@ -91,19 +92,23 @@ class BufferCore(sampler.WindowSampler):
     self.write(self.prepare(chunks))
 
   def prepare(self, chunks: Iterable[Episodes]) -> _Parts:
-    """Checks episodes, and changes nothing."""
-    parts, total = [], 0
+    """Checks and audits episodes, and stores nothing."""
+    parts, given, total = [], [], 0
     for chunk in filter(len, chunks):
+      source = self._source_of(chunk)
+      given.append(source)
       if hindsight := self._hindsight:
         chunk = rescore_lib.unscored(chunk, hindsight.reward, hindsight.layout)
       if later := self._rescore:  # It pays a crash no more than is stored.
         chunk = rescore_lib.unpaid_crashes(chunk, later.reward, later.layout)
-      source, infos = self._source_of(chunk), self._infos_of(chunk)
+      if chunk is not source.episodes:
+        source = self._source_of(chunk)
+      infos = self._infos_of(chunk)
       parts.append((source, infos, self._first_priorities(chunk)))
       self._store.check(chunk, infos)
       total += len(chunk.frames.step_type)
     errors.check_fit(total, self._store.capacity, 'frames')
-    return parts
+    return [(*x, self._audit(raw)) for x, raw in zip(parts, given, strict=True)]
 
   def write(self, parts: _Parts, *, only_copy: bool = False) -> None:
     """Stores what `prepare` returned.
@@ -113,10 +118,11 @@ class BufferCore(sampler.WindowSampler):
       only_copy: Whether no one else has them. They are then stored even if the
         audit finds that the reward function raises.
     """
+    failure = next((part[-1] for part in parts if part[-1]), None)
+    if failure and not only_copy:
+      raise failure
     with self.lock:
-      if not only_copy:
-        self._audit(parts)
-      for source, infos, first in parts:
+      for source, infos, first, _ in parts:
         self._ahead.discard()
         if source.unsafe is not None:
           self._keep_index(True)
@@ -128,8 +134,8 @@ class BufferCore(sampler.WindowSampler):
           if first is not None:
             new = self._store.positions(end)
             self._priorities.update(new, first[len(first) - len(new) :])
-      if only_copy:
-        self._audit(parts)
+    if failure:
+      raise failure
 
   def add_demonstrations(
     self, chunks: Iterable[Episodes], share: float
@@ -138,6 +144,7 @@ class BufferCore(sampler.WindowSampler):
     with self.lock:
       parts = [self._shown[0].episodes()] if self._shown else []
       self._shown = self._core_of([*parts, *chunks]), share
+      self.set_goes_on(self._goes_on or self._shown[0]._goes_on)
 
   def sample(self, count: int, num_steps: int | None) -> sampler.Batch:
     if self._shown is None:
@@ -146,6 +153,7 @@ class BufferCore(sampler.WindowSampler):
     with self.lock:
       core, shown, parts = self._shown[0], self._rows_shown(count), []
       core.relabel_probability = self.relabel_probability
+      core.set_goes_on(self._goes_on)
       if shown:
         frames, info = core.sample(shown, num_steps)
         parts.append((frames, info._replace(ids=-1 - info.ids)))
@@ -245,6 +253,8 @@ class BufferCore(sampler.WindowSampler):
       'rng': json.dumps(self._rng.bit_generator.state),
       **{name: getattr(self, name) for name in DEFAULTS},
     }
+    if self._goes_on:
+      state['goes_on'] = True
     if self._unsafe_key is None and self._store.columns.extras:
       state['crashes'] = True
     if ours:
@@ -291,6 +301,7 @@ class BufferCore(sampler.WindowSampler):
     with self.lock:
       self.clear()
       self._keep_index(indexed)
+      self.set_goes_on('goes_on' in state)
       self._restart()
       self._rng.bit_generator.state = json.loads(str(state['rng']))
       for name in DEFAULTS.keys() & state.keys():
@@ -382,18 +393,40 @@ class BufferCore(sampler.WindowSampler):
       source.check_goals()
     return source
 
-  def _audit(self, parts: _Parts) -> None:
-    for source, *_ in parts:
-      facts, counts = source.episodes.facts, self._run.counts
-      copies = facts['id'].tolist() != facts['source_id'].tolist()
+  def _audit(self, source: source_lib.EpisodeSource) -> Exception | None:
+    """Raises for a wrong set-up; returns the error of a reward that fails."""
+    facts, counts = source.episodes.facts, self._run.counts
+    copies = facts['id'].tolist() != facts['source_id'].tolist()
+    with self.lock:
       if copies and self._hindsight and not counts['copies']:
         counts['copies'] += 1
         errors.warn(
           'These episodes are relabeled copies, which this buffer will relabel '
           'again. Give it the episodes as they were collected.'
         )
-      if self._audited:
-        audit.check(self._audited, source, self._run)
+      if hindsight := self._audited:
+        if self._rescore:  # Rewards that are all replaced need not agree.
+          facts = {**facts, UNSCORED: np.ones(len(facts['id']), bool)}
+          source = self._source_of(source.episodes.replace(facts=facts))
+        try:
+          rules = audit.check(hindsight, source, self._run, cuts=False)
+        except Exception as error:
+          if _can_score(hindsight, source):
+            raise
+          return error
+        if hindsight.terminate and not rules.terminate:
+          self.set_goes_on(True)
+    return None
+
+
+def _can_score(
+  hindsight: hindsight_lib.Hindsight, source: source_lib.EpisodeSource
+) -> bool:
+  try:
+    hindsight_lib.rules_of(hindsight).score(source, source.real_steps())
+  except Exception:
+    return False
+  return True
 
 
 def _check_priorities(given: np.ndarray, remedy: str) -> np.ndarray:

@@ -91,6 +91,7 @@ class BufferTest(parameterized.TestCase):
       only_failed=only_failed,
       skip_trivial=skip_trivial,
       unsafe_key=world.unsafe_key,
+      audit='off',
     )
     steps = {
       frame['action']['move'].tobytes(): (episode, t, len(episode) - 1 - filler)
@@ -244,7 +245,7 @@ class BufferTest(parameterized.TestCase):
     def reward(steps):
       return np.full(len(steps), value), np.zeros(len(steps), bool)
 
-    buffer = make(data.line(range(4)), reward=reward)
+    buffer = make(data.line(range(4)), reward=reward, audit='off')
     for value in range(20):
       self.assertEqual(set(buffer.sample(4, 2)[0].reward[:, 0]), {value})
 
@@ -297,7 +298,9 @@ class BufferTest(parameterized.TestCase):
 
   def test_changed_settings_apply_at_once(self):
     reward = relabel.SparseReward(0)
-    buffer = make(data.line(range(4)), relabel.Final(), reward=reward)
+    buffer = make(
+      data.line(range(4)), relabel.Final(), reward=reward, audit='off'
+    )
     for _ in range(40):
       buffer.sample(8, 2)
     reward.tolerance = 9
@@ -310,7 +313,7 @@ class BufferTest(parameterized.TestCase):
       return steps.extras().get('cost', steps.time), steps.time < 0
 
     with self.assertRaisesRegex(relabel.InputError, 'reads extras'):
-      make(data.line([0, 1]), reward=reward).sample(1, 2)
+      make(data.line([0, 1]), reward=reward, audit='off').sample(1, 2)
 
   def test_failing_reward_stores_only_what_would_be_lost(self):
     line = data.line([0, 1])

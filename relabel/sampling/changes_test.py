@@ -15,7 +15,9 @@ _EPISODE = data.line(range(5)).replace(observation=_ROWS)
 
 
 def _buffer(layout, reward=data.MATCH, strategy=None, episodes=_EPISODE):
-  hindsight = relabel.Hindsight(layout, reward, strategy or relabel.Final())
+  hindsight = relabel.Hindsight(
+    layout, reward, strategy or relabel.Final(), audit='off'
+  )
   buffer = buffer_lib.BufferCore(
     episodes[:0].frames, 20, hindsight, 1, None, None, 0
   )

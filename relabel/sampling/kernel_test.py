@@ -27,7 +27,9 @@ class KernelTest(absltest.TestCase):
   def test_same_bytes(self, seed, kind, dtype, probability, exponent):
     world = data.World(seed, kind, dtype)
     episodes = world.episodes([*world.rng.integers(1, 7, 9), 4], damage=0.3)
-    hindsight = relabel.Hindsight(world.layout, world.reward, relabel.Future())
+    hindsight = relabel.Hindsight(
+      world.layout, world.reward, relabel.Future(), audit='off'
+    )
 
     def batches():
       buffer = buffer_lib.BufferCore(

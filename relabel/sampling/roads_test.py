@@ -126,7 +126,7 @@ class RoadsTest(parameterized.TestCase):
     for strategy, goals_of in candidates.items():
       size, terminate = int(rng.integers(2, 5)), bool(rng.integers(2))
       hindsight = relabel.Hindsight(
-        layout, reward, strategy, terminate=terminate
+        layout, reward, strategy, terminate=terminate, audit='off'
       )
       buffer = _buffer(episodes, hindsight)
       batches = [buffer.sample(2, size) for _ in range(8)]
@@ -166,7 +166,7 @@ def _line_buffer(**classes):
     name: classes.get(name, kind)(*args)
     for name, (kind, *args) in _PARTS.items()
   }
-  hindsight = relabel.Hindsight(**parts)
+  hindsight = relabel.Hindsight(**parts, audit='off')
   return _buffer(data.lines(range(5), range(7, 13)), hindsight, 1), hindsight
 
 
@@ -240,7 +240,9 @@ class CallsTest(parameterized.TestCase):
         flags.add(x.flags.aligned and x.flags.c_contiguous)
       return steps.time * 0.0, steps.time < 0
 
-    hindsight = relabel.Hindsight(relabel.DictLayout(), reward, relabel.Final())
+    hindsight = relabel.Hindsight(
+      relabel.DictLayout(), reward, relabel.Final(), audit='off'
+    )
     episode = data.line(range(4)).replace(observation=observation)
     _buffer(episode, hindsight, 1).sample(7, 3)
     self.assertEqual(flags, {True})

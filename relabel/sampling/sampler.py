@@ -1,6 +1,7 @@
 """Samples windows of a `Store`: first where, ahead of time, and then what."""
 
 import copy
+import dataclasses
 import threading
 from typing import Any
 
@@ -35,6 +36,7 @@ class WindowSampler:
   """
 
   importance_exponent = 0.0
+  _goes_on = False
   _priorities: priorities_lib.Priorities | None = None
 
   def __init__(
@@ -90,6 +92,12 @@ class WindowSampler:
       np.power(weights, np.float32(-self.importance_exponent), out=weights)
     return windows.shorten(batch[0], num_steps), batch[1]
 
+  def set_goes_on(self, goes_on: bool) -> None:
+    """Says whether the task goes on after a success, for an unset terminate."""
+    if goes_on != self._goes_on:
+      with self.lock:
+        self._goes_on, self._settings = goes_on, None
+
   def _restart(self) -> None:
     """Forgets the rhythm of changes too: the random state says it all."""
     self._ahead = ahead.Ahead()
@@ -109,6 +117,8 @@ class WindowSampler:
     self._most = ahead.most(count, size * store.row_bytes)
     if hindsight:
       self._rules = hindsight_lib.rules_of(hindsight)
+      if self._goes_on and hindsight._terminate is None:
+        self._rules = dataclasses.replace(self._rules, terminate=False)
       self._pure &= pure[1] is not None and source.slots is not None
       # With a filter, the reward has a say in which windows get a goal.
       waits = self._rules.filters and not self._pure
