@@ -57,7 +57,9 @@ class PublicDataTest(parameterized.TestCase):
     self.assertIn(f'{frames:,}', report)
     with tempfile.TemporaryDirectory() as folder:
       output = os.path.join(folder, 'out.npz')
-      more = f'--output={output}', '--tolerance=1e-6', '--seed=0', goal
+      # Only the tolerance of an added goal can't be worked out.
+      tolerance = '--tolerance=1e-6' * goal.startswith('--achieved_from')
+      more = f'--output={output}', tolerance, '--seed=0', goal
       self.run_binary(relabel_goals, *flags, *more)
       made = relabel.load(output)
     self.assertGreater(len(made), episodes)  # The originals, and copies.

@@ -1,19 +1,24 @@
 """Writes copies of episodes under other goals, with their rewards recomputed.
 
-relabel-goals --input=demos.pkl --output=out.npz --goal_size=6 --tolerance=0.2
+relabel-goals --input=demos.npz --output=out.npz
+
+The layout, the reward and whether a success ends an episode are worked out from
+the input, or from --env, unless flags give them. The choice is printed.
 """
 
 import functools
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from absl import flags
 
-from relabel.episodes import assembly, errors
-from relabel.episodes.episodes import Episodes
+from relabel.episodes import errors
 from relabel.formats import goal_files
 from relabel.goals import strategies
-from relabel.jobs import cli, goal_flags, unscored
+from relabel.jobs import cli, fitted, goal_flags, inference
+from relabel.jobs import head as head_lib
+from relabel.setups import setup as setup_lib
 from relabel.transforms import (
   goal_changes,
   hindsight,
@@ -34,7 +39,6 @@ _STRATEGIES = {
 }
 # The options of `Hindsight` that are on or off, with their defaults.
 _SWITCHES = {
-  'terminate': (True, 'End a copy at its first success.'),
   'only_failed': (False, 'Relabel only episodes that missed their own goal.'),
   'keep_original': (True, 'Write each episode before its copies.'),
   'skip_trivial': (False, 'Drop copies that begin at their goal.'),
@@ -51,6 +55,25 @@ def _define(values: cli.Flags) -> None:
   cli.define_file_flags(values)
   goal_flags.define(values)
   goal_flags.define_added_goal(values)
+  text(
+    'env',
+    None,
+    'The Gymnasium environment that made the data, as ID or module:ID. It '
+    'gives the part of the set-up that no flag does.',
+  )
+  values.add(
+    flags.DEFINE_bool,
+    'terminate',
+    None,
+    'End a copy at its first success. Default: as the task does.',
+  )
+  values.add(
+    flags.DEFINE_enum,
+    'audit',
+    'error',
+    ['error', 'warn', 'off'],
+    'What to do if the set-up certainly does not fit the data.',
+  )
   values.add(
     flags.DEFINE_enum,
     'strategy',
@@ -103,6 +126,51 @@ def _define(values: cli.Flags) -> None:
   )
 
 
+def _transform(
+  values: cli.Flags,
+  infer: inference.Inference,
+  setup: setup_lib.Setup,
+  head: head_lib.Head[Any],
+) -> run_lib.Transform:
+  """Returns `Hindsight`, after the stages that prepare episodes for it."""
+  layout, reward, key = setup.layout, setup.reward, values.unsafe_key
+  options = {'num_goals': values.num_goals} if values.num_goals else {}
+  if values.goals:
+    like = layout.desired(infer.sample(head, 1).observation)
+    options['goals'] = goal_files.read(cli.resolve(values.goals), like)
+  switches = {name: getattr(values, name) for name in _SWITCHES}
+  if not values.given('keep_other_rewards'):
+    switches['keep_other_rewards'] = setup.keep_other_rewards
+  transform = hindsight.Hindsight(
+    layout,
+    reward,
+    _STRATEGIES[values.strategy](**options),
+    terminate=setup.terminate,
+    audit=values.audit,
+    unsafe_key=None if key is None else goal_flags.label_key(key),
+    **switches,
+  )
+  stages: list[run_lib.Transform] = []
+  scores: list[run_lib.Transform] = []
+  limits: list[run_lib.Transform] = []
+  if infer.add_goal:  # Stored rewards can't be for a goal that was not there.
+    stages, scores = [infer.add_goal], [rescore.Rescore(reward, layout=layout)]
+  if values.time_limit is not None:
+    # Where a success ends nothing, it doesn't explain a termination.
+    judge = reward if transform.terminate else None
+    limits = [time_limits.TimeLimits(values.time_limit, judge, layout=layout)]
+  if values.split_on_goal_change:
+    # A time limit is judged on whole episodes, and rewards on the pieces.
+    split = goal_changes.SplitOnGoalChange(layout, late=values.late_goal)
+    stages += [*limits, split, *scores]
+  else:
+    stages += [*scores, *limits]
+  last: run_lib.Transform = transform
+  if setup.tolerance_range and values.audit != 'off':
+    last = fitted.Checked(transform)
+  return runner.Chain(*stages, last) if stages else last
+
+
 def _work(values: cli.Flags) -> None:
   with_strategy = f'with --strategy={values.strategy}'
   if values.strategy != 'preset':
@@ -114,47 +182,29 @@ def _work(values: cli.Flags) -> None:
     values.refuse(['num_goals'], with_strategy)
   if not values.split_on_goal_change:
     values.refuse(['late_goal'], 'without --split_on_goal_change')
-  reward = goal_flags.reward(values)
-  add_goal = goal_flags.added_goal(values)
+  infer = inference.Inference(values)
+  infer.require_reward_of_added_goal()
+  if values.env is not None:
+    values.refuse(['achieved_from'], 'beside --env')
+    if infer.reward is None:
+      values.refuse(goal_flags.REWARD, 'beside --env, without --tolerance')
 
-  def make_transform(first: Episodes) -> run_lib.Transform:
-    stages: list[run_lib.Transform] = []
-    if add_goal:
-      stages.append(add_goal)
-      first = runner.apply(add_goal, first[:1])
-    layout = goal_flags.layout(values, first)
-    score = rescore.Rescore(reward, layout=layout)
-    scores: list[run_lib.Transform] = []
-    if assembly.UNSCORED in first.facts:
-      scores = [unscored.scorer(score)]
-    elif add_goal:  # Stored rewards can't be for a goal that was not there.
-      scores = [score]
-    options = {'num_goals': values.num_goals} if values.num_goals else {}
-    if values.goals:
-      like = layout.desired(first.observation)
-      options['goals'] = goal_files.read(cli.resolve(values.goals), like)
-    key = values.unsafe_key
-    transform = hindsight.Hindsight(
-      layout,
-      reward,
-      _STRATEGIES[values.strategy](**options),
-      unsafe_key=None if key is None else goal_flags.label_key(key),
-      **{name: getattr(values, name) for name in _SWITCHES},
-    )
-    limits = []
-    if values.time_limit is not None:
-      # Where a success ends nothing, it doesn't explain a termination.
-      judge = reward if values.terminate else None
-      limits = [time_limits.TimeLimits(values.time_limit, judge, layout=layout)]
-    if values.split_on_goal_change:
-      # A time limit is judged on whole episodes, and rewards on the pieces.
-      split = goal_changes.SplitOnGoalChange(layout, late=values.late_goal)
-      stages += [*limits, split, *scores]
+  def make_transform(head: head_lib.Head[Any]) -> run_lib.Transform:
+    if values.env is not None:
+      setup = infer.from_env(head)
     else:
-      stages += [*scores, *limits]
-    if not stages:
-      return transform
-    return runner.Chain(*stages, transform)
+      setup = infer.find(
+        head,
+        terminate=values.terminate,
+        split=values.split_on_goal_change,
+        late=values.late_goal,
+      )
+    if values.runner is not None and setup.terminate is None:
+      setup = setup._replace(terminate=True)  # Every shard must end alike.
+    transform = _transform(values, infer, setup, head)
+    for line in infer.describe(setup):
+      print(line, flush=True)
+    return transform
 
   # Even with no draws, the ids of copies depend on the seed.
   seed = values.seed if is_random else values.seed or 0

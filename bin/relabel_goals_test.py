@@ -121,10 +121,12 @@ class RelabelGoalsTest(parameterized.TestCase):
 
   def test_fetch(self):
     source = self.sample('fetch/data_fetch_random_10.npz')
-    self.run_binary('--tolerance=0.05', '--nokeep_original', source=source)
+    cut = '--tolerance=0.05', '--terminate', '--nokeep_original'
+    self.assertEqual(self.run_binary(*cut, source=source)[0], 1)
+    self.run_binary(*cut, '--audit=warn', source=source)
     self.assertEqual(relabel.load(self.output).num_frames, 303)
-    flags = '--tolerance=0.05', '--noterminate', '--overwrite'
-    _, _, err = self.run_binary(*flags, source=source)
+    _, out, err = self.run_binary('--overwrite', source=source)
+    self.assertIn('Set-up: --tolerance=0.05 --noterminate\n', out)
     self.assertNotIn('audited', err)
     got = relabel.load(self.output)
     self.assertEqual(got[::2].reward.sum(), 211)
@@ -209,8 +211,10 @@ class RelabelGoalsTest(parameterized.TestCase):
     self.assertEqual(got[1].observation['desired_goal'].tolist(), [[1], [1]])
 
   @parameterized.parameters(
-    ('--goal_size=2', 'pass --tolerance'),
-    ('--tolerance=1', 'Pass --goal_size'),
+    ('--achieved_from=0,1', 'pass --tolerance'),
+    ('--env=A-v0 --goal_dims=0', '--goal_dims has no use'),
+    ('--env=A-v0 --achieved_from=0 --tolerance=1', '--achieved_from has no'),
+    ('TASK --audit=maybe', 'error|warn|off'),
     ('--tolerance=1 --goal_size=4', 'Set --goal_size'),
     ('--tolerance=nan', 'tolerance must be a number'),
     ('TASK --goal_dims=0,5', '--goal_dims [0, 5]'),
@@ -242,18 +246,22 @@ class RelabelGoalsTest(parameterized.TestCase):
     self.assertEmpty(os.listdir(self.folder))
 
   def test_a_warning_is_one_line_in_terms_of_flags(self):
-    flags = ['--goal_size=2', '--tolerance=0.5', '--overwrite']
-    for advice in ('--keep_other_rewards', '--noterminate'):
-      status, _, err = self.run_binary(*flags)
-      self.assertEqual(status, 0)
-      self.assertRegex(err, rf'(?m)^relabel-goals: warning:.* {advice}\.$')
-      flags.append(advice)
+    flags = ['--goal_size=2', '--tolerance=0.5', '--overwrite', '--audit=warn']
+    status, _, err = self.run_binary(*flags)
+    self.assertEqual(status, 0)
+    self.assertRegex(
+      err, rf'\Arelabel-goals: warning:.* fit {" ".join(_TASK)}\.\n\Z'
+    )
+    self.assertEqual(self.run_binary(*_TASK, '--overwrite')[::2], (0, ''))
 
   def test_functions_and_paths_are_found_in_the_users_folder(self):
     flags = ('--goal_size=2', '--reward_fn=task:cost', '--success_fn=task:near')
-    self.assertEqual(self.run_process(*flags).returncode, 0)
+    # The sample pays 1 and 0, and these functions 0 and -1.
+    self.assertEqual(self.run_process(*flags, '--audit=off').returncode, 0)
     reward = relabel.SparseReward(0.1, None, 0, -1)
-    self.assert_output_of(relabel.Hindsight(_LAYOUT, reward, relabel.Final()))
+    self.assert_output_of(
+      relabel.Hindsight(_LAYOUT, reward, relabel.Final(), audit='off')
+    )
 
   @parameterized.parameters(
     ('cost', r'as --success_fn\.$'), ('broken', r'IndexError at .*task.py:12')

@@ -1,6 +1,8 @@
 """Says what replay data holds, and what is wrong with it.
 
-relabel-inspect --input=demos.pkl --goal_size=6 --tolerance=0.2 --plot=out.png
+relabel-inspect --input=demos.npz --plot=out.png
+
+It also suggests the flags with which relabel-goals would relabel the data.
 
 The exit status is 0 for data with no faults, 3 for data with faults, and 1 for
 a bad call or an input that can't be read.
@@ -12,19 +14,20 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from absl import flags
 
 from relabel.episodes.episodes import Episodes
 from relabel.formats import files
-from relabel.goals import rewards
 from relabel.inspection import outcomes, picture, text
 from relabel.inspection import survey as survey_lib
-from relabel.jobs import cli, goal_flags
+from relabel.jobs import cli, goal_flags, inference
+from relabel.jobs import head as head_lib
+from relabel.setups import setup as setup_lib
 from relabel.transforms import run as run_lib
 
 _FAULTS = 3  # Python and most parsers of flags exit with 2 on a bad call.
-_REWARD = (*goal_flags.REWARD, 'keep_other_rewards')
 
 
 def _define(values: cli.Flags) -> None:
@@ -50,9 +53,18 @@ def _define(values: cli.Flags) -> None:
 
 
 def _task(
-  values: cli.Flags, reward: rewards.Reward | None, first: Episodes
+  values: cli.Flags,
+  infer: inference.Inference,
+  setup: setup_lib.Setup | None,
+  first: Episodes,
 ) -> outcomes.Task:
-  layout = goal_flags.optional_layout(values, first)
+  """Returns what to check. A reward is audited only if the flags ask for one."""
+  layout, reward = goal_flags.optional_layout(values, first), infer.reward
+  if values.given(*goal_flags.REWARD, 'keep_other_rewards'):
+    if setup:
+      layout, reward = setup.layout, setup.reward
+    elif reward is None:
+      reward = goal_flags.reward(values)  # Says which flags it needs.
   if layout is None and reward is not None:
     layout = goal_flags.layout(values, first)
   if layout:
@@ -65,18 +77,21 @@ def _task(
   return outcomes.Task(layout, reward, key, may_differ)
 
 
-def _survey(values: cli.Flags) -> survey_lib.Survey:
-  reward = goal_flags.reward(values) if values.given(*_REWARD) else None
-  add_goal = goal_flags.added_goal(values)
+def _survey(values: cli.Flags) -> tuple[survey_lib.Survey, dict[str, Any]]:
+  """Returns the survey of the input, and the set-up that is suggested."""
+  infer = inference.Inference(values)
+  add_goal = infer.add_goal
   paths, options = files.expand(cli.inputs(values)), cli.read_options(values)
   survey = None
   counts: collections.Counter[int] = collections.Counter()
   with contextlib.closing(files.read_shards(paths, options)) as chunks:
-    for shard, (episodes, _) in chunks:
+    head = head_lib.Head(chunks, lambda item: item[1].episodes)
+    setup, suggestion = infer.suggest(head)
+    for shard, (episodes, _) in head:
       if add_goal:
         (episodes,) = add_goal(episodes, run_lib.Run(seed=0))
       survey = survey or survey_lib.Survey(
-        _task(values, reward, episodes),
+        _task(values, infer, setup, episodes),
         draw=values.plot is not None,
         boundary_terminates=values.boundary_terminates,
       )
@@ -84,7 +99,7 @@ def _survey(values: cli.Flags) -> survey_lib.Survey:
         survey.add(episodes, paths[shard], counts[shard])
       counts[shard] += len(episodes)
   assert survey  # There is a chunk, or else an error.
-  return survey
+  return survey, suggestion
 
 
 def _inspect(values: cli.Flags) -> bool:
@@ -92,8 +107,8 @@ def _inspect(values: cli.Flags) -> bool:
   if values.plot is not None:
     picture.check(cli.resolve(values.plot))
   with contextlib.redirect_stdout(sys.stderr):  # A user's reward may print.
-    survey = _survey(values)
-  report = survey.report()
+    survey, suggestion = _survey(values)
+  report = {**survey.report(), 'setup': suggestion}
   if survey.sample:
     drawn = picture.draw(survey, survey.sample, report)
     picture.save(drawn, cli.resolve(values.plot))

@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from absl import flags
 
 from relabel.episodes import errors
-from relabel.episodes.episodes import Episodes
 from relabel.jobs import cli
 from relabel.transforms import rescore
 
@@ -30,7 +29,7 @@ def _work(values: cli.Flags) -> None:
   if not values.model_dir:
     raise errors.InputError('Pass --model_dir=FOLDER. See --help.')
 
-  def make_transform(_: Episodes) -> rescore.Rescore:
+  def make_transform(_: object) -> rescore.Rescore:
     from relabel import learned  # Loads TensorFlow.
 
     model = learned.load(cli.resolve(values.model_dir))

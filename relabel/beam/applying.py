@@ -1,6 +1,7 @@
 """`Apply`: runs a transform on workers, and counts what it does."""
 
 import collections
+import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,7 +21,8 @@ class Apply(beam.PTransform):
   """Does `relabel.stream` to a collection of `Episodes`.
 
   Args:
-    transform: `Hindsight`, a `Chain`, or any other that can be pickled.
+    transform: `Hindsight`, a `Chain`, or any other that can be pickled. An
+      unset `terminate` counts as true, unless the reward knows better.
     seed: With the episodes' ids, this fixes the result. None draws one here,
       for all workers.
     namespace: That of the counters. Give each `Apply` of a pipeline its own.
@@ -39,7 +41,7 @@ class Apply(beam.PTransform):
     super().__init__()
     self.seed = runner_lib.Runner(transform, seed).seed
     self._namespace = namespace
-    self._step = _Feed(transform, self.seed, namespace)
+    self._step = _Feed(_settled(transform), self.seed, namespace)
 
   def expand(self, episodes: Any) -> Any:
     claims.claim(episodes.pipeline, f'the namespace {self._namespace!r}')
@@ -73,6 +75,20 @@ class _Feed(beam.DoFn):
     for name, count in _counters(self._runner).items():
       counter = metrics.Metrics.counter(self._namespace, name)
       counter.inc(int(count - self._before[name]))
+
+
+def _settled(transform: Any) -> Any:
+  """Returns a transform in which no `terminate` is left for episodes to decide.
+
+  Workers see different episodes, so they would decide it differently.
+  """
+  if hasattr(transform, 'transforms'):
+    transform = copy.copy(transform)
+    transform.transforms = tuple(map(_settled, transform.transforms))
+  elif hasattr(transform, 'terminate'):
+    transform = copy.copy(transform)
+    transform.terminate = bool(transform.terminate)
+  return transform
 
 
 def _counters(runner: runner_lib.Runner) -> collections.Counter[str]:

@@ -6,7 +6,7 @@ import dataclasses
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any, NoReturn
 
 import apache_beam as beam
@@ -21,9 +21,9 @@ from apache_beam.runners.portability.fn_api_runner import fn_runner
 from relabel.beam import applying, reading, storage, writing
 from relabel.episodes import errors
 from relabel.episodes.episodes import Episodes
-from relabel.formats import base
-from relabel.jobs import cli
-from relabel.transforms import run as run_lib
+from relabel.formats import base, files
+from relabel.jobs import cli, file_job
+from relabel.jobs import head as head_lib
 from relabel.transforms import runner as runner_lib
 
 # As many as the audit looks at.
@@ -34,7 +34,7 @@ _INPUT_ERROR = re.compile(r'InputError: (.*?)(?: \[while running .*)?$', re.M)
 
 def run(
   values: cli.Flags,
-  make_transform: Callable[[Episodes], run_lib.Transform],
+  make_transform: file_job.MakeTransform,
   seed: int | None,
 ) -> int:
   """Does `cli.run_file_job` on the runner that `--runner` names."""
@@ -45,8 +45,10 @@ def run(
   )
   paths, options = storage.expand(patterns), cli.read_options(values)
   writing.check_inputs(write, paths)
-  first = _first_episodes(paths, options)
-  transform = make_transform(first)
+  with contextlib.closing(_chunks(paths, options)) as chunks:
+    head = head_lib.Head(chunks, lambda episodes: episodes)
+    first = head.first(options.chunk_bytes)[:_TRIAL_EPISODES]
+    transform = make_transform(head)
   step = applying.Apply(transform, seed=seed)
   # Wrong flags should show here and now, and not in a worker's log.
   for _ in runner_lib.stream(transform, first, seed=step.seed):
@@ -112,11 +114,17 @@ def _pipeline(name: str, arguments: Sequence[str]) -> Any:
     raise errors.InputError(str(error)) from error
 
 
-def _first_episodes(paths: list[str], options: base.Options) -> Episodes:
+def _chunks(
+  paths: list[str], options: base.Options
+) -> Generator[Episodes, None, None]:
+  """Reads the input here, in order, as the workers will."""
+  types = None
   for source in enumerate(paths):
-    for episodes in reading.chunks(source, options, len(paths) > 1, True):
-      return episodes[:_TRIAL_EPISODES]
-  raise errors.InputError('Nothing can be salvaged. Copy the files again.')
+    for chunk in reading.chunks(source, options, len(paths) > 1, True, types):
+      types = types or files.field_types(chunk)
+      yield chunk
+  if types is None:
+    raise errors.InputError('Nothing can be salvaged. Copy the files again.')
 
 
 @contextlib.contextmanager

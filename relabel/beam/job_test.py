@@ -5,9 +5,10 @@ import pathlib
 import sys
 import tempfile
 
-import apache_beam  # noqa: F401 (what it logs on import is no output of ours)
+import apache_beam
 import numpy as np
 from absl.testing import absltest, parameterized
+from apache_beam.runners.portability.fn_api_runner import fn_runner
 
 import relabel
 from bin import relabel_goals
@@ -57,11 +58,12 @@ class JobTest(parameterized.TestCase):
     )
     self.assertEqual(status, 0, err)
     self.assertLen(list(self.folder.glob('*.pid')), 3)  # With this process.
-    wrote, *summary, repeat = out.splitlines()
+    setup, wrote, *summary, repeat = out.splitlines()
     self.assertEndsWith(wrote, 'out-*-of-*.npz')
 
     _, out, _ = self.run_binary(*task, repeat.split()[-1], output='local.npz')
-    self.assertEqual(summary, out.splitlines()[1:])
+    local_setup, _, *local_summary = out.splitlines()
+    self.assertEqual((setup, summary), (local_setup, local_summary))
     local = relabel.load(self.folder / 'local.npz')
     shards = relabel.Episodes.concatenate(
       relabel.load(self.folder / f'out-0000{i}-of-00002.npz') for i in (0, 1)
@@ -93,6 +95,51 @@ class JobTest(parameterized.TestCase):
     self.assertEqual(status, 1)
     self.assertIn('both an input and a shard of the output', err)
     self.assertEqual([len(relabel.load(shard)) for shard in shards], [2, 2])
+
+  def go_on(self, shard):
+    """Makes one input go on after a success, and the others never succeed."""
+    for i in range(4):
+      states = np.float32([0, 1, 2, 3, 4]) + i
+      goal = states[2] if i == shard else 20 + i
+      observation = np.stack(
+        [states, states * 0, states * 0 + goal, states * 0], 1
+      )
+      np.savez(
+        self.folder / f'in{i}.npz',
+        observations=observation[:-1],
+        next_observations=observation[1:],
+        actions=np.ones(4),
+        rewards=np.float32(states[1:] == goal),
+        terminals=np.zeros(4, bool),
+      )
+
+  def test_a_late_success_decides_terminate_for_every_shard(self):
+    self.go_on(3)
+    status, out, err = self.run_binary(_DIRECT, '--nokeep_original')
+    self.assertEqual(status, 0, err)
+    self.assertIn('--noterminate', out)
+    got = relabel.load(self.folder / 'out-*')
+    self.assertEqual((len(got), got.discount.min()), (4, 1))
+
+  def test_a_certain_finding_on_a_worker_leaves_nothing(self):
+    self.go_on(3)
+    flags = '--tolerance=0.1', '--terminate', _DIRECT
+    status, _, err = self.run_binary(*flags)
+    self.assertEqual(status, 1)
+    self.assertIn('goes on after one', err.splitlines()[-1])
+    self.assertLen(os.listdir(self.folder), 4)
+
+  def test_workers_never_decide_an_unset_terminate(self):
+    self.go_on(0)
+    episodes = relabel.load(self.folder / 'in0.npz')
+    task = relabel.ConcatLayout(2), relabel.SparseReward(0.1), relabel.Final()
+    unset = relabel.Hindsight(*task)
+    for transform in (unset, relabel.Chain(unset)):
+      with self.assertRaisesRegex(Exception, 'terminate=False'):
+        with apache_beam.Pipeline(fn_runner.FnApiRunner()) as pipeline:
+          source = pipeline | apache_beam.Create([episodes])
+          _ = source | relabel.beam.Apply(transform, seed=0)
+    self.assertEqual(relabel.apply(unset, episodes).discount.min(), 1)
 
   def test_unlike_input_is_named(self):
     other = self.sample.replace(facts={'colour': np.arange(20)})

@@ -125,9 +125,8 @@ class Successes:
       # Either way of ending is right here: the report says which it is.
       fitting = dataclasses.replace(self._rules, terminate=not went_on.any())
       # Time limits and changes of goal are hints of the report.
-      self.problems = audit.findings(
-        fitting, source, len(episodes), guesses=False
-      )
+      found = audit.findings(fitting, source, len(episodes), guesses=False)
+      self.problems = [finding.text for finding in found]
     return first, at_end
 
   def result(self) -> dict[str, Any] | None:

@@ -1,5 +1,6 @@
 """Words a report for the terminal."""
 
+import shlex
 import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -30,6 +31,8 @@ def render(report: Mapping[str, Any]) -> str:
   for label, value in _summary(report):
     lines += _wrapped(value, f'{label:<11}')
   lines += ['', *_specs(report['specs']), '']
+  if setup := report.get('setup'):
+    lines += [*_setup(setup), '']
   for label, key in (('Fault: ', 'faults'), ('Hint:  ', 'hints')):
     for finding in report[key]:
       lines += _wrapped(finding['message'], label)
@@ -89,6 +92,22 @@ def _summary(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield 'Audit', f'{same:,} of {steps:,} steps get the stored reward'
   if skipped := report['episodes'] - audit['episodes']:
     yield '', f'episodes left out for NaN or infinity: {skipped:,}'
+
+
+def _setup(setup: Mapping[str, Any]) -> list[str]:
+  if setup['problem']:
+    first, *rest = f'No suggestion. {setup["problem"]}'.splitlines()
+    lines = _wrapped(first, 'Set-up     ')
+    for line in rest:
+      is_candidate = line.startswith(' ')
+      whole = [' ' * 11 + errors.plain(line)]
+      lines += whole if is_candidate else _wrapped(line, ' ' * 11)
+    return lines
+  # The flags stay on one line, so that they can be copied.
+  lines = ['Set-up     ' + errors.plain(shlex.join(setup['flags']))]
+  for note in setup['notes']:
+    lines += _wrapped(note, ' ' * 11)
+  return lines
 
 
 def _specs(specs: Mapping[str, Any]) -> list[str]:

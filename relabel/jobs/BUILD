@@ -9,6 +9,7 @@ relabel_package(
         "//relabel/inspection",
         "//relabel/learned",
         "//relabel/planning",
+        "//relabel/setups",
         "//relabel/transforms",
     ],
 )

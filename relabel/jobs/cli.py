@@ -125,8 +125,10 @@ def main(
     return 0
 
   def say(kind: str, message: object) -> None:
+    # On one line, brackets keep the listed sets of flags apart.
+    text = re.sub(r'\n  (--.*)', r' [\1]', str(message))
     # The message may quote from a file.
-    line = errors.plain(' '.join(str(message).splitlines()))
+    line = errors.plain(' '.join(text.splitlines()))
     print(f'{name}: {kind}: {line}', file=sys.stderr)
 
   # TensorFlow's notices about hardware would bury the binary's own lines.
@@ -310,7 +312,7 @@ def load(values: Flags, paths: Sequence[str]) -> Episodes:
 
 def run_file_job(
   values: Flags,
-  make_transform: Callable[[Episodes], Any] | None = None,
+  make_transform: file_job.MakeTransform | None = None,
   seed: int | None = None,
 ) -> int:
   """Runs `file_job` by the flags, prints its summary and returns its seed."""

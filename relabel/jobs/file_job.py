@@ -2,24 +2,27 @@
 
 import contextlib
 import dataclasses
-import itertools
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
 from relabel.formats import base, files
+from relabel.jobs import head as head_lib
 from relabel.jobs import progress
 from relabel.transforms import run as run_lib
 from relabel.transforms import runner as runner_lib
 from relabel.transforms import summary
 
+MakeTransform = Callable[[head_lib.Head[Any]], run_lib.Transform]
+
 
 def run(
   inputs: Sequence[str],
   output: str,
-  make_transform: Callable[[Episodes], run_lib.Transform] | None = None,
+  make_transform: MakeTransform | None = None,
   *,
   options: base.Options,
   format: str | None = None,
@@ -32,8 +35,7 @@ def run(
     inputs: Files, folders or globs with the same fields.
     output: The file to write, which may be one of `inputs`, though no glob
       matches it. It is checked before anything is read.
-    make_transform: Is given the first chunk, to fit a transform to its fields.
-      None copies.
+    make_transform: Fits a transform to the start of the input. None copies.
     options: How to read.
     format: As in `save`.
     overwrite: Whether to replace a file that exists.
@@ -46,10 +48,10 @@ def run(
   paths = files.expand(inputs, output)
   options = dataclasses.replace(options, converting=True)
   with contextlib.closing(_read(paths, options)) as chunks:
-    first = next(chunks)
-    transform = make_transform(first.episodes) if make_transform else None
+    head = head_lib.Head(chunks, lambda chunk: chunk.episodes)
+    transform = make_transform(head) if make_transform else None
     runner = runner_lib.Runner(transform, seed)
-    results = _feed(runner, itertools.chain([first], chunks))
+    results = _feed(runner, head)
     try:
       with contextlib.closing(results):
         files.save(results, output, format=format, overwrite=overwrite)
@@ -62,7 +64,7 @@ def run(
 
 
 def _feed(
-  runner: runner_lib.Runner, chunks: Iterator[base.Chunk]
+  runner: runner_lib.Runner, chunks: Iterable[base.Chunk]
 ) -> Generator[Episodes, None, None]:
   """Yields the results, and shows how far through the input they have come."""
   frames, before = 0, 0.0

@@ -194,6 +194,15 @@ def label_key(value: str) -> labels.Key:
   return int(value) if value.removeprefix('-').isdecimal() else value
 
 
+def importable(path: str) -> tuple[str, str]:
+  """Lets Python find a user's module, and returns its folder and its name."""
+  folder, module = os.path.split(path.removesuffix('.py'))
+  folder = os.path.abspath(cli.resolve(folder))
+  if folder not in sys.path:
+    sys.path.insert(0, folder)
+  return folder, module
+
+
 def _function(flag: str, value: str) -> Callable[..., Any]:
   """Imports `module:name`, looking in the user's folder first."""
   module, _, name = value.rpartition(':')
@@ -202,10 +211,7 @@ def _function(flag: str, value: str) -> Callable[..., Any]:
       f'--{flag}={value} names no function. Write module:name, as in '
       'my_task:reward for `reward` in my_task.py.'
     )
-  folder, module = os.path.split(module.removesuffix('.py'))
-  folder = os.path.abspath(cli.resolve(folder))
-  if folder not in sys.path:
-    sys.path.insert(0, folder)
+  folder, module = importable(module)
   try:
     found = functools.reduce(
       getattr, name.split('.'), importlib.import_module(module)
