@@ -1,5 +1,6 @@
 """Tests of what `GoalEnvReward` finds by trying an environment's functions."""
 
+import importlib.util
 import types
 import warnings
 
@@ -7,13 +8,13 @@ import gymnasium
 import gymnasium_robotics
 import highway_env
 import numpy as np
-import panda_gym
 from absl.testing import absltest, parameterized
 
 import relabel
+from relabel.episodes import frames as frames_lib
 from relabel.episodes import nest
 
-for _package in (gymnasium_robotics, highway_env, panda_gym):
+for _package in (gymnasium_robotics, highway_env):
   gymnasium.register_envs(_package)
 
 _SPACE = gymnasium.spaces.Dict(desired_goal=gymnasium.spaces.Box(-9, 9, (1,)))
@@ -40,14 +41,18 @@ def _steps(achieved, dtype=np.float32, **infos):
 
 def _episode(seen, actions, rewards, terminated):
   count = len(actions)
-  return relabel.Episodes.from_arrays(
-    observations=nest.concatenate(
+  frames = frames_lib.Frames(
+    step_type=np.int32([0, *[1] * (count - 1), 2]),
+    observation=nest.concatenate(
       [nest.map(lambda x: np.array(x)[None], row) for row in seen]
     ),
-    actions=np.array(actions),
-    rewards=np.float32(rewards),
-    terminations=(np.arange(count) == count - 1) & terminated,
+    action=np.array([*actions, actions[-1]]),
+    policy_info=(),
+    next_step_type=np.int32([*[1] * (count - 1), 2, 0]),
+    reward=np.float32([*rewards, 0]),
+    discount=np.float32([*[1] * (count - 1), not terminated, 1]),
   )
+  return relabel.Episodes(frames, [count + 1])
 
 
 def _play(env, steps, seed=0):
@@ -173,6 +178,10 @@ class EnvProbesTest(parameterized.TestCase):
     ("'PandaPush-v3', reward_type='dense'", None, True),
   )
   def test_real_tasks(self, arguments, terminates, cuts):
+    if 'Panda' in arguments:
+      if not importlib.util.find_spec('panda_gym'):
+        self.skipTest('panda-gym is not installed.')
+      importlib.import_module('panda_gym')
     code = f'relabel.GoalEnvReward(gymnasium.make({arguments}))'
     env = eval(f'gymnasium.make({arguments})')
     self.addCleanup(env.close)
@@ -186,6 +195,14 @@ class EnvProbesTest(parameterized.TestCase):
       d = got.observation['desired_goal'][got.starts]
       want = env.unwrapped.task.is_success(a, d)
       np.testing.assert_array_equal(got.discount[got.starts] == 0, want)
+
+  def test_no_copy_terminates_where_the_task_goes_on(self):
+    env = gymnasium.make('FetchSlide-v4')
+    episodes = [_episode(*_play(env, 50, seed)) for seed in range(10)]
+    got = _copies(episodes, relabel.GoalEnvReward(env))
+    self.assertLen(got, 2000)
+    self.assertGreater((got.reward[got.starts] == 0).sum(), 1000)
+    self.assertEqual(got.discount.min(), 1)
 
   def test_a_wrapper_with_its_own_reward_is_not_printed_away(self):
     class Doubled(gymnasium.Wrapper):

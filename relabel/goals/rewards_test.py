@@ -16,7 +16,12 @@ def goals(achieved, desired):
 
 def under(goal, reward, episodes=None, **options):
   hindsight = relabel.Hindsight(
-    data.LINE, reward, relabel.Preset([goal]), keep_original=False, **options
+    data.LINE,
+    reward,
+    relabel.Preset([goal]),
+    keep_original=False,
+    audit='warn',
+    **options,
   )
   with data.caught():
     return relabel.apply(hindsight, episodes or data.line([0, 1, 2]))

@@ -125,7 +125,9 @@ class StrategiesTest(parameterized.TestCase):
 
     strategy = relabel.AnyEpisode(9, capacity=2)
     reward = relabel.SparseReward(0)
-    hindsight = relabel.Hindsight(relabel.DictLayout(), reward, strategy)
+    hindsight = relabel.Hindsight(
+      relabel.DictLayout(), reward, strategy, audit='warn'
+    )
     run = relabel.Run(0)
     with data.caught():
       list(hindsight(line(range(3)), run))
