@@ -75,7 +75,7 @@ def _define(values: cli.Flags) -> None:
     'terminate',
     True,
     "Whether a success ends a Gymnasium environment's episode. Unless this is "
-    'given, its compute_terminated decides, if it has one.',
+    'given, the environment is tried to find out.',
   )
   add(
     _INTEGER,

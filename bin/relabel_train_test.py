@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 
+import gymnasium
 import numpy as np
 import tensorflow as tf
 from absl.testing import absltest, parameterized
@@ -30,6 +31,51 @@ _SHORT = (
 )
 _BITS = ('--task=bits', '--num_bits=4', '--eval_every=100', '--n_step=2')
 _PUSH = ('--task=FetchPush-v4', '--max_episode_steps=5', '--eval_episodes=1')
+
+
+class _Line(gymnasium.Env):
+  """A point on a line, whose reward has one quirk."""
+
+  observation_space = gymnasium.spaces.Dict(
+    {
+      key: gymnasium.spaces.Box(-9, 9, (1,))
+      for key in ('observation', 'achieved_goal', 'desired_goal')
+    }
+  )
+  action_space = gymnasium.spaces.Box(-1, 1, (1,))
+
+  def __init__(self, quirk):
+    self.quirk = quirk
+
+  def reset(self, *, seed=None, options=None):
+    super().reset(seed=seed)
+    self.x, self.goal = np.float32(self.np_random.uniform(-1, 1, (2, 1)))
+    return self._observe(), {}
+
+  def step(self, action):
+    before = abs(self.x - self.goal)[0]
+    self.x = self.x + np.float32(0.5 * action)
+    paid = float(self.compute_reward(self.x, self.goal, {}))
+    won = paid == 1
+    if self.quirk == 'Shaped':
+      paid += before - abs(self.x - self.goal)[0]
+    elif self.quirk == 'Costly':
+      paid -= 0.1 * abs(action[0])
+    return self._observe(), paid, won, False, {'is_success': won}
+
+  def _observe(self):
+    x, goal = self.x.copy(), self.goal.copy()
+    return {'observation': x, 'achieved_goal': x, 'desired_goal': goal}
+
+  def compute_reward(self, achieved_goal, desired_goal, info):
+    goal = self.goal if self.quirk == 'OwnGoal' else desired_goal
+    return np.float32(abs(achieved_goal - goal)[..., 0] < 0.2)
+
+
+for _quirk in ('Plain', 'Costly', 'Shaped', 'OwnGoal'):
+  gymnasium.register(
+    f'{_quirk}Line-v0', _Line, max_episode_steps=10, kwargs={'quirk': _quirk}
+  )
 
 
 class RelabelTrainTest(parameterized.TestCase):
@@ -185,6 +231,18 @@ class RelabelTrainTest(parameterized.TestCase):
     self.assertFalse(tasks.gymnasium('FetchReach-v4').transform.terminate)
     self.assertTrue(tasks.gymnasium('parking-v0').transform.terminate)
 
+  def test_keeps_other_rewards_only_where_there_are_some(self):
+    for quirk, keeps in (('Plain', False), ('Costly', True)):
+      transform = tasks.gymnasium(f'{quirk}Line-v0').transform
+      self.assertEqual(transform.keep_other_rewards, keeps)
+      self.assertTrue(transform.terminate)
+    task = tasks.gymnasium('PlainLine-v0', terminate=False)
+    self.assertFalse(task.transform.terminate)
+
+  def test_a_task_that_cannot_be_relabeled_trains_without(self):
+    self._run('--task=ShapedLine-v0', '--relabel=none', '--steps=1')
+    self.assertLen(self._record()['curve'], 1)
+
   @parameterized.parameters(
     ([], 'Pass --task'),
     (['--task=tabletop', '--num_bits=3'], '--num_bits has no use'),
@@ -198,6 +256,9 @@ class RelabelTrainTest(parameterized.TestCase):
       '--demonstrations needs --relabel=samples',
     ),
     (['--task=CartPole-v1'], 'no goal environment'),
+    (['--task=OwnGoalLine-v0'], 'compute_reward'),
+    (['--task=ShapedLine-v0'], 'on the goal'),
+    (['--task=ShapedLine-v0', '--relabel=samples'], 'on the goal'),
   )
   def test_bad_input(self, args, message):
     self.assertIn(message, self._run(*args, status=1))

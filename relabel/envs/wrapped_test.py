@@ -88,7 +88,12 @@ def _stored(spec, frames, transform):
 
 def _hindsight(layout, reward, strategy=None, terminate=False, **options):
   return relabel.Hindsight(
-    layout, reward, strategy or relabel.Final(), terminate=terminate, **options
+    layout,
+    reward,
+    strategy or relabel.Final(),
+    terminate=terminate,
+    audit='warn',
+    **options,
   )
 
 
@@ -252,8 +257,9 @@ class WrappedTest(absltest.TestCase):
       stored()
 
   def test_the_task_of_a_kitchen(self):
-    with data.caught():
-      self.assertTrue(tasks.gymnasium('FrankaKitchen-v1').transform.terminate)
+    # It pays for a task only once, which no copy can reproduce.
+    refusal = tasks.gymnasium('FrankaKitchen-v1').refusal
+    self.assertIn('remove_task_when_completed=False', refusal)
 
 
 if __name__ == '__main__':

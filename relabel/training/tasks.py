@@ -8,7 +8,7 @@ from typing import Any
 
 from relabel import envs
 from relabel.episodes import errors
-from relabel.goals import goal_env, layouts, rewards, stand_ins, strategies
+from relabel.goals import env_wrappers, layouts, rewards, strategies
 from relabel.training import settings as settings_lib
 from relabel.transforms import hindsight
 
@@ -21,16 +21,18 @@ class Task:
     name: Tells it from other tasks, in pictures and when a run is resumed.
     make_env: Is called with `seed=`, and returns an unbatched `PyEnvironment`
       whose `get_info()` holds `is_success`.
-    transform: Relabels its episodes.
+    transform: Relabels its episodes; None if they can't be relabeled.
     layout: Where its goals are, for the scaling of inputs.
     settings: Those that learn it.
+    refusal: Why there is no `transform`. It stops any run that relabels.
   """
 
   name: str
   make_env: Callable[..., Any]
-  transform: hindsight.Hindsight
+  transform: hindsight.Hindsight | None
   layout: layouts.Layout | None
   settings: settings_lib.Settings
+  refusal: str = ''
 
 
 def bit_flipping(num_bits: int = 15) -> Task:
@@ -66,10 +68,12 @@ def gymnasium(
 ) -> Task:
   """Returns the task of a Gymnasium goal environment.
 
+  Its layout, reward and endings are those that `Hindsight.from_env` finds.
+
   Args:
     name: Its id.
-    terminate: Whether a success ends an episode. By default what its
-      `compute_terminated` says of a reached goal, and True if it has none.
+    terminate: Whether a success ends an episode. By default what the
+      environment does.
     max_episode_steps: A time limit in place of its own.
   """
   options = {}
@@ -78,29 +82,22 @@ def gymnasium(
     options['max_episode_steps'] = max_episode_steps
   make_env = functools.partial(envs.GymnasiumEnv, name, **options)
   env = make_env(seed=0)
-  reward, layout = goal_env.GoalEnvReward(env), layouts.DictLayout()
+  transform, refusal = None, ''
+  layout: layouts.Layout = layouts.DictLayout()
+  try:
+    transform = hindsight.Hindsight.from_env(
+      env, strategies.Future(4), terminate=terminate
+    )
+    layout = transform.layout
+  except errors.InputError as error:
+    if env_wrappers.find_method(env, 'compute_reward') is None:
+      raise
+    refusal = str(error)  # It can still be learned without relabeling.
   given = {**options, **({} if terminate is None else {'terminate': terminate})}
-  if terminate is None:
-    terminate = _ends_at_goal(env, layout.desired(env.reset().observation))
-  transform = hindsight.Hindsight(
-    layout,
-    reward,
-    strategies.Future(4),
-    terminate=terminate,
-    keep_other_rewards=True,
-  )
   title = ', '.join([name, *(f'{key}={value}' for key, value in given.items())])
   settings = settings_lib.GYMNASIUM
   if re.search(r'\bFetch(Push|PickAndPlace)-v', name):
     settings = settings_lib.FETCH_OBJECTS
   elif re.search(r'\bFetchSlide-v', name):
     settings = settings_lib.FETCH_SLIDE
-  return Task(title, make_env, transform, layout, settings)
-
-
-def _ends_at_goal(env: Any, goal: Any) -> bool:
-  ends = stand_ins.of(goal_env.find_method(env, 'compute_terminated'), {})
-  try:
-    return ends is None or bool(ends(goal, goal, {}))
-  except NotImplementedError:  # The base class's placeholder.
-    return True
+  return Task(title, make_env, transform, layout, settings, refusal)

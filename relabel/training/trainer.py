@@ -43,6 +43,8 @@ class Trainer:
   """
 
   def __init__(self, task: tasks.Task, settings: settings_lib.Settings) -> None:
+    if task.refusal and settings.relabel != 'none':
+      raise errors.InputError(task.refusal)
     self._task = task
     self._settings = settings
     self.steps = common.create_variable('steps')
@@ -62,7 +64,7 @@ class Trainer:
       tf.keras.utils.set_random_seed(self._seed(_WEIGHTS))
       self.agent = agents.build(env, self._inputs, settings)
     spec = self.agent.collect_data_spec
-    transform = copy.copy(task.transform)
+    transform: Any = copy.copy(task.transform)
     if settings.relabel == 'samples' and (share := settings.desired_share):
       transform.strategy = strategies.Mixture(
         {transform.strategy: 1 - share, strategies.AnyDesired(): share}
