@@ -227,7 +227,7 @@ class StackedLayout(reprs.AsCode):
   def desired(self, observation: nest.Nest) -> Any:
     return self.layout.desired(self.newest(observation))
 
-  @purity.pure(lambda _: None)
+  @purity.pure(lambda self: purity.settings(self.layout.set_goal))
   def set_goal(self, observation: nest.Nest, goal: Any) -> nest.Nest:
     frames = _frames(observation)
     padded = _zero_rows(frames[0], np.arange(values.count(observation)))
@@ -245,6 +245,9 @@ class StackedLayout(reprs.AsCode):
           if new[name] is not column:
             column[...] = new[name]
     return observation
+
+  def _slots(self, observation: nest.Nest) -> Slots:
+    return []  # Which frames get the goal depends on the padding.
 
   def newest(self, observation: nest.Nest) -> nest.Nest:
     """Returns a view of the newest frame of each stack."""
@@ -281,7 +284,11 @@ def check(layout: Layout | None, *, required: bool = False) -> None:
 
 
 def slots(layout: Layout, observation: nest.Nest) -> Slots | None:
-  """Returns where `set_goal` copies to; None if it may do anything else."""
+  """Returns the places to which `set_goal` copies the goal, if that is all.
+
+  The list is empty if `set_goal` does more than copy, but is still pure. The
+  result is None if `set_goal` may do anything.
+  """
   method: Any = layout.set_goal
   if purity.settings(method) is None:
     return None
@@ -316,7 +323,7 @@ def put_goals(
   layout: Layout, observation: nest.Nest, rows: np.ndarray, goal: values.Goals
 ) -> None:
   """Gives `rows` [M] of the observations the goals [M, ...], in place."""
-  if (found := slots(layout, observation)) is not None:
+  if found := slots(layout, observation):
     parts = values.parts(goal)
     for slot, part in found:
       nest.put_rows(slot, rows, parts[part])

@@ -28,7 +28,7 @@ class LayoutsTest(parameterized.TestCase):
 
   def relabeled(self, world, layout, episodes):
     hindsight = relabel.Hindsight(
-      layout, world.reward, relabel.Visited(), keep_original=False
+      layout, world.reward, relabel.Visited(), keep_original=False, audit='warn'
     )
     return relabel.apply(hindsight, episodes, seed=0)
 
@@ -46,6 +46,26 @@ class LayoutsTest(parameterized.TestCase):
     np.testing.assert_equal(
       world.layout.desired(oldest), world.layout.desired(plain.observation)
     )
+
+  def test_padding_stays_zeros(self):
+    layout = relabel.StackedLayout(data.LINE)
+    stacks = np.float32(
+      [
+        [[0, 0], [0, 0], [1, 5]],
+        [[0, 0], [0, 5], [1, 5]],
+        [[0, 0], [0, 0], [1, 0]],  # Under a goal of 0, these may be real.
+      ]
+    )
+    got = layout.set_goal(stacks, np.full((3, 1), 7, np.float32))
+    self.assertEqual(got[..., 1].tolist(), [[0, 0, 7], [0, 7, 7], [7, 7, 7]])
+
+  def test_a_repr_builds_the_layout(self):
+    for code in (
+      'relabel.ConcatLayout(goal_size=2, achieved_start=3, desired_start=0)',
+      "relabel.DictLayout(desired_key=['goal', 'again'])",
+      'relabel.StackedLayout(layout=relabel.DictLayout())',
+    ):
+      self.assertEqual(repr(eval(code)), code)
 
   def test_desired_start(self):
     world = data.World(0)

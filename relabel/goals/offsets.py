@@ -53,7 +53,15 @@ class OffsetLayout(reprs.AsCode):
       )
     self.scale = matrix if matrix.ndim else float(matrix)
 
-  @purity.pure(lambda self: purity.settings(self.layout.achieved))
+  def _settings(self) -> tuple[Any, ...] | None:
+    inner = purity.settings(self.layout.achieved)
+    own = self.start, self.key, np.asarray(self.scale).tobytes()
+    return None if inner is None else (*inner, *own)
+
+  def _slots(self, observation: nest.Nest) -> layouts.Slots:
+    return []
+
+  @purity.pure(_settings)
   def achieved(self, observation: nest.Nest) -> Any:
     return self.layout.achieved(observation)
 
@@ -61,7 +69,7 @@ class OffsetLayout(reprs.AsCode):
   def desired(self, observation: nest.Nest) -> Any:
     return self.layout.desired(observation)
 
-  @purity.pure(lambda _: None)
+  @purity.pure(lambda self: purity.settings(self.layout.set_goal))
   def set_goal(self, observation: nest.Nest, goal: Any) -> nest.Nest:
     array = self._array(observation)
     old = values.convert(self.layout.desired(observation))
