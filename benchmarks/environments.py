@@ -9,7 +9,10 @@ and any finding or warning is a failure. It needs:
 import collections
 import contextlib
 import importlib
+import pathlib
 import re
+import shutil
+import tempfile
 import time
 import warnings
 from collections.abc import Iterator, Sequence
@@ -49,6 +52,17 @@ def _tasks() -> Iterator[tuple[str, str, dict[str, Any]]]:
         yield f'{family}, paid at every step', name, _KITCHEN
 
 
+@contextlib.contextmanager
+def _texture() -> Iterator[None]:
+  """Lends PandaFlip a texture, since panda-gym 3.0.7's wheel has none."""
+  assets = importlib.import_module('panda_gym.assets')
+  data = pathlib.Path(importlib.import_module('pybullet_data').getDataPath())
+  with tempfile.TemporaryDirectory() as folder:
+    shutil.copy(data / 'checker_blue.png', f'{folder}/colored_cube.png')
+    with env_rollouts.replaced(assets, get_data_path=lambda: folder):
+      yield
+
+
 def _try(env: Any) -> tuple[str, float]:
   """Returns what was found or why it was refused, and the CPU seconds."""
   start = time.process_time()
@@ -78,7 +92,7 @@ def main(argv: Sequence[str]) -> int:
   warnings.filterwarnings('ignore', module='gymnasium')
   table = collections.defaultdict(list)
   for family, name, options in _tasks():
-    with contextlib.closing(gymnasium.make(name, **options)) as env:
+    with _texture(), gymnasium.make(name, **options) as env:
       flat = gymnasium.wrappers.FlattenObservation(env)
       (plain, seconds), (flattened, _) = _try(env), _try(flat)
     table[family, plain, flattened].append(seconds)

@@ -151,9 +151,10 @@ def _spare_py_environment(
   env: Any, stack: contextlib.ExitStack
 ) -> tuple[Any, Any]:
   """Copies a `GymnasiumEnv` and the TF-Agents wrappers around it."""
-  adapter = env
-  while '_env' in vars(adapter):
-    adapter = vars(adapter)['_env']
+  chain = [env]
+  while '_env' in vars(chain[-1]):
+    chain.append(vars(chain[-1])['_env'])
+  adapter = chain[-1]
   if 'gym' not in vars(adapter):
     raise errors.InputError(
       f'{type(adapter).__name__} is no Gymnasium environment, so it has no '
@@ -161,9 +162,13 @@ def _spare_py_environment(
       'reward, strategy).'
     )
   made, live = _spare(adapter.gym, stack)
+  # These wrappers forward every attribute, which `deepcopy` can't cope with.
+  memo = {id(layer): object.__new__(type(layer)) for layer in chain}
+  memo[id(adapter.gym)] = made
   with _copying():
-    outer = copy.deepcopy(env, {id(adapter.gym): made})
-  return _AsGymnasium(outer, made), live
+    for layer in chain:
+      vars(memo[id(layer)]).update(copy.deepcopy(vars(layer), memo))
+  return _AsGymnasium(memo[id(env)], made), live
 
 
 class _AsGymnasium:

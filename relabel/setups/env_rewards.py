@@ -14,7 +14,7 @@ from relabel.setups.env_rollouts import Lab, Rollout, joined
 
 def check_arguments(lab: Lab, runs: Sequence[Rollout]) -> None:
   """Raises if `compute_reward` reads a goal from the environment's state."""
-  points = np.array([x for r in runs[:4] for x in (r.achieved[-1], r.goal[0])])
+  points = np.array([x for r in runs[:3] for x in (r.achieved[-1], r.goal[0])])
   count = len(points)
   achieved, desired = np.divmod(np.arange(count * count), count)
   batch: Any = lab.goals(points[achieved]), lab.goals(points[desired]), {}
@@ -74,8 +74,7 @@ def has_other_terms(
     return False
   rest = paid - scored
   if pairs:
-    stops = np.cumsum([len(run) for run in runs])
-    each = dict(zip(map(id, runs), np.split(rest, stops[:-1]), strict=True))
+    each = env_rollouts.each(runs, rest)
     for own, other in pairs:
       steps = min(len(own), len(other))
       a, b = each[id(own)][:steps], each[id(other)][:steps]

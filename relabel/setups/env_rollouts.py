@@ -57,6 +57,7 @@ class Lab:
 
   def __init__(self, env: Any, layout: layouts.Layout) -> None:
     self.env, self.layout = env, layout
+    self._asked: list[Any] = []  # What `score` was last asked for.
     snapshots, goals = [], []
     for seed in range(6):
       run = self.run(seed, 1)
@@ -136,18 +137,24 @@ class Lab:
     return nest.pack(self._model, parts)
 
   def score(
-    self,
-    reward: rewards.Reward,
-    runs: Sequence[Rollout],
-    goals: np.ndarray | None = None,
+    self, reward: rewards.Reward, runs: Sequence[Rollout]
   ) -> tuple[np.ndarray, np.ndarray]:
     """Returns the rewards and successes of all steps, as a copy gets them."""
-    stored = episodes(runs)
-    frame = np.delete(np.arange(stored.num_frames), stored.boundaries)
-    table = self.goals(joined(runs, 'goal') if goals is None else goals)
-    source = source_lib.EpisodeSource(stored, self.layout)
-    steps = Steps(source, frame, source_lib.Places.of(table))
-    return rewards.score(reward, steps, np.dtype(float))
+    asked = [reward, *runs]
+    if list(map(id, asked)) != list(map(id, self._asked)):
+      stored = episodes(runs)
+      frame = np.delete(np.arange(stored.num_frames), stored.boundaries)
+      goals = source_lib.Places.of(self.goals(joined(runs, 'goal')))
+      steps = Steps(source_lib.EpisodeSource(stored, self.layout), frame, goals)
+      self._scores = rewards.score(reward, steps, np.dtype(float))
+      self._asked = asked
+    return self._scores
+
+
+def each(runs: Sequence[Rollout], column: np.ndarray) -> dict[int, np.ndarray]:
+  """Splits a value for each step among the rollouts, by their `id`."""
+  stops = np.cumsum([len(run) for run in runs])
+  return dict(zip(map(id, runs), np.split(column, stops[:-1]), strict=True))
 
 
 def actions(space: Any, seed: int, count: int) -> list[Any]:

@@ -27,7 +27,7 @@ from relabel.setups import (
 from relabel.setups.env_rollouts import Lab, Rollout, joined
 
 _EPISODES, _STEPS = 8, 30
-_MOST_EPISODES = 200
+_MOST_EPISODES, _SUCCESSES = 200, 12
 
 
 def find(
@@ -66,11 +66,13 @@ def find(
       lab = Lab(spare, env_layouts.find(spare) if layout is None else layout)
       own, pairs, more = _experiments(lab)
       runs = [*own, *(other for _, other in pairs), *more]
-      judge, options, interval = reward, {}, None
+      judge, tolerance, interval = reward, None, None
       if judge is None:
         env_rewards.check_arguments(lab, own)
-        options, interval = _success(lab, runs)
-        judge = goal_env.GoalEnvReward(spare, **options)
+        judge = goal_env.GoalEnvReward(spare)
+        if fit := _tolerance(lab, judge, runs):
+          tolerance, interval = fit[0], fit[1:]
+          judge = goal_env.GoalEnvReward(spare, tolerance=tolerance)
       if layout is None:
         layout = _following(lab, own, pairs)
       if keep_other_rewards is None and not rewards.is_learned(judge):
@@ -83,7 +85,7 @@ def find(
       if terminate is None and not rewards.is_learned(judge):
         terminate = _terminates(lab, judge, runs, pairs, reward is None)
     if reward is None:
-      reward = goal_env.GoalEnvReward(live, **options)
+      reward = goal_env.GoalEnvReward(live, tolerance=tolerance)
   return setup.Setup(
     layout, reward, terminate, bool(keep_other_rewards), interval
   )
@@ -93,16 +95,18 @@ def _experiments(
   lab: Lab,
 ) -> tuple[list[Rollout], env_dependents.Pairs, list[Rollout]]:
   """Returns plain episodes, pairs that differ in the goal, and other runs."""
-  own = [lab.run(seed, _STEPS) for seed in range(_EPISODES)]
+  # Odd seeds hold their actions, and so may get as far as a wall.
+  own = [lab.run(x, _STEPS if x % 2 else 10) for x in range(_EPISODES)]
   if not lab.holders:
     # Chance has to bring the agent to its goal, unless a success can be faked.
-    while len(own) < _MOST_EPISODES and not _success_method(lab):
-      if sum(np.nansum(r.flag) > 0 or np.ptp(r.reward) > 0 for r in own) > 40:
-        break
-      own.append(lab.run(len(own), _STEPS))
+    wanted = 0 if _success_method(lab) else _SUCCESSES
+    while wanted > 0 and len(own) < _MOST_EPISODES:
+      own.append(run := lab.run(len(own), _STEPS))
+      told = not np.isnan(run.flag).all()
+      wanted -= bool((run.flag == 1).any() if told else np.ptp(run.reward))
     return own, [], []
   pairs = []
-  for seed, run in enumerate(own[:4]):
+  for seed, run in enumerate(own[:3]):
     here, far = run.achieved[min(len(run), 4 + seed)], run.goal[0]
     goals = [here, own[seed + 1].goal[0], own[seed + 4].achieved[-1]]
     if (np.append(here, far) % 1).any():  # A near miss.
@@ -110,7 +114,7 @@ def _experiments(
     if len(lab.sizes) > 1:  # One part of the goal is reached.
       goals.append(np.append(here[: lab.sizes[0]], far[lab.sizes[0] :]))
     pairs += [(run, lab.run(seed, 10, goal)) for goal in goals]
-  if all(_alike(own[seed], lab.run(seed, 10)) for seed in range(4)):
+  if all(_alike(own[seed], lab.run(seed, 10)) for seed in range(3)):
     return own, pairs, []
   # A seed doesn't fix the episode, so no two runs can be compared.
   more = [lab.run(seed, _STEPS, 'here') for seed in range(_EPISODES)]
@@ -141,24 +145,21 @@ def _following(
   return dependents.following(lab.layout, found)
 
 
-def _success(
-  lab: Lab, runs: list[Rollout]
-) -> tuple[dict[str, Any], tuple[float, float] | None]:
-  """Returns the arguments with which `GoalEnvReward` knows a success.
+def _tolerance(
+  lab: Lab, reward: goal_env.GoalEnvReward, runs: list[Rollout]
+) -> tuple[float, float, float] | None:
+  """Fits a tolerance, as `payments.tolerance` does, if the reward needs one.
 
   Args:
     lab: The environment.
-    runs: Its episodes. Those that are run to find a tolerance are added.
-
-  Returns:
-    The arguments, and the range of the tolerance if one was fitted.
+    reward: Its reward, with no tolerance.
+    runs: Its episodes. Those that are run to find the tolerance are added.
   """
   flag = joined(runs, 'flag')
   told = ~np.isnan(flag)
   # `info` may hold the flag only when it is up.
   field = 'flag' if told.any() else 'terminated'
   try:
-    reward = goal_env.GoalEnvReward(lab.env)
     success, problem = lab.score(reward, runs)[1], reward.unknown_success
   except errors.InputError as error:
     if not told.any():
@@ -166,14 +167,15 @@ def _success(
     problem = str(error)
   if not problem:
     # A flag may stay up once the goal has been reached.
-    stays = [np.logical_or.accumulate(x) for x in _each(runs, success)]
+    episodes = env_rollouts.each(runs, success).values()
+    stays = [np.logical_or.accumulate(x) for x in episodes]
     if any((x == flag)[told].all() for x in (success, np.concatenate(stays))):
-      return {}, None
+      return None
   if lab.holders:
     runs += _bisect(lab, runs, field)
   distances = env_rollouts.distances(runs)
   if fit := payments.tolerance(distances, joined(runs, field) == 1):
-    return {'tolerance': fit[0]}, fit[1:]
+    return fit
   raise errors.InputError(
     "Nothing shows what a success is: the environment's functions "
     + ("don't say" if problem else 'disagree with its info')
@@ -202,10 +204,6 @@ def _bisect(lab: Lab, runs: Sequence[Rollout], field: str) -> list[Rollout]:
   return tried
 
 
-def _each(runs: Sequence[Rollout], column: np.ndarray) -> list[np.ndarray]:
-  return np.split(column, np.cumsum([len(run) for run in runs])[:-1])
-
-
 def _success_method(lab: Lab) -> Any:
   """Returns the environment's `_is_success`, if it is a method of a layer."""
   method = env_wrappers.find_method(lab.env, '_is_success')
@@ -229,7 +227,7 @@ def _terminates(
     strict: Whether endings that `reward` can't explain are an error.
   """
   success = lab.score(reward, runs)[1]
-  won = dict(zip(map(id, runs), _each(runs, success), strict=True))
+  won = env_rollouts.each(runs, success)
   ended = joined(runs, 'terminated')
   time = np.concatenate([np.arange(len(run)) for run in runs])
   for a, b in pairs if strict else ():

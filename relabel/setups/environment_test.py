@@ -307,7 +307,7 @@ class FindTest(parameterized.TestCase):
   def test_end_that_depends_on_the_goal(self):
     with self.assertRaisesRegex(relabel.InputError, 'terminate='):
       environment.find(Strays())
-    self.assertTrue(relabel.Hindsight.from_env(Strays(), terminate=True))
+    self.assertTrue(environment.find(Strays(), terminate=True).terminate)
 
   def test_no_goal_environment(self):
     with self.assertRaisesRegex(relabel.InputError, 'no compute_reward'):
@@ -353,7 +353,7 @@ class InstancesTest(parameterized.TestCase):
     found = environment.find(batched.BatchedPyEnvironment([env], False))
     self.assertEqual(repr(found.layout), repr(relabel.StackedLayout(_FLAT)))
     self.assertTrue(found.terminate)
-    self.assertIsNone(inner.current_time_step())
+    self.assertIsNone(inner.gym.unwrapped._np_random)  # It was never reset.
 
   def test_no_copy(self):
     for env in (Plane(), gymnasium.make('TestPlane-v0')):
