@@ -82,6 +82,11 @@ def gymnasium(
     options['max_episode_steps'] = max_episode_steps
   make_env = functools.partial(envs.GymnasiumEnv, name, **options)
   env = make_env(seed=0)
+  if env_wrappers.find_method(env, 'compute_reward') is None:
+    raise errors.InputError(
+      f'{name} has no compute_reward, so it is no goal environment. Choose '
+      'one that has, such as FetchReach-v4.'
+    )
   transform, refusal = None, ''
   layout: layouts.Layout = layouts.DictLayout()
   try:
@@ -90,8 +95,6 @@ def gymnasium(
     )
     layout = transform.layout
   except errors.InputError as error:
-    if env_wrappers.find_method(env, 'compute_reward') is None:
-      raise
     refusal = str(error)  # It can still be learned without relabeling.
   given = {**options, **({} if terminate is None else {'terminate': terminate})}
   title = ', '.join([name, *(f'{key}={value}' for key, value in given.items())])
