@@ -2,8 +2,8 @@
 
 import abc
 import collections
-import contextlib
 import threading
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +15,7 @@ from relabel.episodes import errors, nest
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
 from relabel.replay import collector as collector_lib
+from relabel.transforms import audit
 
 # Beyond either of these, the oldest of the episodes set aside are dropped.
 _MAX_UNWRITTEN = 1000
@@ -29,6 +30,7 @@ class Adder(tf.train.experimental.PythonState):
     self._lock = threading.RLock()
     self._unwritten: collections.deque[Episodes] = collections.deque()
     self._unwritten_bytes = 0
+    self._refused_batch = False  # Whether the audit has refused one.
 
   def __call__(self, trajectory: Any) -> tuple[()]:
     """Takes one frame of each environment."""
@@ -64,14 +66,22 @@ class Adder(tf.train.experimental.PythonState):
   def _store(self, add: Callable[[Episodes], Any], episodes: Episodes) -> None:
     """Adds all but the episodes that fail; then raises the first one's error.
 
+    If the audit refuses them, none is added. Its finding is about the settings,
+    which are just as wrong for an episode that doesn't show the fault.
+
     Args:
       add: Stores all that it is given, or raises and stores none.
       episodes: Those that fail are set aside.
     """
     if len(episodes) != 1:
-      with contextlib.suppress(Exception):  # It will come again, below.
+      try:
         add(episodes)
         return
+      except Exception as error:  # Any other error will come again, below.
+        if _is_finding(error):
+          self._refused_batch = True
+          self._set_aside(episodes)
+          raise
     parts = [episodes] if len(episodes) == 1 else list(episodes)
     failure = None
     for one in parts:
@@ -113,7 +123,7 @@ class Adder(tf.train.experimental.PythonState):
 
     def observe(*arrays: np.ndarray) -> np.bool_:
       try:
-        ended = self._collector.observe(nests, list(arrays), watch=False)
+        ended = self._collector.observe(nests, list(arrays))
         if ended is not None:
           self._take(ended, in_graph=True)
       except (KeyboardInterrupt, SystemExit):
@@ -131,6 +141,12 @@ class Adder(tf.train.experimental.PythonState):
         return fn(*arrays)
 
     return tf.nest.flatten(tf.numpy_function(locked, inputs, dtypes))
+
+
+def _is_finding(error: Exception) -> bool:
+  """Says whether the audit itself raised this error."""
+  *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+  return frame.f_globals is vars(audit)
 
 
 def _bytes(episodes: Episodes) -> int:

@@ -42,7 +42,7 @@ class BulkTest(absltest.TestCase):
     source = buffers.fill(buffers.uniform(columns[0], rows, length), *columns)
     target = buffers.uniform(columns[0], target_rows, 1000)
     hindsight = relabel.Hindsight(
-      world.layout, world.reward, relabel.EveryState()
+      world.layout, world.reward, relabel.EveryState(), audit='off'
     )
     with data.caught():
       relabel.copy_replay_buffer(source, target, hindsight)
@@ -158,7 +158,9 @@ class BulkTest(absltest.TestCase):
       relabel.add_episodes(target, [good, wide])
     reward = relabel.ObservationReward(lambda obs: np.nan if obs[0] > 5 else 0)
     with self.assertRaisesRegex(relabel.InputError, 'nan'), data.caught():
-      chunks = relabel.stream(final(reward), [good, data.line([7, 8])])
+      chunks = relabel.stream(
+        final(reward, audit='off'), [good, data.line([7, 8])]
+      )
       relabel.add_episodes(target, chunks)
     self.assertEqual(target.num_frames(), 0)
 

@@ -71,19 +71,16 @@ class Collector:
     self._reused: set[int] = set()  # Leaves that were changed in place.
     self.restore({})
 
-  def observe(
-    self, frame: Any, leaves: list[Any], watch: bool = True
-  ) -> Episodes | None:
+  def observe(self, frame: Any, leaves: list[Any]) -> Episodes | None:
     """Takes one frame of each row, and returns the episodes that it ends.
 
     Args:
       frame: Anything with the frame's nests. Only the first one is read.
       leaves: Its leaves, arrays or tensors, with or without a batch axis.
-      watch: False if the arrays are on loan, and must not be kept.
     """
     if self.interrupted:
       cut = self.reset()
-      self.observe(frame, leaves, watch=False)  # Alone, it is no step.
+      self.observe(frame, leaves)  # Alone, it is no step.
       return cut
     if self._infos:
       frame = frames_lib.as_frames(nest.pack(frame, leaves))
@@ -95,10 +92,7 @@ class Collector:
     if (types := list(map(_TYPE, arrays))) != self._types:
       self._check(frame, arrays)
       self._types = types
-    if watch:
-      self._refuse_reuse(arrays)
-    else:
-      self._before = ()
+    self._refuse_reuse(arrays)
     if self._end == len(self._history):
       self._make_room()
     end = self._end

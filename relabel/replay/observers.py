@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from relabel.episodes import archive
+from relabel.episodes import archive, errors
 from relabel.episodes import episodes as episodes_lib
 from relabel.episodes.episodes import Episodes
 from relabel.goals import goal_functions
@@ -88,6 +88,9 @@ class RelabelObserver(adder.Adder):
     with self._lock:
       waiting = collections.deque(self.take_unwritten())
       try:
+        if self._refused_batch and waiting:  # The audit must see them together.
+          with contextlib.suppress(errors.InputError):
+            waiting = collections.deque([Episodes.concatenate(list(waiting))])
         while waiting:
           with contextlib.suppress(Exception):
             self._store(self._queue, waiting.popleft())

@@ -3,12 +3,18 @@
 import copy
 
 import numpy as np
+import tensorflow as tf
 from absl.testing import absltest, parameterized
-from tf_agents.drivers import py_driver
-from tf_agents.environments import batched_py_environment, wrappers
-from tf_agents.policies import random_py_policy
+from tf_agents.drivers import dynamic_step_driver, py_driver
+from tf_agents.environments import (
+  batched_py_environment,
+  tf_py_environment,
+  wrappers,
+)
+from tf_agents.policies import random_py_policy, random_tf_policy
 from tf_agents.replay_buffers import tf_uniform_replay_buffer
 from tf_agents.trajectories import time_step
+from tf_agents.utils import common
 
 import relabel
 from relabel.testing import drivers
@@ -90,6 +96,26 @@ class ReuseTest(parameterized.TestCase):
       env = Copies(env)
       driver_of(env, observer, 101).run(env.reset())
       self.assertEqual(states(buffer), [list(range(101))])
+
+  def test_in_a_graph(self):
+    def collect(env):
+      env = tf_py_environment.TFPyEnvironment(env)
+      policy = random_tf_policy.RandomTFPolicy(
+        env.time_step_spec(), env.action_spec()
+      )
+      driver = dynamic_step_driver.DynamicStepDriver(
+        env, policy, [self.observer], num_steps=4
+      )
+      common.function(driver.run)(env.reset())
+
+    # TensorFlow shares only aligned memory. Other arrays it copies in time.
+    env, memory = Counter(3, {}), np.zeros(32, np.float32)
+    env._arrays['achieved_goal'] = memory[-memory.ctypes.data % 64 // 4 :][:1]
+    with self.assertRaisesRegex(tf.errors.OpError, 'achieved_goal in place'):
+      collect(env)
+    self.assertEmpty(states(self.buffer))
+    collect(Copies(env))
+    self.assertEqual(states(self.buffer), [[0, 1, 2, 3]])
 
   def test_going_on_after_the_error_writes_nothing(self):
     env = Counter(3, {'achieved_goal': 1})
