@@ -170,7 +170,7 @@ def _numbers(value: Any) -> np.ndarray:
   number = next(
     i
     for i, array in enumerate(arrays)
-    if array is None or array.shape != np.shape(arrays[0])
+    if array is None or array.shape != np.shape(rows[0])
   )
   fault = (
     'not all numbers' if arrays[number] is None else 'unlike goal 1 in size'
