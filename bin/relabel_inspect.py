@@ -58,7 +58,7 @@ def _task(
   setup: setup_lib.Setup | None,
   first: Episodes,
 ) -> outcomes.Task:
-  """Returns what to check. A reward is audited only if the flags ask for one."""
+  """Returns what to check. A reward is audited only if a flag asks for it."""
   layout, reward = goal_flags.optional_layout(values, first), infer.reward
   if values.given(*goal_flags.REWARD, 'keep_other_rewards'):
     if setup:

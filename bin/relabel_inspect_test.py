@@ -177,7 +177,7 @@ class RelabelInspectTest(parameterized.TestCase):
   @parameterized.parameters(
     ('--input=missing.npz', 'No such file'),
     ('--goal_size=9', 'too few'),
-    ('--tolerance=1', 'Pass --goal_size'),
+    ('--success_fn=a:b', 'without --reward_fn'),
     ('--goal_dims=0', 'pass --tolerance'),
     ('--unsafe_key=0', 'unsafe label'),
     ('--plot=out.npz', 'in .png'),
@@ -187,6 +187,13 @@ class RelabelInspectTest(parameterized.TestCase):
     status, out, err = self.inspect(_SAMPLE, flag)
     self.assertEqual((status, out), (1, ''))
     self.assertRegex(err, rf'\Arelabel-inspect: error: .*{message}.*\n\Z')
+
+  def test_a_reward_is_audited_under_the_layout_that_is_found(self):
+    right, wrong = (self.report(_SAMPLE, f'--tolerance={x}') for x in (0.1, 1))
+    self.assertEqual(right['audit']['successful_steps'], 11)
+    self.assertEqual(
+      (right['faults'], _kinds(wrong['faults'])), ([], ['audit'])
+    )
 
   def test_names_stay_plain_text(self):
     episodes = data.line([0, 1]).replace(extras={'\x1b[2J': np.zeros(2)})

@@ -61,7 +61,7 @@ class RelabelUnsafeTest(parameterized.TestCase):
 
   def test_a_file_of_copies_warns(self):
     self.write('dict')
-    self.call('--tolerance=0', binary=relabel_goals)
+    self.call('--tolerance=0', '--audit=off', binary=relabel_goals)
     self.output.replace(self.input)
     status, out = self.call()
     self.assertEqual(status, 0)

@@ -135,10 +135,11 @@ class JobTest(parameterized.TestCase):
     task = relabel.ConcatLayout(2), relabel.SparseReward(0.1), relabel.Final()
     unset = relabel.Hindsight(*task)
     for transform in (unset, relabel.Chain(unset)):
+      pipeline = apache_beam.Pipeline(fn_runner.FnApiRunner())
+      source = pipeline | apache_beam.Create([episodes])
+      _ = source | relabel.beam.Apply(transform, seed=0)
       with self.assertRaisesRegex(Exception, 'terminate=False'):
-        with apache_beam.Pipeline(fn_runner.FnApiRunner()) as pipeline:
-          source = pipeline | apache_beam.Create([episodes])
-          _ = source | relabel.beam.Apply(transform, seed=0)
+        pipeline.run()
     self.assertEqual(relabel.apply(unset, episodes).discount.min(), 1)
 
   def test_unlike_input_is_named(self):

@@ -197,7 +197,7 @@ class PipelineTest(parameterized.TestCase):
   def test_a_worker_audits_once(self):
     wrong = relabel.SparseReward(0.1, success_reward=7)
     with data.caught() as warnings:
-      self.job(relabel.Hindsight(_LAYOUT, wrong, relabel.Final()))
+      self.job(relabel.Hindsight(_LAYOUT, wrong, relabel.Final(), audit='warn'))
     self.assertLen(warnings, 1)
 
   def test_stored_named_tuples_survive_a_shuffle(self):
