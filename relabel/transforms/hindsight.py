@@ -110,7 +110,7 @@ class Hindsight:
     """
     from relabel.setups import environment  # Most programs never need it.
 
-    known = ('layout', 'reward', 'keep_other_rewards')
+    known = ('layout', 'reward', 'terminate', 'keep_other_rewards')
     setup = environment.find(env, **{key: options.get(key) for key in known})
     return cls._from_setup(setup, strategy, options)
 

@@ -68,6 +68,8 @@ class Rules:
       ended = ended[source.frames.next_step_type[frame[ended]] == LAST]
       if not getattr(self.reward, 'ends_only_at_goal', False):
         ended = ended[self.score(source, frame[ended])[1]]
+      elif source.unsafe is not None:
+        ended = ended[~source.unsafe[frame[ended] + 1]]
       discount[ended] = truncated_discount(source, frame[ended])
     return reward, success, self.end(discount, success)
 
