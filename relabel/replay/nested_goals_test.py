@@ -31,6 +31,7 @@ def _pair(form, name, seed):
         reward,
         seeded_copies.strategies(table)[name],
         unsafe_key=key if unsafe else None,
+        audit='warn',
         **options,
       ),
     )
@@ -107,9 +108,11 @@ class NestedGoalsTest(parameterized.TestCase):
   @parameterized.parameters(*nested.FORMS)
   def test_preset_tasks(self, form):
     (flat, a), (episodes, b) = _pair(form, 'final', 4)
-    tasks = multitask.PresetTasks(a.layout, a.reward, _TABLE)
+    tasks = multitask.PresetTasks(a.layout, a.reward, _TABLE, audit='warn')
     expected = _apply(tasks, flat)
-    tasks = multitask.PresetTasks(b.layout, b.reward, nested.goals(_TABLE))
+    tasks = multitask.PresetTasks(
+      b.layout, b.reward, nested.goals(_TABLE), audit='warn'
+    )
     found = _apply(tasks, episodes)
     self.assert_same(form, found.frames, expected.frames)
     reference.assert_same(found.facts, expected.facts)
@@ -126,7 +129,7 @@ class NestedGoalsTest(parameterized.TestCase):
     flat, texts = nested.sound(), []
     for x, layout in (flat, nested.FLAT), (form.episodes(flat), form.layout):
       hindsight = relabel.Hindsight(
-        layout, reward, relabel.Final(), terminate=terminate
+        layout, reward, relabel.Final(), terminate=terminate, audit='warn'
       )
       with data.caught() as caught:
         relabel.apply(hindsight, x)

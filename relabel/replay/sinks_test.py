@@ -207,7 +207,7 @@ class InterruptTest(parameterized.TestCase):
 class BadEpisodeTest(parameterized.TestCase):
   def make(self, kind, rows):
     hindsight = relabel.Hindsight(
-      data.LINE, relabel.SparseReward(0.1), relabel.Final()
+      data.LINE, relabel.SparseReward(0.1), relabel.Final(), audit='off'
     )
     if kind == 'buffer':
       buffer = relabel.HindsightReplayBuffer(
