@@ -124,8 +124,12 @@ class Inference:
       problem = str(error)
       if not isinstance(error, errors.InputError):
         problem = f'The search failed with {type(error).__name__}: {problem}'
-      nothing = {'flags': None, 'tolerance_range': None, 'notes': []}
-      return None, {**nothing, 'problem': problem}
+      return None, {
+        'flags': None,
+        'tolerance_range': None,
+        'notes': [],
+        'problem': problem,
+      }
     setup = setup._replace(keep_other_rewards=self._values.keep_other_rewards)
     return setup, {
       'flags': self._flags(setup),
