@@ -69,7 +69,10 @@ def _try(env: Any) -> tuple[str, float]:
   try:
     hindsight = relabel.Hindsight.from_env(env)
   except relabel.InputError as error:
-    return f'refused: {error}', time.process_time() - start
+    return (
+      f'refused: {str(error).split(", so ")[0]}',
+      time.process_time() - start,
+    )
   seconds = time.process_time() - start
   lab = env_rollouts.Lab(env, hindsight.layout)
   episodes = env_rollouts.episodes([lab.run(seed, 25) for seed in (100, 103)])

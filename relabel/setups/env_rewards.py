@@ -73,6 +73,17 @@ def has_other_terms(
   if not payments.unequal(scored, paid).any():
     return False
   rest = paid - scored
+  # The next frame may still show the old goal, so look two frames ahead.
+  redrawn = np.concatenate([_redrawn(run) for run in runs])
+  if (success & redrawn)[payments.unequal(scored, paid)].mean() > 0.5 and (
+    rest[success & redrawn] < 0
+  ).all():
+    raise errors.InputError(
+      'The environment draws a new goal as soon as one is reached, and pays '
+      'that step less than compute_reward does, so copies would be paid for '
+      'successes that it never pays for. Pay the step before drawing the goal '
+      '(AntMaze does so from v4 on).'
+    )
   if pairs:
     each = env_rollouts.each(runs, rest)
     for own, other in pairs:
@@ -125,6 +136,12 @@ def has_other_terms(
     'as with an action cost, pass keep_other_rewards=True. If it does, move it '
     'into compute_reward or remove it.'
   )
+
+
+def _redrawn(run: Rollout) -> np.ndarray:
+  """Says for each step whether the environment drew a new goal after it."""
+  later = run.shown[np.minimum(np.arange(len(run)) + 2, len(run))]
+  return ~np.isclose(later, run.goal).all(1)
 
 
 def _explains(

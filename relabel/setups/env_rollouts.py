@@ -60,7 +60,7 @@ class Lab:
     self._asked: list[Any] = []  # What `score` was last asked for.
     snapshots, goals = [], []
     for seed in range(6):
-      run = self.run(seed, 1)
+      run = self.run(seed, 3)  # A goal at the start may be drawn again.
       snapshots.append(env_goals.numbers(env))
       goals.append(run.shown[-1])
     self._model = layout.desired(run.observation)
@@ -115,16 +115,21 @@ class Lab:
     observation = stack(frames)
     shown = rows(self.layout.desired(observation))
     reward, terminated, _, infos = zip(*results, strict=True)
+    paid = np.array([_number(x) for x in reward])
+    flag = np.array([_flag(info) for info in infos])
+    # A goal that is drawn after a success may show only a frame later.
+    late = np.where(np.isnan(flag[:-1]), paid[:-1] > paid[1:], flag[:-1] == 1)
+    under = shown[np.arange(len(paid)) + np.append(False, late)]
     return Rollout(
       observation,
       stack(planned[: len(results)]),
-      np.array([_number(x) for x in reward]),
+      paid,
       np.array(terminated, bool).ravel(),
-      np.array([_flag(info) for info in infos]),
+      flag,
       list(infos),
       rows(self.layout.achieved(observation)),
       shown,
-      np.array([*goals, *shown[len(goals) : -1]]),
+      np.array([*goals, *under[len(goals) :]]),
     )
 
   def goals(self, flat: np.ndarray) -> values.Goals:

@@ -144,6 +144,15 @@ class Strays(Plane):
     return observation, reward, ended or lost, False, info
 
 
+class Redraws(Plane):
+  def step(self, action):
+    observation, reward, _, _, info = super().step(action)
+    if info['is_success']:
+      self.goal = self.np_random.uniform(2, 3, 2)
+      reward *= self.ends  # Without it, the step is paid for the new goal.
+    return observation, reward, False, False, info
+
+
 def _stack(env):
   return wrappers.FrameStackObservation(env, 3)
 
@@ -307,7 +316,16 @@ class FindTest(parameterized.TestCase):
   def test_end_that_depends_on_the_goal(self):
     with self.assertRaisesRegex(relabel.InputError, 'terminate='):
       environment.find(Strays())
-    self.assertTrue(environment.find(Strays(), terminate=True).terminate)
+    hindsight = relabel.Hindsight.from_env(Strays(), terminate=True)
+    self.assertTrue(hindsight.terminate)
+
+  def test_new_goal_after_a_success(self):
+    found = environment.find(Redraws())
+    self.assertEqual(
+      (found.terminate, found.keep_other_rewards), (False, False)
+    )
+    with self.assertRaisesRegex(relabel.InputError, 'draws a new goal'):
+      environment.find(Redraws(ends=False))
 
   def test_no_goal_environment(self):
     with self.assertRaisesRegex(relabel.InputError, 'no compute_reward'):
