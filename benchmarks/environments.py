@@ -96,7 +96,7 @@ def main(argv: Sequence[str]) -> int:
   table = collections.defaultdict(list)
   for family, name, options in _tasks():
     with _texture(), gymnasium.make(name, **options) as env:
-      flat = gymnasium.wrappers.FlattenObservation(env)
+      flat: Any = gymnasium.wrappers.FlattenObservation(env)
       (plain, seconds), (flattened, _) = _try(env), _try(flat)
     table[family, plain, flattened].append(seconds)
     if _VERBOSE.value:

@@ -35,7 +35,7 @@ def check_arguments(lab: Lab, runs: Sequence[Rollout]) -> None:
     )
     if (paid == same).all()
   ]
-  for goal in points[:2] if lab.holders and not ignored else ():
+  for goal in points[: 2 if lab.holders and not ignored else 0]:
     assert lab.holders
     with env_goals.put(lab.env, lab.holders, goal):
       if payments.unequal(table(), paid).any():
