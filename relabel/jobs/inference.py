@@ -161,10 +161,7 @@ class Inference:
       notes.append(f'The tolerance lies between {low:.4g} and {high:.4g}.')
     if self.reward is None and not _has_flags(setup.reward):
       notes.append(f'The reward has no flag. It is {setup.reward!r}.')
-    layout: Any = setup.layout
-    while hasattr(layout, 'layout') and not hasattr(layout, 'scale'):
-      layout = layout.layout
-    if hasattr(layout, 'scale'):
+    if setup_flags.has_offsets(setup.layout):
       notes.append(
         'Some entries are an offset to the goal, and follow the new goal with '
         f'no flag: {setup.layout!r}.'

@@ -41,7 +41,7 @@ class PresetTasks:
     unsafe_key: labels.Key | None = None,
     audit: str = 'error',
   ) -> None:
-    preset = strategies.Preset(goals)
+    self.strategy = preset = strategies.Preset(goals)
     self._goals = preset.goals
     self._options: dict[str, Any] = {
       'terminate': terminate,

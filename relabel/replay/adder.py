@@ -3,7 +3,6 @@
 import abc
 import collections
 import threading
-import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -78,7 +77,7 @@ class Adder(tf.train.experimental.PythonState):
         add(episodes)
         return
       except Exception as error:  # Any other error will come again, below.
-        if _is_finding(error):
+        if isinstance(error, audit.Refusal):
           self._refused_batch = True
           self._set_aside(episodes)
           raise
@@ -141,12 +140,6 @@ class Adder(tf.train.experimental.PythonState):
         return fn(*arrays)
 
     return tf.nest.flatten(tf.numpy_function(locked, inputs, dtypes))
-
-
-def _is_finding(error: Exception) -> bool:
-  """Says whether the audit itself raised this error."""
-  *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-  return frame.f_globals is vars(audit)
 
 
 def _bytes(episodes: Episodes) -> int:

@@ -410,23 +410,13 @@ class BufferCore(sampler.WindowSampler):
           source = self._source_of(source.episodes.replace(facts=facts))
         try:
           rules = audit.check(hindsight, source, self._run, cuts=False)
+        except audit.Refusal:
+          raise
         except Exception as error:
-          if _can_score(hindsight, source):
-            raise
           return error
         if hindsight.terminate and not rules.terminate:
           self.set_goes_on(True)
     return None
-
-
-def _can_score(
-  hindsight: hindsight_lib.Hindsight, source: source_lib.EpisodeSource
-) -> bool:
-  try:
-    hindsight_lib.rules_of(hindsight).score(source, source.real_steps())
-  except Exception:
-    return False
-  return True
 
 
 def _check_priorities(given: np.ndarray, remedy: str) -> np.ndarray:

@@ -29,11 +29,21 @@ def of(setup: setup_lib.Setup) -> list[str]:
 
 def of_layout(layout: Any) -> list[str]:
   """Returns the flags of a layout alone."""
-  stacked = False
-  while hasattr(layout, 'layout'):
-    stacked |= not hasattr(layout, 'scale')
-    layout = layout.layout
-  return _changed(layout, _LAYOUT) + ['--stacked'] * stacked
+  *outer, inner = _layers(layout)
+  stacked = any(hasattr(layer, 'newest') for layer in outer)
+  return _changed(inner, _LAYOUT) + ['--stacked'] * stacked
+
+
+def has_offsets(layout: Any) -> bool:
+  """Says whether a layout moves entries with the goal, which no flag shows."""
+  return any(hasattr(layer, 'scale') for layer in _layers(layout))
+
+
+def _layers(layout: Any) -> list[Any]:
+  return [
+    layout,
+    *(_layers(layout.layout) if hasattr(layout, 'layout') else []),
+  ]
 
 
 def _changed(settings: Any, defaults: dict[str, Any]) -> list[str]:

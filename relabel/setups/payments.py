@@ -57,8 +57,8 @@ def line(
     scale = np.median(slopes)
   else:  # One value can't tell a scale from a shift. Scaling is more common.
     scale = stored[0] / reward[0] if stored[0] * reward[0] > 0 else 1.0
-  scale = float(f'{scale:.5g}')
-  shift = float(f'{np.median(stored - scale * reward):.5g}')
+  scale = float(f'{scale:.7g}')
+  shift = float(f'{np.median(stored - scale * reward):.7g}')
   if abs(shift) < 1e-4 * np.abs(stored).max():
     shift = 0.0
   if not scale > 0:

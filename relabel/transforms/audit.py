@@ -36,6 +36,10 @@ Counts = collections.Counter[str]
 _EVIDENCE: dict[int, dict[Any, Counts]] = {}
 
 
+class Refusal(errors.InputError):
+  """A certain finding. It is about the settings, not about one episode."""
+
+
 def check(
   hindsight: Any,
   source: source_lib.EpisodeSource,
@@ -72,7 +76,7 @@ def check(
     certain = ' '.join(text for text, sure in found if sure)
     if certain and hindsight.audit == 'error':
       way_out = errors.option("audit='warn'", '--audit=warn')
-      raise errors.InputError(f'{certain} ({way_out} goes on regardless.)')
+      raise Refusal(f'{certain} ({way_out} goes on regardless.)')
     if not sample.add('goes_on', 0):
       sample.add('cut', cuts)
     _conclude(sample, found, run.counts, earlier)

@@ -58,7 +58,8 @@ def _rescale(sample: Sample, scale: float, shift: float = 0.0) -> str:
   reward, names = sample.rules.reward, ('success_reward', 'failure_reward')
   if all(hasattr(reward, name) for name in names):
     return 'Set ' + ' and '.join(
-      f'{errors.option(name)}={scale * getattr(reward, name) + shift + 0.0:g}'
+      f'{errors.option(name)}='
+      f'{round(scale * getattr(reward, name) + shift, 6) + 0.0:.5g}'
       for name in names
     )
   return (
@@ -188,12 +189,14 @@ def _other_flags(sample: Sample) -> Finding | None:
   differs = marked[sample.frame] != sample.scores[1]
   if not differs.any():
     return None
+  # The flags may ask for more than a distance, unless a set-up explains them.
+  suggestion = _suggestion(sample)
   return Finding(
     f'At {differs.sum():,} of {len(differs):,} audited steps, the stored '
     "success flag is not your reward's, as at "
     f'{sample.example(sample.frame[differs.argmax()])}. Check the layout and '
-    f'the tolerance.{_suggestion(sample)}',
-    certain=False,
+    f'the tolerance.{suggestion}',
+    bool(suggestion),
   )
 
 
