@@ -47,7 +47,7 @@ def _findings(path: pathlib.Path) -> list[str]:
       key = next(name for name, x in arrays if x.dtype.kind == 'f')
     stages = [relabel.AddGoal(key), relabel.Rescore(reward, layout=layout)]
   with data.caught() as warned:
-    for source in (episodes, list(episodes)):
+    for source in ([episodes], list(episodes)):
       hindsight = relabel.Hindsight(
         layout, reward, relabel.Final(), terminate=terminate, audit='warn'
       )

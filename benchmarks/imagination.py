@@ -37,7 +37,7 @@ def _exact(observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
 def _train(seed: int, way: str) -> Iterator[curves.Point]:
   """Runs `relabel-train`'s loop. All ways have the same updates of SAC."""
   task, real = tasks.tabletop(), []
-  hindsight = task.transform
+  hindsight: Any = task.transform
 
   def record(episodes: relabel.Episodes, _: Any) -> Iterator[relabel.Episodes]:
     real.append(episodes[~episodes.facts['imagined']])

@@ -58,12 +58,30 @@ def find(
   if len(found) != 1:
     raise errors.InputError(outcomes.why_not(found, layout, reward))
   (setup,) = found
+  is_sparse = hasattr(setup.reward, 'success_reward')
+  if is_sparse and outcomes.dense and reward is None and pays is None:
+    raise errors.InputError(_has_other_terms(setup))
   won = outcomes.frame[outcomes.successes(setup)]
   terminate = getattr(setup.reward, 'terminates', None)
   if terminate is None:
     terminate = endings.after(episodes, won).terminate
   return setup._replace(
     layout=layout or with_offsets(episodes, setup.layout), terminate=terminate
+  )
+
+
+def _has_other_terms(setup: Setup) -> str:
+  tolerance = f'{setup.reward.tolerance:g}'  # type: ignore[attr-defined]
+  where = ' '.join([*flags.of_layout(setup.layout), f'--tolerance={tolerance}'])
+  return (
+    f'The success flags fit {where}, but the stored rewards hold more than a '
+    'payment for success or failure. If their other terms do not depend on the '
+    'goal, say what is paid for the goal alone: pass '
+  ) + errors.option(
+    f'reward=SparseReward({tolerance}, success_reward=..., failure_reward=...) '
+    'and keep_other_rewards=True. Otherwise use Hindsight.from_env.',
+    '--success_reward, --failure_reward and --keep_other_rewards. Otherwise '
+    'pass --env=ID.',
   )
 
 
@@ -199,14 +217,13 @@ class _Outcomes:
     if dense and won is None:  # Then only a termination can mark a success.
       won = self.episodes.discount[self.frame] == 0
     fit = None if won is None else payments.tolerance(apart, won)
-    if dense and (fit or not np.any(won)):
+    if dense and (fit or won is None or not won.any()):
       reward = rewards.DistanceReward(dims, fit[0] if fit else None)
       return Setup(layout, reward, tolerance_range=fit[1:] if fit else None)
     if fit is None or won is None:
       return None
     if pays is None and self.paid is not None and np.ptp(self.paid):
-      high, low = (np.median(self.paid[rows]) for rows in (won, ~won))
-      pays = float(f'{high:.7g}'), float(f'{low:.7g}')
+      pays = float(f'{self.paid.max():.7g}'), float(f'{self.paid.min():.7g}')
     sparse = rewards.SparseReward(fit[0], dims, *pays or ())
     return Setup(layout, sparse, tolerance_range=fit[1:])
 

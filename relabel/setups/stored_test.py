@@ -140,6 +140,16 @@ class StoredTest(parameterized.TestCase):
     self.assertStartsWith(lines[0], '--goal_size=2 --desired_start=6 --tol')
     self.found(episodes, layout=relabel.ConcatLayout(2, desired_start=6))
 
+  def test_other_terms_are_never_averaged_away(self):
+    plain = walks.make()
+    episodes = walks.make(pay=lambda reward, effort, **_: reward - effort / 9)
+    flags = (plain.reward == 0) & (plain.step_type != 2)
+    episodes = episodes.replace(extras={'is_success': flags})
+    text = self.refusal(episodes, keep_other_rewards=True)
+    self.assertRegex(text, r'SparseReward\(0.1, .*keep_other_rewards=True')
+    reward = relabel.SparseReward(0.1, success_reward=0, failure_reward=-1)
+    self.found(episodes, reward=reward, keep_other_rewards=True)
+
   def test_no_goal(self):
     episodes = walks.make(lambda a, g, s: np.hstack([a, s]))
     self.assertIn('AddGoal', self.refusal(episodes))

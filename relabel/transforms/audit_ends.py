@@ -101,7 +101,7 @@ def endings(sample: Sample, originals: bool) -> Finding | None:
       agreed or (marked is not None and bool(marked[went_on].any())),
     )
   if sample.add('goes_on', 0) and (sample.may_go_on or not terminate):
-    return None
+    return _held(sample, stopped)
   if not terminate and len(stopped):
     # Demonstrations are often cut at a success, though the task would go on.
     return Finding(
@@ -118,6 +118,25 @@ def endings(sample: Sample, originals: bool) -> Finding | None:
       f'{errors.option("keep_original=False")}.'
     )
   return None
+
+
+def _held(sample: Sample, stopped: np.ndarray) -> Finding | None:
+  """Looks for a task that ends at its goal, but not at the first success."""
+  # A termination at the greatest length may be a time limit.
+  longest = sample.add('longest', 0) or sample.num_steps.max()
+  last = sample.frame[sample.num_steps.cumsum() - 1][sample.num_steps < longest]
+  ends = last[sample.episodes.discount[last] == 0]
+  won = np.intersect1d(ends, stopped)
+  crashes = sample.add('crashes', len(ends) - len(won))
+  if sample.add('held', len(won)) < 3 + crashes or not len(won):
+    return None
+  return Finding(
+    'The source goes on after a success, yet terminates at a later one, as at '
+    f'{sample.example(won[0])}. Copies do not terminate there. If the task asks '
+    'to hold the goal for some steps, write a reward whose success says so, and '
+    f'pass {errors.option("terminate=True")}.',
+    certain=False,
+  )
 
 
 def unused_labels(sample: Sample) -> Finding | None:

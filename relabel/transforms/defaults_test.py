@@ -6,6 +6,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 import relabel
+from relabel.episodes import assembly
 from relabel.testing import data, walks
 
 _LAYOUT = relabel.ConcatLayout(2)
@@ -43,6 +44,33 @@ class DefaultsTest(parameterized.TestCase):
     self.assertIn('terminate=False', self.error(_hindsight(), episodes))
     result = self.silent(_hindsight(terminate=False), episodes)
     self.assertEqual(_terminated(result), 0)
+
+  def test_a_goal_that_must_be_held(self):
+    episodes = walks.make()
+    reward = episodes.reward.reshape(12, 21)[:, :-1]
+    twice = (reward[:, 1:] == 0) & (reward[:, :-1] == 0)
+    steps = np.where(twice.any(axis=1), twice.argmax(axis=1) + 2, 20)
+    episodes = assembly.truncate(episodes, steps)
+    episodes.discount[episodes.boundaries[twice.any(axis=1)] - 1] = 0
+    with data.caught() as warned:
+      relabel.apply(_hindsight(), episodes)
+    self.assertIn('hold the goal', warned[0])
+
+    def held(steps):
+      paid, near = _REWARD(steps)
+      before = steps.observation(0)
+      gap = np.linalg.norm(before[:, :2] - before[:, -2:], axis=1)
+      return paid, near & (gap <= 0.1)
+
+    self.silent(_hindsight(reward=held, terminate=True), episodes)
+
+  def test_a_crash_at_the_goal_of_a_task_that_goes_on(self):
+    reward = relabel.SparseReward(0.1, success_reward=0, failure_reward=-1)
+    reward.terminates = False
+    episodes = walks.make(last_discount=0)[:2]
+    self.assertEqual(
+      _terminated(self.silent(_hindsight(reward=reward), episodes)), 4
+    )
 
   def test_a_wrong_terminate(self):
     text = self.error(_hindsight(terminate=True), walks.make())

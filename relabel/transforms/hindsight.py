@@ -84,7 +84,7 @@ class Hindsight:
     self.layout = layout
     self.reward = reward
     self.strategy = strategy
-    self.terminate = terminate
+    self._set_terminate(terminate)
     self.only_failed = only_failed
     self.keep_original = keep_original
     self.skip_trivial = skip_trivial
@@ -158,7 +158,10 @@ class Hindsight:
     return self._terminate is not False
 
   @terminate.setter
-  def terminate(self, value: bool | None) -> None:
+  def terminate(self, value: bool) -> None:
+    self._set_terminate(value)
+
+  def _set_terminate(self, value: bool | None) -> None:
     if value is None:
       value = getattr(self.reward, 'terminates', None)
     self._terminate = None if value is None else bool(value)

@@ -66,7 +66,9 @@ class Rules:
     # for reaching its own goal. That reason is gone.
     if len(ended := (discount == 0).nonzero()[0]):
       ended = ended[source.frames.next_step_type[frame[ended]] == LAST]
-      if not getattr(self.reward, 'ends_only_at_goal', False):
+      if self._never_ends_at_goal():
+        ended = ended[:0]
+      elif not getattr(self.reward, 'ends_only_at_goal', False):
         ended = ended[self.score(source, frame[ended])[1]]
       elif source.unsafe is not None:
         ended = ended[~source.unsafe[frame[ended] + 1]]
@@ -80,6 +82,13 @@ class Rules:
     self._require_success()
     np.putmask(discount, success, 0)
     return success
+
+  def _never_ends_at_goal(self) -> bool:
+    """A model's `terminates` says only whether its threshold is trusted."""
+    says = getattr(self.reward, 'terminates', None)
+    return says is False and not (
+      self.terminate or rewards.is_learned(self.reward)
+    )
 
   def _require_success(self) -> None:
     if why := getattr(self.reward, 'unknown_success', ''):
