@@ -132,9 +132,9 @@ def _held(sample: Sample, stopped: np.ndarray) -> Finding | None:
     return None
   return Finding(
     'The source goes on after a success, yet terminates at a later one, as at '
-    f'{sample.example(won[0])}. Copies do not terminate there. If the task asks '
-    'to hold the goal for some steps, write a reward whose success says so, and '
-    f'pass {errors.option("terminate=True")}.',
+    f'{sample.example(won[0])}. Copies do not terminate there. If the task '
+    'asks to hold the goal for some steps, write a reward whose success says '
+    f'so, and pass {errors.option("terminate=True")}.',
     certain=False,
   )
 
