@@ -51,7 +51,7 @@ class OffsetLayout(reprs.AsCode):
         'scale must be a finite number, or a matrix [entries, goal size] of '
         f'them; got {scale!r}.'
       )
-    self.scale = matrix if matrix.ndim else float(matrix)
+    self.scale: Any = matrix if matrix.ndim else float(matrix)
 
   def _settings(self) -> tuple[Any, ...] | None:
     inner = purity.settings(self.layout.achieved)

@@ -147,8 +147,9 @@ def saved_layout(layout: layouts.Layout | None) -> Any:
 def restore_layout(saved: Any) -> layouts.Layout | None:
   if saved == 'own':
     raise errors.InputError(
-      'The model was saved with a layout of your own, whose code is not in the '
-      'file. In Python, pass it: learned.load(..., layout=...).'
+      'The model was saved with an OffsetLayout or a layout of your own, which '
+      'the file does not hold. In Python, pass the same layout again: '
+      'learned.load(..., layout=...).'
     )
   match saved:
     case None:

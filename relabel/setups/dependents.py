@@ -11,7 +11,7 @@ import numpy as np
 from relabel.episodes import errors
 from relabel.episodes.episodes import Episodes
 from relabel.goals import layouts, offsets, values
-from relabel.setups import evidence, relations
+from relabel.setups import evidence, monotone, relations
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -45,6 +45,8 @@ def find(
   """Finds the entries that depend on the goal, and that `layout` leaves stale.
 
   It looks for a few exact relations, in some frames of the first 32 episodes.
+  In a batch with eight goals or more, it also looks for monotone functions of
+  an offset, a distance or a bearing to the goal.
   It would rather miss an entry than name one that only resembles the goal.
 
   Args:
@@ -62,7 +64,21 @@ def find(
   with np.errstate(all='ignore'):  # Observations may hold NaN or infinities.
     batch = relations.Batch(episodes, layout)
     found = [*_whole_copies(batch, tally), *_entries(batch, tally)]
+    found += _monotone(batch, tally, found)
   return sorted(found, key=lambda x: (x.key or '', x.column))
+
+
+def _monotone(
+  batch: relations.Batch, tally: evidence.Tally, found: list[Dependent]
+) -> list[Dependent]:
+  """Returns the other entries that rise or fall with the gap to the goal."""
+  named = {(x.key, x.column) for x in found}
+  known = [i for i, place in enumerate(batch.places) if place in named]
+  others = monotone.find(batch, tally.within('monotone'), known)
+  return [
+    Dependent(*batch.places[column], None, certain, kind)
+    for column, kind, certain in others
+  ]
 
 
 def _whole_copies(
@@ -138,6 +154,8 @@ def _entries(batch: relations.Batch, tally: evidence.Tally) -> list[Dependent]:
   found: dict[int, Dependent] = {}
   for relation, group in alive:
     certain = evidence.verdict(group, support[relation], rivals)
+    if certain is None and not rivals and _is_long_offset(batch, relation):
+      certain = False
     # One entry of a goal may be a constant of the task, like a table's height.
     if not (certain or batch.is_part(relation.entries)) and (
       relation.kind == relations.COPY or tally.add('goals') > 1
@@ -173,6 +191,17 @@ def _entries(batch: relations.Batch, tally: evidence.Tally) -> list[Dependent]:
         # On one side of a goal, the distance to it equals the offset.
         found[column] = dataclasses.replace(old, certain=False)
   return list(found.values())
+
+
+def _is_long_offset(
+  batch: relations.Batch, relation: relations.Relation
+) -> bool:
+  """Says whether the offset to a whole goal took many different values."""
+  kind, entries, _, _, origin = relation
+  if kind != relations.OFFSET or origin is not None:
+    return False
+  gap, _ = batch.old.function(kind, entries)
+  return batch.is_part(entries) and len(np.unique(gap, axis=0)) >= 12
 
 
 def _is_plain(batch: relations.Batch, relation: relations.Relation) -> bool:

@@ -174,6 +174,35 @@ class FindTest(parameterized.TestCase):
     episodes.observation[:13, 2:4] += 0.5
     self.assertFalse(any(_one_by_one(episodes, _FLAT)))
 
+  def test_an_offset_to_one_round_goal_is_uncertain(self):
+    view = _flat(lambda a, g, h: g - a)
+    episodes = _episodes(view(a, 0 * g + 0.8, h) for a, g, h in _walks())
+    found = dependents.find(episodes, _FLAT)
+    self.assertEqual([x.column for x in found if not x.certain], [2, 3])
+
+  @parameterized.parameters(
+    (lambda x: np.arctan2(x[:, 1:], x[:, :1]), [2]),
+    (lambda x: _norm(x) < 2, [2]),
+    (lambda x: np.abs(x).sum(1, keepdims=True), [2]),
+    (lambda x: x.clip(-0.5, 0.5), [2, 3]),
+    (np.sign, [2, 3]),
+  )
+  def test_monotone_functions_of_the_gap(self, function, columns):
+    def episodes(gap, seed=0):
+      view = _flat(lambda *x: function(gap(*x)))
+      return _episodes(view(*x) for x in _walks(24, seed))
+
+    stale, seen = episodes(lambda a, g, h: g - a), collections.Counter()
+    self.assertEqual(
+      [(x.column, x.weights, x.certain) for x in dependents.find(stale, _FLAT)],
+      [(column, None, True) for column in columns],
+    )
+    for seed in range(5):
+      for gap in (lambda a, g, h: 0.3 - a, lambda a, g, h: h - a):
+        self.assertEmpty(dependents.find(episodes(gap, seed), _FLAT))
+    dependents.find(episodes(lambda a, g, h: h - a), _FLAT, seen)
+    self.assertEmpty(dependents.find(stale, _FLAT, seen))
+
   def test_the_counter_stops_growing(self):
     view = _flat(lambda a, g, h: np.hstack([g, h, g - h]))
     seen, sizes = collections.Counter(), []

@@ -63,7 +63,7 @@ class Tally:
 def _mark(row: np.ndarray) -> int:
   """Returns a positive hash that a layout's rounding seldom changes."""
   fraction, exponent = np.frexp(row.astype(float).round(5) * 1.000137)
-  coarse = np.int32([fraction * 2**14, exponent])
+  coarse = np.array([fraction * 2**14, exponent]).astype(np.int32)
   return zlib.crc32(coarse.tobytes()) + 1
 
 
@@ -115,7 +115,7 @@ def support(batch: Batch, group: Tally, relation: Relation) -> int:
   total = group.add('bits') - _BITS * (abs(scale) != 1)
   if kind in (relations.COPY, relations.PADDED):
     stored = batch.old.columns[:, relation.columns]
-    shown = tally_of(group, relation).add('shown', stored.any())
+    shown = tally_of(group, relation).add('shown', bool(stored.any()))
     return total if shown else 0
   value, _ = batch.old.function(kind, entries, origin)
   rows = np.flatnonzero(batch.old.telling[:, entries].any(axis=1))
@@ -169,7 +169,7 @@ def is_offset(batch: Batch, tally: Tally, relation: Relation) -> bool | None:
     for i, column in enumerate(starts[:, at : at + size].T):
       if len(column):
         last = [tally.real(f'{name}{i}', column[-1])] * (tally.add('n') > 0)
-        total += np.square(np.diff([*last, *np.float32(column)])).sum()
+        total += np.square(np.diff([*last, *column.astype(np.float32)])).sum()
     tally.real(name, total)
     spread.append(total)
   freedom = (tally.add('n', len(starts)) - 1) * size
