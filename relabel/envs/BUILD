@@ -5,5 +5,6 @@ relabel_package(
     deps = [
         "//relabel/episodes",
         "//relabel/goals",
+        "//relabel/setups",
     ],
 )

@@ -1,7 +1,5 @@
 """A Gymnasium environment as a TF-Agents one. Imports Gymnasium on use."""
 
-import importlib
-import importlib.util
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,9 +10,7 @@ from tf_agents.trajectories import time_step
 
 from relabel.envs import seeds, success
 from relabel.episodes import errors
-
-# Packages of goal environments, which register their ids when imported.
-_SUITES = ('gymnasium_robotics', 'highway_env')
+from relabel.setups import env_instances
 
 
 class GymnasiumEnv(py_environment.PyEnvironment):
@@ -39,13 +35,13 @@ class GymnasiumEnv(py_environment.PyEnvironment):
     super().__init__(handle_auto_reset=True)
     self._seed = seeds.check(seed)
     if isinstance(env, str):
-      env = _make(env, options)
+      env = env_instances.make(env, **options)
     elif options:
       raise errors.InputError(
         f'{", ".join(options)} can only be given with an id, since the '
         'environment is made already.'
       )
-    if not isinstance(env, _gymnasium().Env):
+    if not isinstance(env, env_instances.import_gymnasium().Env):
       raise errors.InputError(
         f'{env!r:.80} is no single Gymnasium environment. Pass one, or its id. '
         'For several, put a GymnasiumEnv of each in a BatchedPyEnvironment.'
@@ -99,33 +95,10 @@ class GymnasiumEnv(py_environment.PyEnvironment):
     )
 
 
-def _gymnasium() -> Any:
-  try:
-    return importlib.import_module('gymnasium')
-  except ImportError:
-    raise errors.InputError(
-      'Gymnasium is not installed. In a clone, run: pip install ".[gymnasium]"'
-    ) from None
-
-
-def _make(name: str, options: Mapping[str, Any]) -> Any:
-  gymnasium = _gymnasium()
-  for suite in _SUITES:
-    known = ':' in name or name in gymnasium.registry
-    if not known and importlib.util.find_spec(suite):
-      importlib.import_module(suite)
-  try:
-    return gymnasium.make(name, **options)
-  except (gymnasium.error.Error, ImportError) as error:
-    raise errors.InputError(
-      f"Gymnasium can't make {name!r}: {str(error).rstrip('. ')}. If a package "
-      'registers it, install that and write `package:Name-v0`.'
-    ) from None
-
-
 def _spec(space: Any, name: str) -> Any:
   """Returns the nest of specs that stands for a space."""
-  spaces, bounded = _gymnasium().spaces, array_spec.BoundedArraySpec
+  spaces = env_instances.import_gymnasium().spaces
+  bounded = array_spec.BoundedArraySpec
   if isinstance(space, spaces.Dict):
     return {key: _spec(part, f'{name}/{key}') for key, part in space.items()}
   if isinstance(space, spaces.Tuple):
@@ -187,4 +160,5 @@ def _to_space(space: Any, value: Any) -> Any:
   if space.shape is None:
     return tuple(map(_to_space, space, value))
   array = np.array(value, space.dtype).reshape(space.shape)
-  return array[()] if isinstance(space, _gymnasium().spaces.Discrete) else array
+  discrete = env_instances.import_gymnasium().spaces.Discrete
+  return array[()] if isinstance(space, discrete) else array

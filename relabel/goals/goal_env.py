@@ -1,6 +1,8 @@
 """The reward of a Gymnasium goal environment, from its own functions."""
 
 import inspect
+import math
+import numbers
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -31,12 +33,12 @@ class GoalEnvReward:
   """Scores steps with an environment's `compute_reward`.
 
   A success is decided by the first of these that exists: the argument
-  `success` or `tolerance`; the environment's `_is_success` or `is_success`,
-  which Fetch, highway-env and panda-gym have; its `compute_terminated`, if that
-  is true at a goal, and then only there. Otherwise a success is a step that a
-  sparse `compute_reward` pays what it pays for a reached goal. None of the
-  functions needs to take batches. They run on a stand-in for the environment,
-  so what they change is lost.
+  `success`, `tolerance` or `threshold`; the environment's `_is_success` or
+  `is_success`, which Fetch, highway-env and panda-gym have; its
+  `compute_terminated`, if that is true at a goal, and then only there.
+  Otherwise a success is a step that a sparse `compute_reward` pays what it pays
+  for a reached goal. None of the functions needs to take batches. They run on a
+  stand-in for the environment, so what they change is lost.
 
   Args:
     env: A Gymnasium environment, wrapped or not, or an `envs.GymnasiumEnv`.
@@ -44,6 +46,8 @@ class GoalEnvReward:
       goal is reached.
     tolerance: In place of `success`, the greatest Euclidean distance that is a
       success, as for `SparseReward`.
+    threshold: In place of `success`, the least that `compute_reward` pays for a
+      success.
     infos: The keys of `info` that the functions read. Each step's values come
       from `extras['infos']`.
 
@@ -59,6 +63,7 @@ class GoalEnvReward:
     *,
     success: Callable[[Any, Any], Any] | None = None,
     tolerance: float | Mapping[str, Any] | None = None,
+    threshold: float | None = None,
     infos: Iterable[str] = (),
   ) -> None:
     compute_reward: Any = find_method(env, 'compute_reward')
@@ -75,9 +80,16 @@ class GoalEnvReward:
       )
     if success is not None and tolerance is not None:
       raise errors.InputError('Pass either success or tolerance, not both.')
+    if threshold is not None:
+      if success is not None or tolerance is not None:
+        raise errors.InputError('Pass threshold without success or tolerance.')
+      if not isinstance(threshold, numbers.Real) or math.isnan(threshold):
+        raise errors.InputError(
+          f'threshold must be a number; got {threshold!r}.'
+        )
     if tolerance is not None:
       tolerance = rewards.check_tolerance(tolerance)
-    self._tolerance = tolerance
+    self._tolerance, self._threshold = tolerance, threshold
     self._infos = names = goal_functions.info_names(infos)
     function = goal_functions.GoalFunction
     tasks = _kitchen_tasks(compute_reward)
@@ -94,7 +106,7 @@ class GoalEnvReward:
     method = None
     if success is not None:
       self._success = function(success, 'success', None)
-    elif tolerance is not None:
+    elif tolerance is not None or threshold is not None:
       pass
     elif found := _find_success(env, compute_reward):
       method, self._success = found[0], function(found[1], 'success', None)
@@ -110,7 +122,8 @@ class GoalEnvReward:
       self._success = function(test, method, names, settings)
     env_wrappers.check(env, method)
     used = ['compute_reward', method, self._ends and 'compute_terminated']
-    given = {'success': success, 'tolerance': tolerance, 'infos': names or None}
+    given: dict[str, Any] = {'success': success, 'tolerance': tolerance}
+    given |= {'threshold': threshold, 'infos': names or None}
     self._arguments = [
       env_wrappers.as_code(env, [name for name in used if name]),
       *(f'{k}={reprs.code(x)}' for k, x in given.items() if x is not None),
@@ -141,6 +154,8 @@ class GoalEnvReward:
       self._probe(batch)
     if self._tolerance is not None:
       _, success = distances.measure(achieved, desired, None, self._tolerance)
+    elif self._threshold is not None:
+      success = reward >= self._threshold
     elif self.unknown_success:
       success = np.zeros(count, bool)
     elif self._success is None:
@@ -192,7 +207,8 @@ class GoalEnvReward:
         raise
       self._success = None  # The base class's placeholder.
     self._probed = True
-    if self._success is None and self._tolerance is None and not sparse:
+    tests = self._success, self._tolerance, self._threshold
+    if not sparse and all(test is None for test in tests):
       self.unknown_success = (
         "The environment's compute_reward is dense, and none of its functions "
         f'says when a goal is reached. {_ASK}'

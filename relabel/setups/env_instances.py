@@ -34,9 +34,9 @@ _WINDOWS = {
 }
 
 
-def make(name: str, **options: Any) -> Any:
+def make(name: str, /, **options: Any) -> Any:
   """Calls `gymnasium.make`, and imports the package of a known suite's id."""
-  gymnasium = _gymnasium()
+  gymnasium = import_gymnasium()
   for suite in _SUITES:
     known = ':' in name or name in gymnasium.registry
     if not known and importlib.util.find_spec(suite):
@@ -73,7 +73,8 @@ def layers(env: Any) -> list[Any]:
   return [env] + (layers(inner) if hasattr(inner, 'step') else [])
 
 
-def _gymnasium() -> Any:
+def import_gymnasium() -> Any:
+  """Returns the Gymnasium module, or says how to install it."""
   try:
     return importlib.import_module('gymnasium')
   except ImportError:
@@ -116,7 +117,7 @@ def _spare(env: Any, stack: contextlib.ExitStack) -> tuple[Any, Any]:
 
 def _spare_member(env: Any, stack: contextlib.ExitStack) -> tuple[Any, Any]:
   """Returns one member of a vector environment, in the vector's wrappers."""
-  own, wrappers = vars(env), _gymnasium().wrappers
+  own, wrappers = vars(env), import_gymnasium().wrappers
   if 'envs' in own:
     return _spare(env.envs[0], stack)
   if 'env_fns' in own:  # The members run in other processes.
@@ -191,7 +192,7 @@ class _AsGymnasium:
 
 
 def _space(spec: Any) -> Any:
-  spaces = _gymnasium().spaces
+  spaces = import_gymnasium().spaces
   if isinstance(spec, dict):
     return spaces.Dict({key: _space(part) for key, part in spec.items()})
   if isinstance(spec, tuple):
@@ -270,7 +271,7 @@ def _constructed(base: Any, stack: contextlib.ExitStack) -> Any:
       options[name] = hidden
   if spec:
     spec = dataclasses.replace(spec, kwargs=options, additional_wrappers=())
-    made = _gymnasium().make(spec, disable_env_checker=True).unwrapped
+    made = import_gymnasium().make(spec, disable_env_checker=True).unwrapped
   else:
     arguments = [
       'rgb_array' if isinstance(x, str) and x == 'human' else x

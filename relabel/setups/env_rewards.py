@@ -1,5 +1,6 @@
 """Compares what an environment's steps pay with what its functions say."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,9 @@ from relabel.goals import env_wrappers, goal_functions, rewards
 from relabel.setups import env_goals, env_instances, env_rollouts, payments
 from relabel.setups.env_dependents import Pairs
 from relabel.setups.env_rollouts import Lab, Rollout, joined
+
+# Bounds on the search for a time limit.
+_MOST_STEPS, _MOST_EPISODES = 1001, 16
 
 
 def check_arguments(lab: Lab, runs: Sequence[Rollout]) -> None:
@@ -68,6 +72,10 @@ def has_other_terms(
     InputError: If the rest depends on the goal, or nothing shows that it
       doesn't.
   """
+  if pairs:
+    whole = _whole_episodes(lab, reward)
+    runs = [*runs, *(run for pair in whole for run in pair)]
+    pairs = [*pairs, *whole]
   scored, success = lab.score(reward, runs)
   paid = joined(runs, 'reward')
   if not payments.unequal(scored, paid).any():
@@ -93,22 +101,24 @@ def has_other_terms(
         t = differ.argmax()
         raise _depends(
           lab.env,
-          f'one move was paid {a[t]:.4g} extra under one goal and {b[t]:.4g} '
-          'under another',
+          f'step {t + 1} was paid {a[t]:.4g} extra under one goal and '
+          f'{b[t]:.4g} under another',
         )
     return True
 
   # The goal can't be set. A crash is the step that ends with no success.
   plain = success | ~joined(runs, 'terminated')
   action = np.concatenate([env_rollouts.rows(run.action) for run in runs])
-  costs = [np.ones(len(rest)), action, np.abs(action), action**2]
+  costs = [action, np.abs(action), action**2]
   costs += [np.linalg.norm(action, axis=1), action.any(1)]
   if len(kinds := np.unique(action, axis=0)) <= 32:
     costs.append((action[:, None] == kinds).all(2))
+  costs = [cost[plain] for cost in costs]
   # While `reward` has one value, a scale looks like a cost for each step.
   varies = np.ptp(scored) > 0
   if not payments.unequal(scored, paid)[plain].any() or (
-    _explains(costs, rest, plain) and (varies or not _reward_wrappers(lab.env))
+    payments.explains(rest[plain], costs)
+    and (varies or not _reward_wrappers(lab.env))
   ):
     return True
   before = np.concatenate([run.achieved[:-1] for run in runs])
@@ -126,9 +136,8 @@ def has_other_terms(
     return True
   near = env_rollouts.distances(runs)
   progress = np.linalg.norm(before - goal, axis=1) - near
-  if varies and _explains(
-    [*costs, scored, success, near, progress], rest, plain
-  ):
+  terms = [term[plain] for term in (scored, success, near, progress)]
+  if varies and payments.explains(rest[plain], [*costs, *terms]):
     raise _depends(lab.env, 'it follows the distance to the goal')
   raise errors.InputError(
     "The environment's step pays more than its compute_reward, and its goal "
@@ -138,19 +147,43 @@ def has_other_terms(
   )
 
 
+def _whole_episodes(lab: Lab, reward: rewards.Reward) -> Pairs:
+  """Pairs whole episodes with repeats whose last step reaches the goal."""
+  pairs, left = [], _MOST_STEPS
+  for seed in range(_MOST_EPISODES):
+    own = lab.run(seed, left)
+    if not (left := left - len(own)):
+      break
+    other = lab.run(seed, len(own), own.achieved[-1])
+    if len(other) < len(own):  # An earlier step was near enough to end it.
+      other = lab.run(seed, len(own), _just_reached(lab, reward, own))
+    # A simulator may not repeat a long episode exactly.
+    if np.allclose(own.achieved[: len(other) + 1], other.achieved, atol=1e-6):
+      pairs.append((own, other))
+      at_limit = len(other) == len(own) and not own.terminated[-1]
+      if at_limit and not lab.score(reward, [own])[1][-1]:
+        break
+  return pairs
+
+
+def _just_reached(lab: Lab, reward: rewards.Reward, run: Rollout) -> np.ndarray:
+  """Returns a goal ahead of the last step that the step only just reaches."""
+  last, move = run.achieved[-1], run.achieved[-1] - run.achieved[-2]
+  if not (run.achieved % 1).any():  # Goals between whole numbers may not exist.
+    return last
+  low, high = 0.0, 64.0
+  for _ in range(10):
+    middle = (low + high) / 2
+    goal = np.tile(last + middle * move, (len(run), 1))
+    reached = lab.score(reward, [dataclasses.replace(run, goal=goal)])[1][-1]
+    low, high = (middle, high) if reached else (low, middle)
+  return last + max(low - 0.1, 0) * move  # Rounding decides at the very edge.
+
+
 def _redrawn(run: Rollout) -> np.ndarray:
   """Says for each step whether the environment drew a new goal after it."""
   later = run.shown[np.minimum(np.arange(len(run)) + 2, len(run))]
   return ~np.isclose(later, run.goal).all(1)
-
-
-def _explains(
-  terms: Sequence[np.ndarray], rest: np.ndarray, rows: np.ndarray
-) -> bool:
-  matrix, rest = np.column_stack(terms)[rows], rest[rows]
-  fitted = matrix @ np.linalg.lstsq(matrix, rest, rcond=None)[0]
-  enough = len(rest) > 2 * np.linalg.matrix_rank(matrix)
-  return bool(enough and not payments.unequal(fitted, rest).any())
 
 
 def _reward_wrappers(env: Any) -> list[str]:
@@ -163,8 +196,8 @@ def _reward_wrappers(env: Any) -> list[str]:
 
 def _depends(env: Any, evidence: str) -> errors.InputError:
   remedy = (
-    'Move that term, such as a bonus for progress, into compute_reward, or '
-    'remove it.'
+    'Move that term, such as a bonus for progress or a penalty for failing, '
+    'into compute_reward, or remove it.'
   )
   if names := _reward_wrappers(env):
     remedy = (

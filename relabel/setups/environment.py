@@ -66,13 +66,12 @@ def find(
       lab = Lab(spare, env_layouts.find(spare) if layout is None else layout)
       own, pairs, more = _experiments(lab)
       runs = [*own, *(other for _, other in pairs), *more]
-      judge, tolerance, interval = reward, None, None
+      judge, interval = reward, None
+      fitted: dict[str, Any] = {}
       if judge is None:
         env_rewards.check_arguments(lab, own)
-        judge = goal_env.GoalEnvReward(spare)
-        if fit := _tolerance(lab, judge, runs):
-          tolerance, interval = fit[0], fit[1:]
-          judge = goal_env.GoalEnvReward(spare, tolerance=tolerance)
+        fitted, interval = _success(lab, runs, pairs)
+        judge = goal_env.GoalEnvReward(spare, **fitted)
       if layout is None:
         layout = _following(lab, own, pairs)
       if keep_other_rewards is None and not rewards.is_learned(judge):
@@ -83,9 +82,9 @@ def find(
             lab, judge, runs, pairs
           )
       if terminate is None and not rewards.is_learned(judge):
-        terminate = _terminates(lab, judge, runs, pairs, reward is None)
+        terminate = _terminates(lab, judge, runs, pairs, reward is not None)
     if reward is None:
-      reward = goal_env.GoalEnvReward(live, tolerance=tolerance)
+      reward = goal_env.GoalEnvReward(live, **fitted)
   return setup.Setup(
     layout, reward, terminate, bool(keep_other_rewards), interval
   )
@@ -145,16 +144,20 @@ def _following(
   return dependents.following(lab.layout, found)
 
 
-def _tolerance(
-  lab: Lab, reward: goal_env.GoalEnvReward, runs: list[Rollout]
-) -> tuple[float, float, float] | None:
-  """Fits a tolerance, as `payments.tolerance` does, if the reward needs one.
+def _success(
+  lab: Lab, runs: list[Rollout], pairs: env_dependents.Pairs
+) -> tuple[dict[str, float], tuple[float, float] | None]:
+  """Fits a tolerance or a threshold, if the environment's reward needs one.
 
   Args:
     lab: The environment.
-    reward: Its reward, with no tolerance.
-    runs: Its episodes. Those that are run to find the tolerance are added.
+    runs: Its episodes. Those that are run for the fit are added.
+    pairs: Those of them that differ only in their goal.
+
+  Returns:
+    The arguments for `GoalEnvReward`, and the range of tolerances that fit.
   """
+  reward = goal_env.GoalEnvReward(lab.env)
   flag = joined(runs, 'flag')
   told = ~np.isnan(flag)
   # `info` may hold the flag only when it is up.
@@ -170,24 +173,47 @@ def _tolerance(
     episodes = env_rollouts.each(runs, success).values()
     stays = [np.logical_or.accumulate(x) for x in episodes]
     if any((x == flag)[told].all() for x in (success, np.concatenate(stays))):
-      return None
+      return {}, None
+  elif not told.any() and _no_goal_ends(lab, runs, pairs):
+    return {}, None  # The task has no successes.
   if lab.holders:
-    runs += _bisect(lab, runs, field)
-  distances = env_rollouts.distances(runs)
-  if fit := payments.tolerance(distances, joined(runs, field) == 1):
-    return fit
+    runs += [other for _, other in _bisect(lab, runs, field, 16)]
+  reached = joined(runs, field) == 1
+  if fit := payments.tolerance(env_rollouts.distances(runs), reached):
+    return {'tolerance': fit[0]}, fit[1:]
+  paid = lab.score(goal_env.GoalEnvReward(lab.env, threshold=0), runs)[0]
+  top = np.ceil(paid.max())
+  if fit := payments.tolerance(top - paid, reached):
+    return {'threshold': float(f'{top - fit[0]:.15g}')}, None
   raise errors.InputError(
     "Nothing shows what a success is: the environment's functions "
     + ("don't say" if problem else 'disagree with its info')
-    + ', and no distance to the goal parts the steps that '
+    + ', and neither the distance to the goal nor the reward parts the steps '
+    + 'that '
     + ('info calls a success' if told.any() else 'end an episode')
-    + ' from the rest. Pass reward=GoalEnvReward(env, tolerance=...), or give '
-    'GoalEnvReward a function success(achieved_goal, desired_goal).'
+    + ' from the rest. Pass reward=GoalEnvReward(env, success=...), with a '
+    'function of achieved_goal and desired_goal.'
   )
 
 
-def _bisect(lab: Lab, runs: Sequence[Rollout], field: str) -> list[Rollout]:
-  """Runs single steps whose goals close in on the edge of success."""
+def _end_apart(a: Rollout, b: Rollout) -> bool:
+  t = min(len(a), len(b)) - 1
+  return bool(a.terminated[t] != b.terminated[t])
+
+
+def _no_goal_ends(
+  lab: Lab, runs: Sequence[Rollout], pairs: env_dependents.Pairs
+) -> bool:
+  """Says whether goals were reached, and no ending depended on the goal."""
+  if pairs:
+    return not any(_end_apart(*pair) for pair in pairs)
+  return bool(lab.holders) and not joined(runs, 'terminated').any()
+
+
+def _bisect(
+  lab: Lab, runs: Sequence[Rollout], field: str, halvings: int
+) -> env_dependents.Pairs:
+  """Repeats first steps under goals that close in on the edge of success."""
   rng, tried = np.random.default_rng(0), []
   whole = not (joined(runs, 'achieved') % 1).any()
   for seed in range(3):
@@ -195,11 +221,12 @@ def _bisect(lab: Lab, runs: Sequence[Rollout], field: str) -> list[Rollout]:
     low, high = 0.0, float(env_rollouts.distances(runs).max())
     way = rng.normal(size=len(here))
     way /= np.linalg.norm(way)
-    for _ in range(16):
+    for _ in range(halvings):
       middle = (low + high) / 2
       goal = here + middle * way
-      tried.append(lab.run(seed, 1, goal.round() if whole else goal))
-      reached = getattr(tried[-1], field)[0] == 1
+      step = lab.run(seed, 1, goal.round() if whole else goal)
+      tried.append((runs[seed], step))
+      reached = getattr(step, field)[0] == 1
       low, high = (middle, high) if reached else (low, middle)
   return tried
 
@@ -215,7 +242,7 @@ def _terminates(
   reward: rewards.Reward,
   runs: Sequence[Rollout],
   pairs: env_dependents.Pairs,
-  strict: bool,
+  given: bool,
 ) -> bool | None:
   """Says whether a success ends the episode; None if nothing shows it.
 
@@ -224,19 +251,30 @@ def _terminates(
     reward: Says which steps succeed.
     runs: All the episodes that were run.
     pairs: Those of them that differ only in their goal.
-    strict: Whether endings that `reward` can't explain are an error.
+    given: Whether the caller chose `reward`.
+
+  Raises:
+    InputError: If the successes don't explain the endings.
   """
+  if given and any(_end_apart(*pair) for pair in pairs):
+    edge = _bisect(lab, runs, 'terminated', 10)
+    runs, pairs = [*runs, *(other for _, other in edge)], [*pairs, *edge]
   success = lab.score(reward, runs)[1]
   won = env_rollouts.each(runs, success)
   ended = joined(runs, 'terminated')
   time = np.concatenate([np.arange(len(run)) for run in runs])
-  for a, b in pairs if strict else ():
+  for a, b in pairs:
     t = min(len(a), len(b)) - 1
-    differ = a.terminated[t] != b.terminated[t]
     # A task of several parts may end once each has been done at some time.
     failed = not won[id(a if a.terminated[t] else b)][t]
-    if differ and failed and len(lab.sizes) == 1:
-      raise _odd_endings('a step that is no success ends it under one goal')
+    if _end_apart(a, b) and failed and len(lab.sizes) == 1:
+      raise _odd_endings(
+        'a step that is no success ends it under one goal', given
+      )
+  if given and (ended & ~success & (joined(runs, 'flag') == 1)).any():
+    raise _odd_endings('it ends at successes that the reward misses', given)
+  if getattr(reward, 'unknown_success', '') and _no_goal_ends(lab, runs, pairs):
+    return False
   if success.any() and ended[success].all():
     return True
   if success.any():
@@ -244,13 +282,9 @@ def _terminates(
     crashes = np.isin(time, time[ended & ~success])
     if not (success & ended & ~crashes).any():
       return False
-    if strict and pairs:
-      for a, b in pairs:
-        t = min(len(a), len(b)) - 1
-        if a.terminated[t] != b.terminated[t]:
-          raise _odd_endings('some successes end it and others do not')
-      return False
-    return None
+    if any(_end_apart(*pair) for pair in pairs) or (given and not pairs):
+      raise _odd_endings('some successes end it and others do not', given)
+    return False if pairs else None
   if method := _success_method(lab):
     with env_rollouts.replaced(
       method.__self__, _is_success=lambda *_, **__: np.True_
@@ -263,7 +297,14 @@ def _terminates(
   return getattr(reward, 'terminates', None)
 
 
-def _odd_endings(evidence: str) -> errors.InputError:
+def _odd_endings(evidence: str, given: bool) -> errors.InputError:
+  if given:
+    return errors.InputError(
+      "The reward's successes don't match where the environment ends an "
+      f'episode: {evidence}. Copies would end at other steps than the '
+      'environment. Pass reward=GoalEnvReward(env, success=...) with the '
+      "environment's own test, or pass terminate= to accept that."
+    )
   return errors.InputError(
     'When an episode ends depends on the goal, but not on success alone: '
     f'{evidence}. Copies would end at other steps than the environment. Make '

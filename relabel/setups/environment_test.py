@@ -153,8 +153,48 @@ class Redraws(Plane):
     return observation, reward, False, False, info
 
 
-def _stack(env):
-  return wrappers.FrameStackObservation(env, 3)
+class Deadline(Plane):
+  """Pays `failed` or `won` on top at its time limit."""
+
+  def __init__(self, failed, won, limit, **options):
+    super().__init__(**options)
+    self.extras, self.limit = (failed, won), limit
+
+  def reset(self, **options):
+    self._time = 0
+    return super().reset(**options)
+
+  def step(self, action):
+    observation, reward, ended, _, info = super().step(action)
+    self._time += 1
+    late = self._time == self.limit
+    reward += late * self.extras[info['is_success']]
+    return observation, reward, ended, late, info
+
+
+def _in_diamond(achieved, desired):
+  return np.abs(achieved - desired).sum(-1) <= 0.25
+
+
+class Diamond(Plane):
+  """Succeeds within an L1 distance, and pays minus a distance of `order`."""
+
+  def __init__(self, order=1, tells=True, **options):
+    super().__init__(**options)
+    self.order, self.tells = order, tells
+
+  def compute_reward(self, achieved, desired, info):
+    return -np.linalg.norm(achieved - desired, self.order, axis=-1)
+
+  def step(self, action):
+    observation, reward, *_ = super().step(action)
+    success = bool(_in_diamond(self.position, self.goal))
+    info = {'is_success': success} if self.tells else {}
+    return observation, reward, self.ends and success, False, info
+
+
+def _stack(env, padding='reset'):
+  return wrappers.FrameStackObservation(env, 3, padding_type=padding)
 
 
 _flat = wrappers.FlattenObservation
@@ -164,6 +204,10 @@ _FORMS = {
   'stacked': _stack,
   'flat_then_stacked': lambda env: _stack(_flat(env)),
   'stacked_then_flat': lambda env: _flat(_stack(env)),
+}
+_PADDED = {
+  'zero_padded': lambda env: _stack(env, 'zero'),
+  'flat_then_zero_padded': lambda env: _stack(_flat(env), 'zero'),
 }
 gymnasium.register('TestPlane-v0', Plane, max_episode_steps=20)
 
@@ -186,7 +230,7 @@ class EnvironmentIsTheJudgeTest(parameterized.TestCase):
   def check(self, base, form, seeds):
     """Repeats each copy in the environment, and compares all of it."""
     aimed = _Aim(base)
-    env = _FORMS[form](aimed)
+    env = (_FORMS | _PADDED)[form](aimed)
     with warnings.catch_warnings():
       warnings.simplefilter('error', relabel.RelabelWarning)
       hindsight = relabel.Hindsight.from_env(
@@ -227,11 +271,17 @@ class EnvironmentIsTheJudgeTest(parameterized.TestCase):
 
   @parameterized.parameters(
     (Nested, {}),
+    (Diamond, {}),
+    (Diamond, {'tells': False}),
     (Hidden, {'extra': 'offset', 'term': 'effort'}),
     (Hidden, {'ends': False}),
   )
   def test_awkward_goals(self, kind, options):
     self.check(kind(**options), 'plain', range(300, 308))
+
+  @parameterized.parameters('zero_padded', 'flat_then_zero_padded')
+  def test_zero_padding(self, form):
+    self.check(Plane(), form, range(300, 308))
 
   @parameterized.parameters('plain', 'stacked_then_flat')
   def test_fetch(self, form):
@@ -252,6 +302,37 @@ class FindTest(parameterized.TestCase):
     if dense:
       self.assertBetween(0.25, *found.tolerance_range)
       self.assertIn('tolerance=0.25', repr(found.reward))
+
+  @parameterized.product(ends=[True, False], limit=[25, 100])
+  def test_payment_at_the_time_limit(self, ends, limit):
+    for extras in ((-5, 0), (0, 10)):
+      with self.assertRaisesRegex(relabel.InputError, f'goal .step {limit} '):
+        environment.find(Deadline(*extras, limit, ends=ends))
+    found = environment.find(Deadline(-5, -5, limit, ends=ends))
+    self.assertTrue(found.keep_other_rewards)
+
+  def test_threshold_on_the_reward(self):
+    found = environment.find(Diamond())
+    code = 'relabel.GoalEnvReward(env, threshold=-0.25)'
+    self.assertEqual((repr(found.reward), found.terminate), (code, True))
+    self.assertEqual(repr(eval(code, globals(), {'env': Diamond()})), code)
+    for bad in ({'threshold': 'x'}, {'threshold': 0, 'tolerance': 1}):
+      with self.assertRaisesRegex(relabel.InputError, 'threshold'):
+        relabel.GoalEnvReward(Diamond(), **bad)
+
+  @parameterized.parameters(None, 0.01, 0.17, 0.25, 0.5)
+  def test_success_that_needs_a_function(self, tolerance):
+    env = Diamond(order=2, tells=False)
+    reward = tolerance and relabel.GoalEnvReward(env, tolerance=tolerance)
+    with self.assertRaisesRegex(relabel.InputError, 'env, success='):
+      environment.find(env, reward=reward)
+    reward = relabel.GoalEnvReward(env, success=_in_diamond)
+    self.assertIs(environment.find(env, reward=reward).terminate, True)
+
+  def test_task_with_no_success(self):
+    found = environment.find(Diamond(order=2, tells=False, ends=False))
+    self.assertIs(found.terminate, False)
+    self.assertEqual(repr(found.reward), 'relabel.GoalEnvReward(env)')
 
   def test_fetch_slide_goes_on(self):
     self.assertIs(environment.find('FetchSlide-v4').terminate, False)

@@ -78,6 +78,13 @@ def line(
   return None
 
 
+def explains(paid: np.ndarray, features: Sequence[np.ndarray]) -> bool:
+  """Says whether every payment [N] is one weighted sum of the features."""
+  if len(paid) <= 2 * np.linalg.matrix_rank(_design(paid, features)):
+    return False
+  return bool(_misfit(paid, features, 1) <= 1e-4 * (1 + np.abs(paid).mean()))
+
+
 def needs(
   paid: np.ndarray, terms: Sequence[np.ndarray], others: Sequence[np.ndarray]
 ) -> bool:
@@ -94,14 +101,20 @@ def needs(
   return without > 1e-4 and _misfit(paid, [*terms, *others]) < 1e-3 * without
 
 
-def _misfit(paid: np.ndarray, features: Sequence[np.ndarray]) -> float:
-  """Returns the largest error of a linear fit to the best 90% of the steps."""
-  design = np.column_stack([np.ones(len(paid)), *features])
+def _design(paid: np.ndarray, features: Sequence[np.ndarray]) -> np.ndarray:
+  return np.column_stack([np.ones(len(paid)), *features])
+
+
+def _misfit(
+  paid: np.ndarray, features: Sequence[np.ndarray], share: float = 0.9
+) -> float:
+  """Returns the largest error of a linear fit to the best `share` of steps."""
+  design = _design(paid, features)
   if not (np.isfinite(design).all() and np.isfinite(paid).all()):
     return math.inf
   rows = np.arange(len(paid))
   for _ in range(3):
     weights = np.linalg.lstsq(design[rows], paid[rows], rcond=None)[0]
     error = np.abs(design @ weights - paid)
-    rows = error.argsort()[: math.ceil(0.9 * len(paid))]
+    rows = error.argsort()[: math.ceil(share * len(paid))]
   return float(error[rows].max())
