@@ -146,7 +146,7 @@ def _following(
 
 def _success(
   lab: Lab, runs: list[Rollout], pairs: env_dependents.Pairs
-) -> tuple[dict[str, float], tuple[float, float] | None]:
+) -> tuple[dict[str, Any], tuple[float, float] | None]:
   """Fits a tolerance or a threshold, if the environment's reward needs one.
 
   Args:
