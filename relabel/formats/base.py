@@ -1,11 +1,12 @@
 """What a format is given, and what it offers.
 
 A format is a module that exports `FORMAT`, listed in `files`. It imports its
-library only to read or write (`support.require`), builds episodes with
-`assembly`, reports damage with `support.DamageError`, names what it can't hold
-with `support.left_out`, and checks sizes that a file states against the limits
-in `support` before it allocates. `files` does the rest: shards, salvage, the
-path before each message, and output that appears whole or not at all.
+library only to read or write (`support.require`), builds episodes under
+one of `conventions`, reports damage with `support.DamageError`, names what it
+can't hold with `support.left_out`, and checks sizes that a file states against
+the limits in `support` before it allocates. `files` does the rest: shards,
+salvage, the path before each message, and output that appears whole or not at
+all.
 
 It lies in the folder of its family: `arrays` for one table of named arrays,
 `datasets` for folders with metadata, or `tfagents`. The parsing of bytes that
@@ -45,6 +46,8 @@ class Options:
     videos: Whether to decode videos that are stored beside the steps.
     autoreset: One of `AUTORESETS`, or None to judge from the rows.
     episode_rows: A time limit that the file doesn't mark.
+    previous_actions: Whether a row of plain arrays holds the action and reward
+      that led into its observation. See `conventions`.
   """
 
   boundary_terminates: bool = False
@@ -56,6 +59,7 @@ class Options:
   converting: bool = False
   autoreset: str | None = None
   episode_rows: int | None = None
+  previous_actions: bool = False
 
   def __post_init__(self) -> None:
     if self.autoreset not in (None, *AUTORESETS):
@@ -172,6 +176,10 @@ class Format(NamedTuple):
     names: What `Options.columns` may map to, besides `extras/NAME`.
     has_splits: Whether `read` obeys `Options.split`. Otherwise one is refused.
     finds_ends: Whether it obeys `Options.autoreset` and `episode_rows`.
+    convention_is_open: Whether it obeys `Options.previous_actions`. Otherwise
+      that is refused.
+    file_per_episode: Whether its writers save each episode as a file, so that
+      a folder of such files is read like a glob of them.
   """
 
   name: str
@@ -186,3 +194,5 @@ class Format(NamedTuple):
   names: tuple[str, ...] = ()
   has_splits: bool = False
   finds_ends: bool = False
+  convention_is_open: bool = False
+  file_per_episode: bool = False

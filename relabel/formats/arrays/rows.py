@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from relabel.episodes import assembly, errors, nest
-from relabel.episodes.episodes import Episodes
-from relabel.formats import base, columns, names, support
+from relabel.episodes import errors, nest
+from relabel.formats import base, columns, conventions, names, support
 from relabel.formats.arrays import autoreset, ends
 from relabel.formats.containers import hdf5
 
 # Nests of columns, or of some of their rows, by the names of D4RL. `seam` is
-# true in the last row of each environment of a vector environment.
+# true in the last row of each environment of a vector environment, and `limit`
+# where only `Options.episode_rows` ends an episode.
 Fields = dict[str, Any]
 FLAGS = ('terminals', 'timeouts', 'done')
 _NUMBERS = (*FLAGS, 'rewards', 'valids')
@@ -209,17 +209,25 @@ def _whole_flags(
   return result
 
 
+def _limited(found: Fields, options: base.Options) -> tuple[Fields, np.ndarray]:
+  """Applies the time limit. Also returns the rows of episodes without it."""
+  is_end = _whole_flags(found, options, *FLAGS)
+  sizes = ends.from_ends('done', is_end | _whole_flags(found, options, 'seam'))
+  if options.episode_rows:
+    is_limit = ends.limited(sizes, options.episode_rows)
+    found = {**found, 'done': columns.Column.of(is_end | is_limit)}
+    found['limit'] = columns.Column.of(is_limit & ~is_end)
+  return found, sizes
+
+
 def _survey(
   found: Fields, options: base.Options
 ) -> tuple[Fields, autoreset.Resets]:
   """Applies the time limit, and finds out what lies at the ends."""
+  found, sizes = _limited(found, options)
   seam = _whole_flags(found, options, 'seam')
   terminal = _whole_flags(found, options, 'terminals')
-  is_end = terminal | _whole_flags(found, options, 'timeouts', 'done')
-  sizes = ends.from_ends('done', is_end | seam)
-  if options.episode_rows:
-    is_end |= ends.limited(sizes, options.episode_rows)
-    found = {**found, 'done': columns.Column.of(is_end)}
+  is_end = _whole_flags(found, options, *FLAGS)
   with contextlib.suppress(support.DamageError):  # The reading will meet it.
     if not autoreset.warn_of_turns(found, options) and found.keys().isdisjoint(
       ('timeouts', 'done', 'next_observations')
@@ -248,14 +256,45 @@ def _cuts(
   return is_last & ~skipped, skipped
 
 
-def keep_last_actions(
-  episodes: Episodes, actions: nest.Nest, last: np.ndarray
-) -> None:
-  """Gives each boundary the action of its episode's `last` row."""
-  for ours, theirs in zip(
-    nest.flatten(episodes.action), nest.flatten(actions), strict=True
-  ):
-    ours[episodes.boundaries] = theirs[last]
+keep_last_actions = conventions.keep_last_actions
+
+
+def convention_of(options: base.Options) -> conventions.Convention:
+  """Returns what the rows of plain arrays mean, which only the user knows."""
+  return (
+    conventions.LEADS_IN if options.previous_actions else conventions.LEAVES
+  )
+
+
+def refuse_leading_in(convention: conventions.Convention) -> None:
+  """Raises unless the convention suits rows that have next observations."""
+  if convention.leads_in:
+    raise errors.InputError(
+      'Each of its actions is read as leading into the observation of its row, '
+      'but it also has next observations. Map those to extras/NAME with '
+      f'{errors.option("columns=")}.'
+    )
+
+
+def _paid_only_last(
+  found: Fields, options: base.Options, resets: autoreset.Resets
+) -> bool:
+  """Does `conventions.paid_only_last` for a whole table, and rewinds it."""
+  is_last = _whole_flags(found, options, *FLAGS, 'seam')
+  if 'valids' in found:
+    is_last[:-1] |= ~_whole_flags(found, options, 'valids')[1:]
+  is_last[-1:] = True
+  is_free = is_last | (np.roll(is_last, 1) & resets.own_row)
+  at = 0
+  try:
+    with contextlib.suppress(support.DamageError):  # The reading will meet it.
+      for block, _ in columns.blocks(found['rewards'], options.chunk_bytes):
+        if block[~is_free[at : at + len(block)]].any():
+          return False
+        at += len(block)
+    return True
+  finally:
+    columns.rewind(found['rewards'])
 
 
 def read(
@@ -263,6 +302,7 @@ def read(
   options: base.Options,
   *,
   has_boundaries: bool = False,
+  convention: conventions.Convention | None = None,
   resets: autoreset.Resets | None = None,
   keeps_actions: bool = False,
   copied: Sequence[str] = (),
@@ -275,6 +315,7 @@ def read(
       `terminals`.
     options: How to read.
     has_boundaries: Whether an episode's last row is its boundary, not a step.
+    convention: What a row means, if the format says so.
     resets: What lies at the ends, if the format says so.
     keeps_actions: Whether a last row that becomes a boundary keeps its action.
     copied: The fields that are also kept as extras.
@@ -283,9 +324,19 @@ def read(
   Yields:
     The chunks.
   """
-  if resets is None and not has_boundaries:
+  if has_boundaries:
+    convention = conventions.BOUNDARY_LAST
+  convention = convention or convention_of(options)
+  if 'next_observations' in found:
+    refuse_leading_in(convention)
+  if convention.leads_in:
+    found = _limited(found, options)[0]
+  elif resets is None and not convention.has_dummy:
     found, resets = _survey(found, options)
   known = resets or autoreset.Resets()
+  may_lose = convention == conventions.LEAVES and 'rewards' in found
+  only_last = may_lose and _paid_only_last(found, options, known)
+  assembler = conventions.Assembler(convention, lambda: only_last)
 
   def may_cut(block: Fields) -> np.ndarray:
     is_last, skipped = _cuts(block, known)
@@ -298,6 +349,7 @@ def read(
     last = is_last.nonzero()[0]
     is_marked = marked(block)[last]
     terminated = flags(block, 'terminals')[last]
+    truncated = (flags(block, 'timeouts') | flags(block, 'limit'))[last]
     unclosed = is_marked & np.where(
       terminated, known.hides_terminal, known.hides_truncated
     )
@@ -314,21 +366,20 @@ def read(
     if skipped.any():
       block = nest.take(block, (~skipped).nonzero()[0])
     sizes = ends.from_ends('done', is_last[~skipped])
-    episodes = assembly.from_steps(
-      sizes - has_boundaries,
+    episodes = assembler.episodes(
+      sizes,
       observation=block['observations'],
       final_observation=final,
       unclosed=unclosed,
       action=block['actions'],
       reward=block.get('rewards'),
       terminated=terminated,
+      truncated=truncated,
       extras={**{name: block[name] for name in copied}, **block['extras']},
       facts={k: v[met : met + len(last)] for k, v in (facts or {}).items()},
       first_id=count,
+      keeps_actions=keeps_actions,
     )
-    if keeps_actions:
-      kept = terminated | (sizes > 1) | (~unclosed & (final is not None))
-      keep_last_actions(episodes, block['actions'], sizes.cumsum()[kept] - 1)
     episodes.fragments += counts
     count, met = count + len(episodes), met + len(last)
     yield base.Chunk(episodes, lead.position / max(lead.rows, 1))

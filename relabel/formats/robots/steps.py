@@ -1,6 +1,7 @@
 """Builds episodes from a row for each step, once their ends are known."""
 
 import collections
+import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -8,10 +9,10 @@ import numpy as np
 
 from relabel.episodes import assembly, errors, nest
 from relabel.episodes.episodes import Episodes
-from relabel.formats import base, columns, names, support
+from relabel.formats import base, columns, conventions, names, support
 from relabel.formats.arrays import autoreset, ends, rows
 
-NAMES = ('observations', 'actions', 'next_observations', 'rewards', 'terminals')
+NAMES = names.STEPS
 Arrays = dict[str, np.ndarray]
 
 
@@ -67,15 +68,22 @@ def warn_of_marks(
 
 
 def build(
-  arrays: Arrays, sizes: np.ndarray, facts: Arrays, first_id: int
+  arrays: Arrays,
+  sizes: np.ndarray,
+  facts: Arrays,
+  first_id: int,
+  assembler: conventions.Assembler | None = None,
 ) -> Episodes:
   """Builds the episodes that have `sizes` rows each.
 
   Args:
-    arrays: By the names from `naming`. `terminals` is read in last rows.
+    arrays: By the names from `naming`. `terminals` and `timeouts` are read in
+      last rows.
     sizes: [E], each 1 or more.
     facts: Arrays [E, ...].
     first_id: As in `assembly.from_steps`.
+    assembler: The same one for all chunks of a file. By default the arrays are
+      the whole file, and a row's action leaves its observation.
 
   Returns:
     The episodes. With no next observations, the last row of one that is
@@ -83,8 +91,10 @@ def build(
   """
   block = columns.nested(arrays)
   extras = block.get('extras', {})
+  assembler = assembler or conventions.Assembler()
   final, jumps = None, 0
   if 'next_observations' in block:
+    rows.refuse_leading_in(assembler.convention)
     rows.check_types(block)
     is_last = np.append(autoreset.jumps(block), True)
     stops = sizes.cumsum()
@@ -94,26 +104,25 @@ def build(
     facts = nest.take(facts, stops.searchsorted(sizes.cumsum()))
     final = nest.take(block['next_observations'], sizes.cumsum() - 1)
   last = sizes.cumsum() - 1
-  terminated = np.zeros(len(sizes), bool)
-  if 'terminals' in block:
-    marks = assembly.numbers('terminals', block['terminals'])
-    terminated = ends.flags('terminals', marks)[last]
-    extras = {'terminals': block['terminals'], **extras}
-  episodes = assembly.from_steps(
+  marks = {}
+  for name in ('timeouts', 'terminals'):
+    if name in block:
+      marks[name] = ends.flags(name, assembly.numbers(name, block[name]))[last]
+      extras = {name: block[name], **extras}
+  episodes = assembler.episodes(
     sizes,
     observation=block['observations'],
     final_observation=final,
     action=block['actions'],
     reward=block.get('rewards'),
-    terminated=terminated,
+    terminated=marks.get('terminals'),
+    truncated=marks.get('timeouts'),
     extras=extras,
     facts=facts,
     first_id=first_id,
+    keeps_actions=final is None,
   )
   episodes.fragments += collections.Counter(jump=jumps)
-  if final is None:
-    kept = terminated | (sizes > 1)
-    rows.keep_last_actions(episodes, block['actions'], last[kept])
   return episodes
 
 
@@ -121,17 +130,57 @@ def chunks(
   episodes: Iterator[tuple[Arrays, dict[str, Any]]],
   total: int,
   options: base.Options,
+  convention: conventions.Convention = conventions.LEAVES,
+  rewards: Callable[[], Iterable[np.ndarray]] | None = None,
 ) -> Iterator[base.Chunk]:
-  """Joins the rows and facts of `total` episodes, 1 or more, into chunks."""
+  """Joins the rows and facts of a file's episodes into chunks.
+
+  Args:
+    episodes: The arrays and the facts of each, as `build` takes them.
+    total: How many there are, 1 or more.
+    options: How to read.
+    convention: What a row means.
+    rewards: Reads the rewards of each episode once more. It is called only if a
+      last row's reward depends on the rest of the file. Without it, episodes
+      are then read ahead, and held in memory, until that is settled.
+
+  Yields:
+    The chunks.
+  """
+  ahead: collections.deque[Any] = collections.deque()
+  has_inner_reward = False
+
+  def fetch() -> Any:
+    nonlocal has_inner_reward
+    try:
+      item = next(episodes)
+    except support.DamageError as error:
+      return error
+    if isinstance(paid := item[0].get('rewards'), np.ndarray):
+      has_inner_reward |= not conventions.paid_only_last(paid)
+    return item
+
+  def survey() -> bool:
+    if rewards and not has_inner_reward:
+      with contextlib.suppress(support.DamageError):  # The reading meets it.
+        return all(map(conventions.paid_only_last, rewards()))
+      return True
+    while not (has_inner_reward or damage or taken + len(ahead) == total):
+      ahead.append(fetch())
+      if isinstance(ahead[-1], support.DamageError):
+        break
+    return not has_inner_reward
+
+  assembler = conventions.Assembler(convention, survey)
   held: list[tuple[Arrays, dict[str, Any]]] = []
   size = taken = count = 0
   first, damage = None, None
   while damage is None and taken < total:
-    try:
-      arrays, facts = next(episodes)
-    except support.DamageError as error:
-      damage = error
+    item = ahead.popleft() if ahead else fetch()
+    if isinstance(item, support.DamageError):
+      damage = item
     else:
+      arrays, facts = item
       types = nest.row_types(arrays)
       first = first or types
       if problem := nest.differences(types, first):
@@ -149,6 +198,7 @@ def chunks(
         np.array([len(columns.first(part)) for part in parts]),
         nest.concatenate(about),
         count,
+        assembler,
       )
       held, size, count = [], 0, count + len(made)
       yield base.Chunk(made, taken / total)
