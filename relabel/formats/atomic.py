@@ -13,8 +13,17 @@ from relabel.formats import base, guards
 _SCRATCH = '.relabel-{}.partial'
 
 
-def check(path: str, overwrite: bool, kind: base.Format | None = None) -> None:
-  """Raises unless a file, or the output of `kind`, may be written at `path`."""
+def check(
+  path: str, overwrite: bool | None, kind: base.Format | None = None
+) -> None:
+  """Raises unless a file, or the output of `kind`, may be written at `path`.
+
+  Args:
+    path: The output.
+    overwrite: True replaces any file, and False none. None replaces an empty
+      file, or what relabel wrote in the format `kind`.
+    kind: The format of the output, if it has one.
+  """
   target = os.path.realpath(path)
   folder = os.path.dirname(target)
   if kind and kind.folder:
@@ -24,8 +33,12 @@ def check(path: str, overwrite: bool, kind: base.Format | None = None) -> None:
     for name in (path, *[target + e for e in (kind.sidecars if kind else ())]):
       if os.path.exists(name) and not os.path.isfile(name):
         raise errors.InputError(f'{name} is not a regular file. Name a file.')
-      if os.path.exists(name) and not overwrite:
+      if not os.path.exists(name) or overwrite:
+        continue
+      if overwrite is not None:
         raise _exists(name)
+      if os.path.getsize(name) and not (kind and kind.is_ours(target)):
+        raise _foreign(name)
   if not os.path.isdir(folder):
     raise errors.InputError(
       f"{path} can't be written: there is no folder {folder}. Create it first."
@@ -45,7 +58,7 @@ def entries(folder: str) -> list[str]:
   ]
 
 
-def _check_folder(path: str, overwrite: bool, kind: base.Format) -> None:
+def _check_folder(path: str, overwrite: bool | None, kind: base.Format) -> None:
   target = os.path.realpath(path)
   if not os.path.exists(target):
     return
@@ -73,18 +86,15 @@ def _check_folder(path: str, overwrite: bool, kind: base.Format) -> None:
         f'{path} is a folder that holds {other or "something"} besides '
         f'{kind.description}, so it is never replaced. Name a new folder.'
       )
-  if not kind.is_ours(target):
-    raise errors.InputError(
-      f'{path} is {kind.description} that relabel did not write, so it is '
-      'never replaced: its metadata would be lost. Name a new folder.'
-    )
-  if not overwrite:
+  if not overwrite and not kind.is_ours(target):
+    raise _foreign(path)
+  if not overwrite and overwrite is not None:
     raise _exists(path)
 
 
 @contextlib.contextmanager
 def replacing(
-  path: str, overwrite: bool, kind: base.Format | None = None
+  path: str, overwrite: bool | None, kind: base.Format | None = None
 ) -> Iterator[str]:
   """Yields a name to write to, and moves what was written on success.
 
@@ -183,6 +193,14 @@ def _files(path: str) -> Iterator[str]:
     yield path
   for folder, _, names in os.walk(path):
     yield from (os.path.join(folder, name) for name in names)
+
+
+def _foreign(path: str) -> errors.InputError:
+  return errors.InputError(
+    f'{path} exists, and has no mark that relabel wrote it, so it may hold '
+    'more than `load` reads. Choose another name, or pass '
+    f'{errors.option("overwrite=True")} to replace it.'
+  )
 
 
 def _exists(path: str) -> errors.InputError:

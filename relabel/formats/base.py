@@ -170,9 +170,9 @@ class Format(NamedTuple):
     folder: Empty if `write` creates a file. Otherwise it creates a folder, and
       these `fnmatch` patterns cover the relative path of each file in such a
       one, first that by which it is detected. A folder is filled only if it is
-      empty, or if it is detected, is ours and holds nothing else.
-    is_ours: Says whether `write` created a detected folder. Another program's
-      holds metadata that would be lost.
+      empty, or if it is detected and holds nothing else.
+    is_ours: Says whether `write` created what lies at a path. Anything else is
+      replaced only with `overwrite=True`.
     names: What `Options.columns` may map to, besides `extras/NAME`.
     has_splits: Whether `read` obeys `Options.split`. Otherwise one is refused.
     finds_ends: Whether it obeys `Options.autoreset` and `episode_rows`.
@@ -190,7 +190,7 @@ class Format(NamedTuple):
   write: Callable[[Iterable[Episodes], str], None] | None = None
   sidecars: tuple[str, ...] = ()
   folder: tuple[str, ...] = ()
-  is_ours: Callable[[str], bool] = lambda folder: True
+  is_ours: Callable[[str], bool] = lambda path: False
   names: tuple[str, ...] = ()
   has_splits: bool = False
   finds_ends: bool = False

@@ -129,7 +129,7 @@ def save(
   path: Path,
   *,
   format: str | None = None,
-  overwrite: bool = True,
+  overwrite: bool | None = None,
 ) -> None:
   """Writes episodes. If that fails, `path` is left as it was.
 
@@ -139,9 +139,9 @@ def save(
     path: The file or folder to create.
     format: `npz`, `mat`, `tfrecord`, `checkpoint`, `rlds` or `minari`. By
       default, the ending of `path` tells. A warning names what it can't hold.
-    overwrite: Whether to replace what exists, as `np.savez` does. A folder is
-      replaced only if relabel wrote it in that format, and it holds nothing
-      else.
+    overwrite: True replaces any file, and False none. By default, only what
+      relabel wrote is replaced. A folder is never replaced if it holds anything
+      besides a dataset in that format.
 
   Raises:
     InputError: The episodes can't be stored, or not under that name.
@@ -155,7 +155,7 @@ def save(
 
 
 def writer_for(
-  path: str, overwrite: bool, name: str | None = None
+  path: str, overwrite: bool | None, name: str | None = None
 ) -> base.Format:
   """Chooses the format for `path`, and checks that it may be written."""
   if name is not None and name not in WRITABLE:

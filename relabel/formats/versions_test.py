@@ -134,7 +134,7 @@ class VersionsTest(parameterized.TestCase):
     del held['relabel']
     text = json.dumps({**held, 'author': 'someone'})
     (path / name).write_text(text)
-    with self.assertRaisesRegex(errors.InputError, 'did not write'):
+    with self.assertRaisesRegex(errors.InputError, 'no mark that relabel'):
       files.save(_stored(), path, format=kind)
     self.assertEqual((path / name).read_text(), text)
 

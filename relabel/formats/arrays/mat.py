@@ -239,6 +239,11 @@ def _write(chunks: Iterable[Episodes], path: str) -> None:
     file.write(_TITLE)  # In place of the date, so that the bytes repeat.
 
 
+def _is_ours(path: str) -> bool:
+  with open(path, 'rb') as file:
+    return file.read(len(_TITLE)) == _TITLE
+
+
 FORMAT = base.Format(
   'mat',
   'a .mat file',
@@ -246,6 +251,7 @@ FORMAT = base.Format(
   _read,
   '.mat',
   _write,
+  is_ours=_is_ours,
   names=(*episodic.NAMES, *Frames._fields, 'facts'),
   finds_ends=True,
 )

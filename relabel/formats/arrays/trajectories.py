@@ -3,7 +3,10 @@
 docs/files.md is its specification.
 """
 
+import collections
+import functools
 import json
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -14,10 +17,10 @@ from relabel.episodes import errors, fragments, nest, structure, versions
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import FIRST, LAST, Frames
-from relabel.formats import base, columns
-from relabel.formats.containers import npz
+from relabel.formats import base, columns, support
+from relabel.formats.containers import npz, texts
 
-VERSION = 1
+VERSION = 2  # A file with no long text is written as version 1.
 _FIELDS = (*Frames._fields, 'extras', 'facts')
 _TEXT = {'bytes': bytes, 'str': str}
 
@@ -25,6 +28,7 @@ _TEXT = {'bytes': bytes, 'str': str}
 def _write(chunks: Iterable[Episodes], path: str) -> None:
   layout = None
   dtypes: dict[str, str] = {}
+  recent: dict[str, texts.Recent] = collections.defaultdict(texts.Recent)
   with npz.Writer(path) as writer:
     for chunk in chunks:
       fields = as_fields(chunk)
@@ -34,16 +38,19 @@ def _write(chunks: Iterable[Episodes], path: str) -> None:
         layout = {key: structure.describe(names[key]) for key in _FIELDS}
       for name, array in arrays.items():
         if array.dtype.hasobject:
-          array, sizes = _encode_text(name, array, dtypes)
+          _note_text(name, array, dtypes)
+          store = functools.partial(writer.append, f'long/{name}')
+          array, sizes = texts.pack(array, recent[name], store)
           writer.append(f'sizes/{name}', sizes)
         elif array.dtype.type.__module__ == 'ml_dtypes':
           dtypes[name] = array.dtype.name
           array = array.view(f'V{array.itemsize}')
         writer.append(name, array)
     text = json.dumps({'fields': layout, 'dtypes': dtypes}, sort_keys=True)
+    has_long = any(column.items for column in recent.values())
     writer.finish(
       {
-        'format_version': np.array(VERSION, '<i8'),
+        'format_version': np.array(VERSION if has_long else 1, '<i8'),
         'structure': np.array(text.encode()),
       }
     )
@@ -58,10 +65,8 @@ def as_fields(episodes: Episodes) -> dict[str, nest.Nest]:
   }
 
 
-def _encode_text(
-  name: str, array: np.ndarray, dtypes: dict[str, str]
-) -> tuple[np.ndarray, np.ndarray]:
-  """Returns padded strings and their sizes, and notes their type."""
+def _note_text(name: str, array: np.ndarray, dtypes: dict[str, str]) -> None:
+  """Checks that objects are strings of one type, and notes the type."""
   items = array.ravel().tolist()
   if items:
     dtypes.setdefault(name, 'str' if isinstance(items[0], str) else 'bytes')
@@ -72,14 +77,10 @@ def _encode_text(
         f"{name} holds a Python {type(item).__name__}, which can't be saved. "
         'Convert it to an array of numbers, of bytes or of text.'
       )
-  if kind is str:
-    items = [item.encode(errors='surrogatepass') for item in items]
-  sizes = np.array([len(item) for item in items], np.int64)
-  return np.array(items, 'S').reshape(array.shape), sizes.reshape(array.shape)
 
 
 def decode_text(padded: np.ndarray, sizes: np.ndarray, kind: Any) -> np.ndarray:
-  """Reverses `_encode_text`."""
+  """Returns objects of `bytes` or `str` for padded strings and their sizes."""
   pairs = zip(padded.flat, sizes.flat, strict=True)
   items = [s.ljust(min(n, padded.itemsize), b'\0') for s, n in pairs]
   if kind == 'str':
@@ -101,11 +102,20 @@ def _decode(table: columns.Table, name: str, kind: str | None) -> Any:
     if sizes.shape != column.shape or column.dtype.kind != 'S':
       raise ValueError(f'sizes/{name} does not fit')
 
-    def text(start: int, stop: int) -> np.ndarray:
-      count = stop - start
-      return decode_text(column.read(count), sizes.read(count), kind)
+    long, recent = table.pop(f'long/{name}', None), texts.Recent()
 
-    return columns.Column(column.shape, column.dtype, text)
+    def text(start: int, stop: int) -> np.ndarray:
+      padded, counts = column.read(stop - start), sizes.read(stop - start)
+      result = decode_text(padded, counts, kind)
+      if long is not None:
+        with support.reading(f'long/{name}'):
+          texts.unpack_long(result, counts, recent, long, kind == 'str')
+      return result
+
+    # The width of the dtype decides how many rows are read at once.
+    more = long.rows // max(math.prod(column.shape), 1) if long else 0
+    width = min(column.dtype.itemsize + more, 1 << 30)
+    return columns.Column(column.shape, np.dtype(f'S{width}'), text)
   if kind is None:
     return column
   dtype = dtype_of(kind)
@@ -252,5 +262,6 @@ FORMAT = base.Format(
   lambda source, options: read(source.table, options),
   '.npz',
   _write,
+  is_ours=lambda path: npz.has_arrays(path, 'format_version', 'structure'),
   names=_FIELDS,
 )

@@ -68,6 +68,15 @@ def open_table(file: IO[bytes], stack: contextlib.ExitStack) -> columns.Table:
   return table
 
 
+def has_arrays(path: str, *names: str) -> bool:
+  """Says whether a file is an `.npz` that has all those arrays."""
+  try:
+    with zipfile.ZipFile(path) as archive:
+      return {f'{name}.npy' for name in names} <= set(archive.namelist())
+  except _DAMAGE:
+    return False
+
+
 def open_array(name: str, file: IO[bytes], size: int) -> columns.Table:
   """Opens an `.npy` of `size` bytes. Pickled dictionaries give many columns."""
   what = f'The array {name}'
@@ -123,7 +132,10 @@ class Writer(contextlib.AbstractContextManager['Writer']):
       for name, value in scalars.items():
         with _create(archive, name, value.shape, value.dtype) as member:
           member.write(value.tobytes())
-      for name, spool in self._spools.items():
+      # When long text first comes depends on the chunks, so it goes last.
+      late = sorted(name for name in self._spools if name.startswith('long/'))
+      for name in [n for n in self._spools if n not in late] + late:
+        spool = self._spools[name]
         with _create(archive, name, spool.shape, spool.dtype) as member:
           spool.drain(member)
 

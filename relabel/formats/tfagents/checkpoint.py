@@ -239,4 +239,5 @@ FORMAT = base.Format(
   _read,
   write=_write,
   folder=(_STATE, _NOTE, f'{_PREFIX}-0.*'),
+  is_ours=lambda path: os.path.isfile(os.path.join(path, _NOTE)),
 )

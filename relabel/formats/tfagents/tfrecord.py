@@ -21,6 +21,9 @@ _TRANSITIONS = '.transitions.tfrecord'  # Chooses the kind of record to write.
 _HOLDER = 'A TF-Agents TFRecord'
 _WIDER = {'bool': 'uint8', 'uint32': 'int64', 'bfloat16': 'float32'}
 _BATCH_BYTES = 4 << 20
+# Ends the record of a spec that relabel wrote. It is a string in field 2,047 of
+# the protocol buffer, which TensorFlow doesn't define, and so skips.
+_MARK = b'\xfa\x7f\x07relabel'
 
 
 class _Records(columns.Column):
@@ -226,13 +229,21 @@ def _write(chunks: Iterable[Episodes], path: str) -> None:
           if len(nest.flatten(block)[0]):
             for example in tfrecord_examples.encode(block):
               writer.write(example)
-    tfrecord_examples.write_spec(path + _SPEC, record)
+    tfrecord_examples.write_spec(path + _SPEC, record, _MARK)
   support.left_out(_HOLDER, dropped)
   if widened:
     listed = ', '.join(f'{name} ({how})' for name, how in widened.items())
     errors.warn(
       f"{_HOLDER} can't hold the dtype of {listed}. The values are the same."
     )
+
+
+def _is_ours(path: str) -> bool:
+  if not os.path.isfile(path + _SPEC):
+    return False
+  with open(path + _SPEC, 'rb') as file:
+    file.seek(max(os.path.getsize(file.name) - len(_MARK) - 4, 0))
+    return file.read(len(_MARK)) == _MARK  # A checksum follows it.
 
 
 FORMAT = base.Format(
@@ -243,4 +254,5 @@ FORMAT = base.Format(
   '.tfrecord',
   _write,
   sidecars=(_SPEC,),
+  is_ours=_is_ours,
 )

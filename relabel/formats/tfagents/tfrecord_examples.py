@@ -87,12 +87,13 @@ def _describe(proto: Any, leaves: list[np.ndarray], depth: int) -> Any:
   return str(len(leaves) - 1)
 
 
-def write_spec(path: str, columns: nest.Nest) -> None:
-  """Writes the spec of columns [N, ...]."""
-  from tf_agents.utils import example_encoding_dataset
+def write_spec(path: str, columns: nest.Nest, mark: bytes = b'') -> None:
+  """Writes the spec of columns [N, ...], with `mark` at the record's end."""
+  from tf_agents.specs import tensor_spec
 
   spec = nest.map(lambda x: tf.TensorSpec(x.shape[1:], x.dtype), columns)
-  example_encoding_dataset.encode_spec_to_file(path, spec)
+  with tf.io.TFRecordWriter(path) as writer:
+    writer.write(tensor_spec.to_proto(spec).SerializeToString() + mark)
 
 
 def feature_names(record: bytes) -> set[str]:
