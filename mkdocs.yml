@@ -71,6 +71,7 @@ nav:
       - formats_tf_agents.md
       - formats_arrays.md
       - formats_rlds_minari.md
+      - formats_lerobot.md
       - formats_robots.md
   - Beyond relabeling:
       - multitask.md

@@ -1,6 +1,8 @@
 """Turns Arrow's columns, as in Parquet files, into arrays."""
 
+import itertools
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -24,6 +26,8 @@ def role(kind: Any) -> str | None:
   types = support.require('pyarrow.types', 'lerobot')
   *lists, leaf = _unwrapped(kind)
   support.check_limit('levels of nesting', len(lists), support.MAX_DEPTH)
+  if types.is_dictionary(leaf):
+    leaf = leaf.value_type
   if types.is_struct(leaf):
     is_image = not lists and {field.name for field in leaf} == {'bytes', 'path'}
     return 'image' if is_image else None
@@ -39,6 +43,8 @@ def array(key: str, column: Any) -> np.ndarray:
   shape = [len(column)]
   while True:
     column = getattr(column, 'storage', column)
+    if hasattr(column, 'dictionary') and not column.null_count:
+      return _decoded(key, column).reshape(shape)
     if column.null_count and not types.is_floating(column.type):
       raise errors.InputError(f'{key} has empty cells. Fill them in.')
     if not hasattr(column.type, 'value_field'):
@@ -48,6 +54,63 @@ def array(key: str, column: Any) -> np.ndarray:
       raise errors.InputError(f'The rows of {key} differ in size. Pad them.')
     shape.append(int(sizes.max(initial=0)))
     column = column.flatten()
+
+
+def _decoded(key: str, column: Any) -> np.ndarray:
+  """Expands a dictionary. Equal texts are one object, across calls too."""
+  used, places = np.unique(column.indices.to_numpy(), return_inverse=True)
+  values = array(key, column.dictionary.take(used))
+  if values.dtype.hasobject:
+    values[:] = [sys.intern(text) for text in values]
+  return values[places]
+
+
+def _cells(column: Any) -> list[Any]:
+  """Does `to_pylist`, without a copy of a dictionary's text for each row."""
+  if hasattr(column, 'dictionary') and role(column.type) == 'array':
+    items = iter(_decoded('text', column.drop_null()))
+    return [next(items) if x else None for x in column.is_valid().to_pylist()]
+  if hasattr(column.type, 'value_field'):
+    items = iter(_cells(column.flatten()))
+    sizes = column.value_lengths().to_pylist()
+    return [list(itertools.islice(items, size or 0)) for size in sizes]
+  return column.to_pylist()
+
+
+def records(batch: Any) -> list[dict[str, Any]]:
+  """Returns a dictionary for each row of a batch."""
+  rows = zip(*map(_cells, batch.columns), strict=True)
+  names = batch.schema.names
+  return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def parquet(path: str, name: str) -> Any:
+  """Opens a Parquet file, having checked the sizes that it states.
+
+  Text that the file stores as a dictionary is read as one, since a long text
+  on many rows would otherwise fill the memory.
+  """
+  library = support.require('pyarrow.parquet', 'lerobot')
+  path = os.path.abspath(path)
+  about, size = library.read_metadata(path), 0
+  support.check_limit('arrays', about.num_columns, support.MAX_COLUMNS)
+  leaves = map(about.schema.column, range(about.num_columns))
+  texts = {leaf.path for leaf in leaves if leaf.logical_type.type == 'STRING'}
+  for group in map(about.row_group, range(about.num_row_groups)):
+    for column in map(group.column, range(group.num_columns)):
+      size += max(column.total_uncompressed_size, 4 * column.num_values)
+      if not column.has_dictionary_page:
+        texts.discard(column.path_in_schema)
+  limit = support.expansion_limit(os.path.getsize(path))
+  support.check_limit(f'bytes in {name}', size, limit)
+  return library.ParquetFile(path, metadata=about, read_dictionary=list(texts))
+
+
+def batches(file: Any, keys: list[str] | None = None) -> Iterator[Any]:
+  """Yields the rows of what `parquet` opened, a few hundred at a time."""
+  # Arrow can't read a nested dictionary across groups of rows.
+  for group in range(file.num_row_groups):
+    yield from file.iter_batches(512, [group], keys)
 
 
 def lengths(lists: Any) -> np.ndarray:
@@ -78,7 +141,7 @@ def flattened(key: str, lists: Any) -> columns.Column:
 def mapped(paths: Iterable[str]) -> Any:
   """Returns files of Arrow's stream format as one table, mapped into memory."""
   library = support.require('pyarrow', 'lerobot')
-  batches = []
+  held = []
   for path in paths:
     with support.reading(os.path.basename(path)):
       limit, size = support.expansion_limit(os.path.getsize(path)), 0
@@ -86,6 +149,6 @@ def mapped(paths: Iterable[str]) -> Any:
         size += batch.nbytes
         support.check_limit('bytes in it', size, limit)
         batch.validate(full=True)
-        batches.append(batch)
+        held.append(batch)
   with support.reading('its rows'):
-    return library.Table.from_batches(batches)
+    return library.Table.from_batches(held)

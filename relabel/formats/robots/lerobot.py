@@ -8,35 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from relabel.episodes import errors
-from relabel.formats import base, support
+from relabel.episodes import assembly, errors
+from relabel.formats import base, conventions, support
 from relabel.formats.arrays import ends
-from relabel.formats.containers import arrow
+from relabel.formats.containers import arrow, videos
 from relabel.formats.robots import lerobot_meta, steps
 from relabel.formats.robots.lerobot_meta import Meta
 from relabel.formats.support import reading
 
 _REWARDS = ('next.reward', 'reward', 'rewards')
+_DONE, _TRUNCATED, _SUCCESS = 'next.done', 'next.truncated', 'next.success'
 
 
 def _detect(source: base.Input) -> bool:
   return os.path.isfile(os.path.join(source.path, lerobot_meta.INFO))
-
-
-def _stacked(key: str, images: Iterator[np.ndarray], rows: int) -> np.ndarray:
-  """Stacks an episode's images, once the first shows that they fit."""
-  first = next(images)
-  size = rows * first.nbytes
-  support.check_limit(
-    f'bytes in an episode of {key}', size, support.MAX_WHOLE_BYTES
-  )
-  result = np.empty((rows, *first.shape), first.dtype)
-  result[0] = first
-  for row, image in zip(range(1, rows), images, strict=True):
-    if (image.shape, image.dtype) != (first.shape, first.dtype):
-      raise errors.InputError(f'The images of {key} differ. Give all one size.')
-    result[row] = image
-  return result
 
 
 def _images(meta: Meta, column: Any) -> Iterator[np.ndarray]:
@@ -48,50 +33,44 @@ def _images(meta: Meta, column: Any) -> Iterator[np.ndarray]:
       yield np.asarray(image.convert('RGB') if image.mode == 'P' else image)
 
 
-def _frames(path: str, times: np.ndarray, fps: float) -> Iterator[np.ndarray]:
-  """Yields the frame within half a period of each of the rising times."""
-  av = support.require('av', 'lerobot')
-  # With the format fixed, a playlist can't lead to other files or to hosts.
-  with open(path, 'rb') as file, av.open(file, format='mp4') as video:
-    stream = video.streams.video[0]
-    stream.thread_type = 'AUTO'
-    video.seek(int(times[0] / stream.time_base), stream=stream)
-    frames, frame = video.decode(stream), None
-    for time in times:
-      while frame is None or frame.time < time - 0.5 / fps:
-        if (frame := next(frames, None)) is None:
-          break
-      if frame is None or frame.time > time + 0.5 / fps:
-        raise ValueError(f'it has no frame at {time:.3f} s')
-      yield frame.to_ndarray(format='rgb24')
-
-
-def _videos(meta: Meta, chosen: list[int], is_asked: bool) -> list[str]:
+def _cameras(meta: Meta, chosen: list[int], options: base.Options) -> list[str]:
   """Returns the videos to decode, and warns of the others."""
-  present = [
-    key
-    for key in meta.videos
-    if all(os.path.isfile(meta.path(meta.video(i, key)[0])) for i in chosen)
-  ]
-  if absent := [key for key in meta.videos if key not in present]:
+  absent: dict[str, str] = {}
+  for key in meta.videos:
+    for index in chosen:
+      if not os.path.isfile(meta.path(name := meta.video_name(index, key))):
+        absent[key] = f'{name}, the video of {key} for episode {index},'
+        break
+  if absent and options.videos and not options.salvage:
+    raise errors.InputError(
+      f'{next(iter(absent.values()))} is missing. Fetch it, or pass '
+      f'{errors.option("salvage=True")} to leave {", ".join(absent)} out of '
+      'every episode.'
+    )
+  if absent:
     errors.warn(f'Left out {", ".join(absent)}: video files are absent.')
-  if present and not is_asked:
+  present = [key for key in meta.videos if key not in absent]
+  if present and not options.videos:
     errors.warn(
       f'Left out the videos {", ".join(present)}. To decode them, pass '
       f'{errors.option("videos=True")}.'
     )
-  return present if is_asked else []
+  return present if options.videos else []
 
 
-def _runs(meta: Meta, chosen: list[int]) -> Iterator[tuple[int, Any]]:
+def _runs(
+  meta: Meta, chosen: list[int], files: list[str], keys: list[str] | None
+) -> Iterator[tuple[int, Any]]:
   """Yields runs of rows that belong to one chosen episode, with its index."""
-  wanted, has_warned = set(chosen), False
-  for name in meta.data_files(chosen):
+  wanted, has_warned = set(chosen), keys is not None
+  for name in files:
     with reading(name), meta.parquet(name) as file:
-      for batch in file.iter_batches(batch_size=512):
-        indices = arrow.array('episode_index', batch['episode_index']).reshape(
-          -1
-        )
+      for batch in arrow.batches(file, keys):
+        if 'episode_index' not in batch.schema.names:
+          raise errors.InputError(
+            f'{name} should have the column episode_index. Add it.'
+          )
+        indices = arrow.array('episode_index', batch['episode_index']).ravel()
         start = 0
         for size in ends.from_indices('episode_index', indices).tolist():
           index = int(indices[start])
@@ -103,10 +82,19 @@ def _runs(meta: Meta, chosen: list[int]) -> Iterator[tuple[int, Any]]:
           start += size
 
 
-def _tables(meta: Meta, chosen: list[int]) -> Iterator[tuple[int, Any]]:
-  """Yields each episode's rows, which must be as many as the metadata says."""
+def _tables(
+  meta: Meta, chosen: list[int], files: list[str], keys: list[str] | None = None
+) -> Iterator[tuple[int, Any]]:
+  """Yields each episode's rows, which must be as many as the metadata says.
+
+  Args:
+    meta: The dataset.
+    chosen: The indices of the episodes.
+    files: The Parquet files that hold them.
+    keys: The columns of a second reading, which repeats no warning.
+  """
   library = support.require('pyarrow', 'lerobot')
-  runs, left = _runs(meta, chosen), set(chosen)
+  runs, left = _runs(meta, chosen, files, keys), set(chosen)
   run = next(runs, None)
   while left:
     if run is None:
@@ -148,48 +136,78 @@ def _naming(source: base.Input, roles: dict[str, Any]) -> dict[str, str]:
     return 'terminals' if key == 'next.terminated' else None
 
   named = steps.naming(source, roles, usual)
-  steps.warn_of_marks(source, named, ['episode_index'])
+  steps.warn_of_marks(source, named, ['episode_index', _DONE, _TRUNCATED])
   return named
 
 
+def _marks(source: base.Input, arrays: steps.Arrays) -> steps.Arrays:
+  """Returns the `terminals` and `timeouts` that LeRobot's columns imply."""
+  flags = {
+    key: ends.flags(key, assembly.numbers(key, arrays[key]))
+    for key in (_DONE, _TRUNCATED)
+    if key in arrays and key not in source.mapping.values()
+  }
+  marks = {'timeouts': flags[_TRUNCATED]} if _TRUNCATED in flags else {}
+  # LeRobot sets next.done at a time limit too, so alone it proves nothing.
+  if (done := flags.get(_DONE)) is None:
+    return marks
+  if _TRUNCATED in flags:
+    marks['terminals'] = done & ~flags[_TRUNCATED]
+  elif _SUCCESS in arrays:
+    success = assembly.numbers(_SUCCESS, arrays[_SUCCESS]) == 1
+    # A row after the first done one only holds the final observation.
+    marks['terminals'] = done & success & ~np.append(False, done[:-1])
+  return marks
+
+
 def _episodes(
-  source: base.Input, meta: Meta, chosen: list[int], videos: list[str]
+  source: base.Input,
+  meta: Meta,
+  tables: Iterator[tuple[int, Any]],
+  cameras: list[str],
+  named: dict[str, str],
 ) -> Iterator[tuple[steps.Arrays, dict[str, Any]]]:
+  """Yields each episode's arrays and facts. The first one fills in `named`."""
   roles: dict[str, str | None] = {}
-  for index, table in _tables(meta, chosen):
-    if not roles:
+  for index, table in tables:
+    if is_first := not roles:
       keys = [key for key in table.column_names if key not in meta.videos]
       roles = {key: arrow.role(table[key].type) for key in keys}
       support.left_out(
         'An array', (k for k in keys if not roles[k]), 'Store them as numbers.'
       )
       roles = {key: role for key, role in roles.items() if role}
-      roles.update(dict.fromkeys(videos, 'video'))
-      is_worded = 'task_index' in roles and 'task' not in roles
-      named = _naming(source, roles | ({'task': 'array'} if is_worded else {}))
+      roles.update(dict.fromkeys(cameras, 'video'))
+      is_worded = meta.has_tasks and 'task' not in roles
+      named |= _naming(source, roles | ({'task': 'array'} if is_worded else {}))
     arrays, rows = {}, len(table)
     for key, role in roles.items():
       with reading(f'{key} of episode {index}'):
         if role == 'array':
           arrays[key] = arrow.array(key, table[key].combine_chunks())
         elif role == 'image':
-          arrays[key] = _stacked(key, _images(meta, table[key]), rows)
-    for key in videos:
-      name, start = meta.video(index, key)
-      with reading(name):
-        times = start + arrays['timestamp'].reshape(-1).astype(float)
-        frames = _frames(meta.file(name), times, meta.fps)
-        arrays[key] = _stacked(key, frames, rows)
+          arrays[key] = videos.stacked(key, _images(meta, table[key]), rows)
+    times = arrays.get('timestamp')
+    if times is not None:
+      is_time = times.dtype.kind in 'iuf' and times.size == rows
+      times = times.ravel().astype(float) if is_time else None
+    for key in cameras:
+      clip = meta.clip(index, key, times)
+      arrays[key] = clip.read()
+      if is_first and clip.video.depth and not clip.video.has_depths:
+        errors.warn(
+          f"{key} is marked as a depth map, but lacks LeRobot's 12-bit codes. "
+          'It holds the pixels of the video, which are not millimeters.'
+        )
     if is_worded:
-      with reading(f'the tasks of episode {index}'):
-        texts = [meta.tasks[task] for task in arrays['task_index'].flat]
-      arrays['task'] = np.array(texts, object)
+      arrays['task'] = meta.tasks(index, arrays.get('task_index'))
     if 'frame_index' in arrays and 'frame_index' not in source.mapping.values():
       _check_order(index, arrays['frame_index'])
-    yield (
-      {name: arrays[key] for name, key in named.items()},
-      {'id': np.array([index], np.int64)},
-    )
+    facts = meta.facts(index)
+    if _SUCCESS in arrays:  # The last row may become a boundary, and no step.
+      facts.setdefault('success', arrays[_SUCCESS].reshape(rows, -1)[-1:, 0])
+    fields = {name: arrays[key] for name, key in named.items()}
+    yield _marks(source, arrays) | fields, facts
 
 
 def _check_order(index: int, frame_index: np.ndarray) -> None:
@@ -210,9 +228,19 @@ def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
     )
   if options.converting:
     meta.warn_of_rest()
-  videos = _videos(meta, chosen, options.videos)
-  episodes = _episodes(source, meta, chosen, videos)
-  return steps.chunks(episodes, len(chosen), options)
+  cameras, files = _cameras(meta, chosen, options), meta.data_files(chosen)
+  named: dict[str, str] = {}
+
+  def rewards() -> Iterator[np.ndarray]:
+    key = named['rewards']
+    for _, table in _tables(meta, chosen, files, ['episode_index', key]):
+      yield arrow.array(key, table[key].combine_chunks())
+
+  tables = _tables(meta, chosen, files)
+  episodes = _episodes(source, meta, tables, cameras, named)
+  return steps.chunks(
+    episodes, len(chosen), options, conventions.LEAVES, rewards
+  )
 
 
 FORMAT = base.Format(
