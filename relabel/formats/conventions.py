@@ -5,8 +5,9 @@ the action a0 and the reward r0 of the move from s0 to s1, the rows are:
 
   LEAVES            (s0 a0 r0) (s1 a1 r1) (s2 a2 r2)    D4RL, LeRobot, ALOHA
   BOUNDARY_LAST     (s0 a0 r0) (s1 a1 r1) (s2 -- --)    OGBench
-  LEADS_IN          (s0 -- --) (s1 a0 r0) (s2 a1 r1)    DrQ, ExORL, Dreamer
+  LEADS_IN          (s0 -- --) (s1 a0 r0) (s2 a1 r1)    DrQ, ExORL, DreamerV2
   LEADS_IN_NO_HEAD  (s1 a0 r0) (s2 a1 r1) (s3 a2 r2)    LIBERO
+  REWARD_LEADS_IN   (s0 a0 --) (s1 a1 r0) (s2 -- r1)    DreamerV3
 
 Plain arrays don't say which they follow. They are read as `LEAVES`, or as
 `LEADS_IN` with `load(..., previous_actions=True)`, which is the flag
@@ -28,6 +29,7 @@ import numpy as np
 
 from relabel.episodes import assembly, errors, nest, ranges
 from relabel.episodes.episodes import Episodes
+from relabel.formats import columns
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,14 +39,16 @@ class Convention:
   Attributes:
     leads_in: Whether a row's action, reward and discount are those of the move
       into its observation, rather than out of it.
-    has_dummy: Whether one row of each episode holds only an observation: the
-      first row with `leads_in`, and otherwise the last.
+    has_dummy: Whether one row of each episode holds no reward of a step:
+      the first row with `leads_in`, and otherwise the last.
+    action_leaves: With `leads_in`, whether the action is an exception to it.
     with_action: With `leads_in`, the extras that belong to the row's action.
       All others stay with the row's observation.
   """
 
   leads_in: bool = False
   has_dummy: bool = False
+  action_leaves: bool = False
   with_action: tuple[str, ...] = ()
 
 
@@ -52,6 +56,7 @@ LEAVES = Convention()
 BOUNDARY_LAST = Convention(has_dummy=True)
 LEADS_IN = Convention(leads_in=True, has_dummy=True)
 LEADS_IN_NO_HEAD = Convention(leads_in=True)
+REWARD_LEADS_IN = Convention(leads_in=True, has_dummy=True, action_leaves=True)
 
 
 def paid_only_last(rewards: np.ndarray, sizes: Any = None) -> bool:
@@ -128,11 +133,17 @@ class Assembler:
       reward = assembly.numbers('reward', reward)
     is_open = np.zeros(count, bool)
     if how.leads_in:
+      moves = {'action': action, 'reward': reward, 'discount': discount}
+      columns.check_rows(
+        {name: x for name, x in moves.items() if x is not None},
+        (int(sizes.sum()),),
+        'the observation',
+      )
       first = ranges.starts(sizes)[sizes > 0]
       if reward is not None and reward[first].any():
         self._warn(_lost_first)
       later = np.delete(np.arange(sizes.sum()), first)
-      action = nest.take(action, later)
+      action = nest.take(action, later - how.action_leaves)
       reward = None if reward is None else reward[later]
       discount = None if discount is None else discount[later]
       for name in extras.keys() & how.with_action:

@@ -25,6 +25,7 @@ from relabel.formats.arrays import (
   baselines,
   d3rlpy,
   d4rl,
+  dreamer,
   episodic,
   experts,
   mat,
@@ -33,7 +34,15 @@ from relabel.formats.arrays import (
   transitions,
 )
 from relabel.formats.datasets import minari, rlds
-from relabel.formats.robots import diffusion_policy, lerobot, robomimic
+from relabel.formats.robots import (
+  aloha,
+  diffusion_policy,
+  isaac_lab,
+  lerobot,
+  libero,
+  maniskill,
+  robomimic,
+)
 from relabel.formats.tfagents import checkpoint, tfrecord
 
 Path = str | os.PathLike[str]
@@ -47,14 +56,20 @@ FORMATS = (
   minari.FORMAT,
   lerobot.FORMAT,
   diffusion_policy.FORMAT,
+  libero.FORMAT,
+  isaac_lab.FORMAT,
   robomimic.FORMAT,
+  maniskill.FORMAT,
   trajectories.FORMAT,
   mat.FORMAT,
   d3rlpy.FORMAT,
   experts.STABLE_BASELINES,
   experts.IMITATION,
+  dreamer.FORMAT,
   ogbench.FORMAT,
   transitions.FORMAT,
+  aloha.FORMAT,
+  aloha.PLAIN,
   d4rl.FORMAT,
   baselines.FORMAT,
   episodic.FORMAT,
@@ -77,13 +92,15 @@ def load(
   videos: bool = False,
   autoreset: str | None = None,
   episode_rows: int | None = None,
+  previous_actions: bool = False,
 ) -> Episodes:
   """Reads episodes, in a format that is told from the content.
 
   Args:
-    path: A file, a folder or a glob, or a list of them. The matches of a glob
-      are read in natural order, 2 before 10. Episodes from several sources get
-      new ids. No code in a file is ever run.
+    path: A file, a folder or a glob, or a list of them. The matches of a glob,
+      or a folder's files of one episode each, are read in natural order, 2
+      before 10. Episodes from several sources get new ids. No code in a file is
+      ever run.
     columns: For names that the format expects, the names that the file uses, as
       in `{'observations': 'states'}`.
     salvage: Keeps the whole episodes before any damage, with a warning, where
@@ -96,6 +113,8 @@ def load(
       `next_step`, `same_step` or `disabled`. By default the rows tell. With it,
       arrays may be [time, environments, ...].
     episode_rows: A time limit that a log of arrays doesn't mark, in rows.
+    previous_actions: Reads each row of plain arrays as holding the action and
+      the reward that led into its observation, not those that leave it.
 
   Returns:
     The episodes. Their `fragments` count what was not a whole episode.
@@ -118,6 +137,7 @@ def load(
     videos=videos,
     autoreset=autoreset,
     episode_rows=episode_rows,
+    previous_actions=previous_actions,
     chunk_bytes=2 << 20,  # A reader holds a few, on top of what is loaded.
   )
   chunks = read_all(expand(path), options)
@@ -198,7 +218,7 @@ def expand(paths: Any, output: str | None = None) -> list[str]:
     if os.path.exists(path) or not re.search(r'[*?[]', path):
       with naming(path):
         os.stat(path)  # A mistyped name should not wait for those before it.
-      result.append(path)
+        result += _episode_files(path, output) or [path]
       continue
     found = set(glob.glob(_pattern(path), recursive=True))
     found -= {name + ending for name in found for ending in sidecars}
@@ -217,6 +237,33 @@ def expand(paths: Any, output: str | None = None) -> list[str]:
   if not result:
     raise errors.InputError('The list of paths is empty. Name a file.')
   return result
+
+
+def _episode_files(folder: str, output: str | None) -> list[str]:
+  """Returns the files of a folder that holds an episode a file, or none."""
+  if not os.path.isdir(folder):
+    return []
+  with contextlib.ExitStack() as stack:
+    if any(known.detect(base.Input(folder, stack)) for known in FORMATS):
+      return []
+  paths = [
+    path
+    for path in glob.glob(os.path.join(glob.escape(folder), '*'))
+    if path.endswith(('.h5', '.hdf5', '.npz'))
+    and not (output and _lies_in(path, output))
+  ]
+  paths.sort(key=_natural)
+  for path in paths:
+    # A damaged file is reported, or salvaged, when its turn comes.
+    with (
+      contextlib.suppress(errors.InputError, support.DamageError),
+      contextlib.ExitStack() as stack,
+    ):
+      if not detect(base.Input(path, stack)).file_per_episode:
+        return []
+      ending = os.path.splitext(path)[1]
+      return [other for other in paths if other.endswith(ending)]
+  return []
 
 
 def _pattern(path: str) -> str:
@@ -310,6 +357,11 @@ def read(
         )
       if (options.autoreset or options.episode_rows) and not kind.finds_ends:
         errors.warn(names.ends_are_given())
+      if options.previous_actions and not kind.convention_is_open:
+        raise errors.InputError(
+          f'It is {kind.description}, whose rows have a known meaning. Leave '
+          f'{errors.option("previous_actions")} out.'
+        )
       if kind.names:
         names.warn_of_targets(options.columns, kind.names)
       for chunk in kind.read(source, options):

@@ -239,6 +239,13 @@ def define_input_flags(values: Flags) -> None:
     None,
     "A time limit that the input doesn't mark, in rows.",
   )
+  add(
+    flags.DEFINE_bool,
+    'previous_actions',
+    False,
+    'Read each row of plain arrays as holding the action and the reward that '
+    'led into its observation.',
+  )
 
 
 def define_file_flags(values: Flags) -> None:
@@ -301,6 +308,7 @@ def read_options(values: Flags) -> base.Options:
     videos=values.videos,
     autoreset=values.autoreset,
     episode_rows=values.episode_rows,
+    previous_actions=values.previous_actions,
   )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from relabel.episodes import assembly, errors, nest, ranges
 from relabel.episodes.episodes import Episodes
-from relabel.formats import base, columns, names
+from relabel.formats import base, columns, conventions, names
 from relabel.formats.arrays import autoreset, ends, rows
 
 # What is renamed where episodes are given apart. Other marks stay extras.
@@ -27,7 +27,7 @@ def read(table: columns.Table, options: base.Options) -> Iterator[base.Chunk]:
       errors.warn(names.ends_are_given())
     stated = table.pop('episode_sizes').read_all()
     sizes = ends.from_lengths('episode_sizes', stated, steps)
-    return iter([base.Chunk(_sized(table, sizes), 1.0)])
+    return iter([base.Chunk(_sized(table, sizes, options), 1.0)])
   table = names.usual(table, names.ALIASES)
   if seen > steps and table.keys().isdisjoint(rows.FLAGS):
     marks = ends.find(table, steps, options.columns)
@@ -35,11 +35,13 @@ def read(table: columns.Table, options: base.Options) -> Iterator[base.Chunk]:
     sizes = ends.from_ends('done', is_last) if steps else np.array([0])
     if seen == steps + len(sizes):
       rest = {k: v for k, v in table.items() if k not in marks}
-      return iter([base.Chunk(_sized(rest, sizes), 1.0)])
+      return iter([base.Chunk(_sized(rest, sizes, options), 1.0)])
   return rows.read(rows.fields(table, options), options)
 
 
-def _sized(table: columns.Table, sizes: np.ndarray) -> Episodes:
+def _sized(
+  table: columns.Table, sizes: np.ndarray, options: base.Options
+) -> Episodes:
   """Reads a whole table. Other columns with a row an episode become facts."""
   total, count = int(sizes.sum()), len(sizes)
   rest = {k: v for k, v in table.items() if k.split('/')[0] not in APART}
@@ -57,11 +59,15 @@ def _sized(table: columns.Table, sizes: np.ndarray) -> Episodes:
       name: column[:, 0] if column.shape[1:] == (1,) else column
       for name, column in facts.items()
     },
+    rows.convention_of(options),
   )
 
 
 def assemble(
-  sizes: np.ndarray, found: rows.Fields, facts: dict[str, np.ndarray]
+  sizes: np.ndarray,
+  found: rows.Fields,
+  facts: dict[str, np.ndarray],
+  convention: conventions.Convention = conventions.LEAVES,
 ) -> Episodes:
   """Builds episodes whose sizes are given, and checks all marks against them.
 
@@ -70,6 +76,7 @@ def assemble(
     found: Nests of arrays with the episodes end to end, by the names in
       `APART`. The others become extras.
     facts: Arrays [E, ...].
+    convention: What a row means.
 
   Returns:
     The episodes.
@@ -78,21 +85,28 @@ def assemble(
   terminated = None
   if 'terminals' in found:
     terminated = _last_marks('terminals', found.pop('terminals'), sizes)
+  truncated = np.zeros(len(sizes), bool)
   for name in names.ENDS:
     if name in found:
-      _last_marks(name, found[name], sizes)
+      marks = _last_marks(name, found[name], sizes)
+      truncated |= marks & (name in names.spellings('timeouts'))
+  if 'next_observations' in found:
+    rows.refuse_leading_in(convention)
   names.warn_of_marks(name for name in found if name not in names.ENDS)
   observation, steps = found['observations'], int(sizes.sum())
+  if convention.leads_in:
+    columns.check_rows({'observations': observation}, (steps,), 'actions')
   if 'next_observations' in found and len(columns.first(observation)) == steps:
     observation = _closed(found, sizes)
     del found['next_observations']
   del found['observations']
-  return assembly.from_steps(
+  return conventions.Assembler(convention).episodes(
     sizes,
     observation=observation,
     action=found.pop('actions'),
     reward=found.pop('rewards', None),
     terminated=terminated,
+    truncated=truncated,
     extras=names.as_extras(found),
     facts=facts,
   )
@@ -149,4 +163,6 @@ FORMAT = base.Format(
   lambda source, options: read(rows.table_of(source), options),
   names=NAMES,
   finds_ends=True,
+  convention_is_open=True,
+  file_per_episode=True,
 )

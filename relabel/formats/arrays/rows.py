@@ -256,9 +256,6 @@ def _cuts(
   return is_last & ~skipped, skipped
 
 
-keep_last_actions = conventions.keep_last_actions
-
-
 def convention_of(options: base.Options) -> conventions.Convention:
   """Returns what the rows of plain arrays mean, which only the user knows."""
   return (

@@ -23,4 +23,5 @@ FORMAT = base.Format(
   lambda source, options: read(rows.table_of(source), options),
   names=(*names.WITH_MARKS, 'valids', 'infos'),
   finds_ends=True,
+  convention_is_open=True,
 )
