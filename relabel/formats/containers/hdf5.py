@@ -15,6 +15,9 @@ from relabel.formats import base, columns, guards, support
 SIGNATURE = b'\x89HDF\r\n\x1a\n'
 # What h5py turns the library's errors into.
 _DAMAGE = (KeyError, OSError, RuntimeError, TypeError, ValueError)
+_MAX_LINKED_BYTES = 1 << 27  # What links may add to a small file.
+_LINK_BYTES = 1 << 13  # What a link counts for, so that empty ones count too.
+_MAX_FIXED_TEXT = 1 << 10  # Wider text of fixed width becomes Python objects.
 
 
 @contextlib.contextmanager
@@ -28,36 +31,118 @@ def reading(place: str) -> Iterator[None]:
     raise support.DamageError(place, str(error).strip('\'".')[:160]) from error
 
 
+class Index:
+  """Lists the datasets of one file, within limits that hold for all of it.
+
+  Call its methods within `reading`.
+  """
+
+  def __init__(self, path: str) -> None:
+    self._path = path
+    self._limit = support.expansion_limit(os.path.getsize(path))
+    self._seen: set[Any] = set()
+    self._bytes = self._linked_bytes = 0
+    self._has_sound_heaps = False
+
+  def table(self, root: Any) -> columns.Table:
+    """Returns the datasets under a group. None of their rows is read."""
+    h5py = support.require('h5py', 'hdf5')
+    table: columns.Table = {}
+    groups = [('', root)]
+    for prefix, group in groups:  # The list grows.
+      for key in group:
+        name = f'{prefix}{key}'
+        support.check_names([name])
+        support.check_limit(
+          'arrays', len(groups) + len(table), support.MAX_COLUMNS
+        )
+        item = member(group, key, name)
+        size = 0
+        if isinstance(item, h5py.Group):
+          groups.append((f'{name}/', item))
+        elif isinstance(item, h5py.Dataset):
+          column = table[name] = _column(name, item, self._limit)
+          if column.shape:
+            size = math.prod(column.shape) * item.dtype.itemsize
+            if item.dtype.hasobject:
+              self._check_heaps()
+        self._count(name, h5py.h5g.get_objinfo(item.id).objno, size)
+    return table
+
+  def value(self, group: Any, name: str) -> Any:
+    """Returns the one number or text in an attribute or a dataset, or None."""
+    h5py = support.require('h5py', 'hdf5')
+    if is_attribute := name in group.attrs:
+      item = group.attrs.get_id(name)
+    else:
+      item = member(group, name, name) if holds(group, name) else None
+      if not isinstance(item, h5py.Dataset):
+        return None
+      if item.is_virtual or item.external:
+        raise _elsewhere(name)
+    if item.shape is None or math.prod(item.shape) != 1:
+      return None
+    if _is_text(item.dtype):
+      self._check_heaps()
+    elif item.dtype.kind not in 'biufS':
+      return None
+    support.check_limit(f'bytes in {name}', item.dtype.itemsize, 1 << 26)
+    value = np.asarray(group.attrs[name] if is_attribute else item[()]).item()
+    return value.decode(errors='replace') if isinstance(value, bytes) else value
+
+  def _check_heaps(self) -> None:
+    if not self._has_sound_heaps:
+      check_heaps(self._path)
+      self._has_sound_heaps = True
+
+  def _count(self, name: str, address: Any, size: int) -> None:
+    """Refuses a file that holds far more than it stores."""
+    if address not in self._seen:
+      self._seen.add(address)
+      self._bytes += size
+      support.check_limit(
+        f'bytes in the arrays up to {name}', self._bytes, self._limit
+      )
+      return
+    self._linked_bytes += size + _LINK_BYTES
+    own = self._bytes + _LINK_BYTES * len(self._seen)
+    if self._linked_bytes > _MAX_LINKED_BYTES + min(
+      own, 2 * os.path.getsize(self._path)
+    ):
+      raise errors.InputError(
+        f'{name} is one of many links to the same arrays, which would each be '
+        f'loaded as a copy, {self._linked_bytes:,} bytes or more in all. '
+        'Delete the links that you do not need.'
+      )
+
+
 def open_table(source: base.Input) -> columns.Table:
   """Returns the renamed datasets, each to be read from its first row."""
   with reading('its index'):
-    table = group_table(source.path, open_file(source))
-    if has_text(table):
-      check_heaps(source.path)
+    table = Index(source.path).table(open_file(source))
   return source.renamed(table)
 
 
-def group_table(path: str, root: Any) -> columns.Table:
-  """Returns the datasets under a group. Call it within `reading`."""
+def member(group: Any, key: str, name: str) -> Any:
+  """Returns what a group holds under `key`, which messages call `name`."""
   h5py = support.require('h5py', 'hdf5')
-  limit = support.expansion_limit(os.path.getsize(path))
-  table: columns.Table = {}
-  groups = [('', root)]
-  for prefix, group in groups:  # The list grows.
-    for key in group:
-      name = f'{prefix}{key}'
-      support.check_names([name])
-      support.check_limit(
-        'arrays', len(groups) + len(table), support.MAX_COLUMNS
-      )
-      if isinstance(group.get(key, getlink=True), h5py.ExternalLink):
-        raise _elsewhere(name)
-      item = group[key]
-      if isinstance(item, h5py.Group):
-        groups.append((f'{name}/', item))
-      elif isinstance(item, h5py.Dataset):
-        table[name] = _column(name, item, limit)
-  return table
+  for _ in range(support.MAX_DEPTH):
+    link = group.get(key, getlink=True)
+    if isinstance(link, h5py.ExternalLink):
+      raise _elsewhere(name)
+    if not isinstance(link, h5py.SoftLink):
+      return group[key]
+    # Each part of the path is checked, since it may lead to another file.
+    *parents, key = link.path.rstrip('/').split('/')
+    group = group.file if link.path.startswith('/') else group
+    for parent in filter(None, parents):
+      group = None if group is None else subgroup(group, parent)
+    if group is None or not key or not holds(group, key):
+      break
+  raise errors.InputError(
+    f'{name} is a link that leads to no array or group of this file. Delete '
+    'the link, or copy its target into its place.'
+  )
 
 
 def subgroup(group: Any, key: str) -> Any:
@@ -68,16 +153,16 @@ def subgroup(group: Any, key: str) -> Any:
   return group[key] if isinstance(group[key], h5py.Group) else None
 
 
-def has_text(table: columns.Table) -> bool:
-  """Says whether to `check_heaps` before reading: only text lies in them."""
-  return any(c.shape and c.dtype.hasobject for c in table.values())
-
-
 def open_file(source: base.Input) -> Any:
   """Opens a file that has too many datasets for `open_table`."""
   h5py = support.require('h5py', 'hdf5')
   with reading('its index'):
-    return source.stack.enter_context(h5py.File(source.path, 'r'))
+    try:
+      return source.stack.enter_context(h5py.File(source.path, 'r'))
+    except BlockingIOError as error:
+      raise errors.InputError(
+        'Another program has it open for writing. Close it there first.'
+      ) from error
 
 
 def holds(file: Any, name: str) -> bool:
@@ -89,9 +174,7 @@ def read_whole(file: Any, name: str, limit: int) -> np.ndarray:
   """Returns a dataset of numbers, which may have no axis."""
   h5py = support.require('h5py', 'hdf5')
   with reading(name):
-    if isinstance(file.get(name, getlink=True), h5py.ExternalLink):
-      raise _elsewhere(name)
-    item = file[name]
+    item = member(file, name, name)
     if not isinstance(item, h5py.Dataset) or item.dtype.kind not in 'biufc':
       raise errors.InputError(f'{name} must be an array of numbers.')
     column = _column(name, item, limit)
@@ -152,20 +235,57 @@ def _elsewhere(name: str) -> errors.InputError:
   )
 
 
+def _is_text(dtype: np.dtype) -> bool:
+  return (dtype.metadata or {}).get('vlen') in (bytes, str)
+
+
 def _column(name: str, dataset: Any, limit: int) -> columns.Column:
+  """Returns a dataset as a column whose rows can be fetched in any order."""
   if dataset.is_virtual or dataset.external:
     raise _elsewhere(name)
-  shape, dtype = dataset.shape, dataset.dtype
-  is_text = (dtype.metadata or {}).get('vlen') in (bytes, str)
-  if not shape or not (is_text or dtype.kind in 'biufcS'):
+  shape, stored = dataset.shape, dataset.dtype
+  is_bytes = (stored.metadata or {}).get('vlen') == np.uint8
+  if not shape or not (_is_text(stored) or is_bytes or stored.kind in 'biufcS'):
     return columns.Column.of(np.array(None))
-  support.check_row(name, shape[1:], dtype.itemsize)
-  size = math.prod(shape) * dtype.itemsize
-  support.check_limit(f'bytes in {name}', size, limit)
-  dtype = np.dtype(dtype.newbyteorder('=').str)
+  support.check_row(name, shape[1:], stored.itemsize)
+  for what, sizes in ((name, shape), (f'a chunk of {name}', dataset.chunks)):
+    size = math.prod(sizes or ()) * stored.itemsize
+    support.check_limit(f'bytes in {what}', size, limit)
+  dtype = np.dtype(stored.newbyteorder('=').str)
+  if stored.itemsize > _MAX_FIXED_TEXT:
+    dtype = np.dtype(object)
 
   def fetch(start: int, stop: int) -> np.ndarray:
     with reading(f'row {start:,} of {name}'):
-      return dataset[start:stop].astype(dtype, copy=False)
+      try:
+        if dtype.hasobject:
+          return _shared_bytes(dataset, start, stop)
+        return dataset[start:stop].astype(dtype, copy=False)
+      except OSError:
+        _check_filters(name, dataset)
+        raise
 
   return columns.Column(shape, dtype, fetch)
+
+
+def _shared_bytes(dataset: Any, start: int, stop: int) -> np.ndarray:
+  """Reads strings a few rows at a time, and keeps equal ones only once."""
+  known: dict[bytes, bytes] = {}
+  items = []
+  count = max(32, (dataset.chunks or (0,))[0])  # A chunk is unpacked whole.
+  for at in range(start, stop, count):
+    for item in map(bytes, dataset[at : min(at + count, stop)].ravel()):
+      items.append(known.setdefault(item, item))
+  return np.array(items, object).reshape(stop - start, *dataset.shape[1:])
+
+
+def _check_filters(name: str, dataset: Any) -> None:
+  """Tells a compression that this HDF5 library lacks from damage."""
+  h5py = support.require('h5py', 'hdf5')
+  settings = dataset.id.get_create_plist()
+  for position in range(settings.get_nfilters()):
+    if not h5py.h5z.filter_avail(code := settings.get_filter(position)[0]):
+      raise errors.InputError(
+        f'{name} is compressed with the HDF5 filter {code}, which h5py lacks. '
+        'Import hdf5plugin before loading, or save the array with gzip.'
+      )
