@@ -76,13 +76,13 @@ class RobomimicTest(_Case):
 
   def test_without_next_obs(self):
     self.write()
-    got = self.load()
+    got = self.load('last row is left out')
     self.assert_rows_are_frames(got, got.observation['arm'])
     self.assertEqual(got.extras['dones'].sum(), 3)
 
   def test_raw_states(self):
     self.write(key='states')
-    got = self.load()
+    got = self.load('last row is left out')
     self.assert_rows_are_frames(got, got.observation)
 
   def test_with_next_obs(self):
@@ -104,7 +104,7 @@ class RobomimicTest(_Case):
 
   def test_splits(self):
     self.write()
-    got = self.load(split='train')
+    got = self.load('last row is left out', split='train')
     self.assertEqual(got.facts['demo'].tolist(), ['demo_1', 'demo_10'])
     self.assertLen(self.load('only 1 of the 2', split='valid'), 1)
     self.refuses('Choose from train, valid', split='test')
