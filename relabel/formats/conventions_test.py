@@ -206,6 +206,12 @@ class EpisodeFilesTest(_Case):
         episodes.extras['physics'], episodes.observation[:, 0]
       )
 
+  def test_a_folder_of_plain_episodes(self):
+    for i in (10, 2):
+      self.write(f'{i}.npz', obs=[i, 0], acs=[0, i])
+    episodes = files.load(self.folder, previous_actions=True)
+    self.assertEqual(_steps(episodes), [[2, 2, 0, 1], [10, 10, 0, 1]])
+
   def dreamer(self, name, one):
     rows = _rows(name, *one)
     return {

@@ -151,7 +151,7 @@ class OwnFormatTest(_Case):
     self.assertEqual(got.discount.tolist(), [0, 1])
 
   @parameterized.parameters(
-    ({'format_version': 2}, 'version 2.*Upgrade'),
+    ({'format_version': 99}, 'version 99.*Upgrade'),
     ({'reward': np.zeros(3)}, r'reward has shape \(3,\)'),
     ({'discount': None}, 'no discount'),
     ({'step_type': np.float32([0, 2])}, 'step_type must hold one integer'),
@@ -203,7 +203,7 @@ class SaveTest(_Case):
       (episodes.frames, 'Expected Episodes'),
     ):
       with self.assertRaisesRegex(errors.InputError, message):
-        files.save(bad, self.path)
+        files.save(bad, self.path, overwrite=True)
       self.assertEqual(self.path.read_text(), 'old')
       self.assertEqual(os.listdir(self.folder), ['data.npz'])
 

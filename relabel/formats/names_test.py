@@ -53,8 +53,10 @@ class MarksTest(_Case):
     marks=(('terminated', 'truncated'), ('terminations', 'truncations')),
   )
   def test_gymnasium(self, fields, marks):
+    is_closed = any(name.startswith('next_') for name in fields)
     got = self.load(
-      {**fields, 'reward': _ROWS, marks[0]: _END, marks[1]: _MIDDLE}
+      {**fields, 'reward': _ROWS, marks[0]: _END, marks[1]: _MIDDLE},
+      warns=None if is_closed else 'last row is left out',
     )
     self.assertEqual(got.observation[got.starts].tolist(), [0, 3])
     self.assertEqual(_terminated(got), [False, True])

@@ -46,6 +46,7 @@ def _detect(source: base.Input) -> bool:
     and ('discount' in held or {'is_first', 'is_last'} <= held)
     and held.isdisjoint(
       (
+        'next_step_type',  # A Trajectory that lacks its step_type.
         'next_observation',
         *names.spellings('next_observations', 'terminals', 'timeouts'),
       )
