@@ -212,7 +212,7 @@ class GoalSampler:
       nest.take(frames.action, acted),
       nest.take(frames.reward, step),
       nest.take(frames.discount, step),
-      {k: self._goal(step, x, tables[k]) for k, x in rows.goals.items()},
+      {name: self._goal(rows, name, tables[name]) for name in rows.goals},
       history_mask,
       action_mask,
       facts,
@@ -328,7 +328,42 @@ class GoalSampler:
     self._used += 1
     return nest.map(operator.itemgetter(part), self._drawn[1]), self._drawn[2]
 
-  def _goal(
+  def _goal(self, rows: rows_lib.Rows, name: str, table: Any) -> Goal:
+    if not rows.into_filler.any():
+      return self._drawn_goal(rows.step, rows.goals[name], table)
+    result = self._own_goal(rows.step)
+    if len(rest := (~rows.into_filler).nonzero()[0]):
+      places = nest.take(rows.goals[name], rest)
+      drawn = self._drawn_goal(rows.step[rest], places, table)
+      for whole, part in zip(result, drawn, strict=True):
+        if whole is not None:
+          for a, b in zip(nest.flatten(whole), nest.flatten(part), strict=True):
+            a[rest] = b
+    return result
+
+  def _own_goal(self, step: np.ndarray) -> Goal:
+    """Returns the goals of terminal steps whose next frame is unknown."""
+    frames = self._store.columns.frames
+    observation = nest.take(frames.observation, step)
+    offset, subgoal = np.zeros(len(step), np.int64), None
+    reward = discount = None
+    if self._subgoal_steps:
+      subgoal = nest.take(frames.observation, step)
+    if isinstance(self._reward, str):
+      reward, discount = np.zeros((2, len(step)), np.float32)
+    elif self._reward is not None:
+      reward, discount = nest.take((frames.reward, frames.discount), step)
+    if self._layout is not None:  # The stored reward is for the stored goal.
+      offset -= 1
+      for achieved, desired in zip(
+        nest.flatten(self._layout.achieved(observation)),
+        nest.flatten(self._layout.desired(observation)),
+        strict=True,
+      ):
+        achieved[...] = desired
+    return Goal(observation, offset, subgoal, reward, discount)
+
+  def _drawn_goal(
     self, step: np.ndarray, rows: rows_lib.GoalRows, table: Any
   ) -> Goal:
     frames = self._store.columns.frames

@@ -102,10 +102,14 @@ class GoalSamplerTest(parameterized.TestCase):
         return nest.concatenate([nest.map(lambda x: x[None], r) for r in rows])
 
       reach = min(2, steps - t if goal.offset < 0 else goal.offset)
-      copy = reference.relabeled(
-        task, episode, task.achieved(goal.observation), t, t + 1, terminate
-      )[0]
-      self.assertLess(t, steps)
+      copy, reached = episode[t], task.achieved(goal.observation)
+      if t < steps:
+        copy = reference.relabeled(task, episode, reached, t, t + 1, terminate)[
+          0
+        ]
+      else:  # A step into a filler keeps its goal, reward and discount.
+        reference.assert_same(reached, task.desired(copy['observation']))
+      steps += filler
       reference.assert_same(
         [*got[:5], *got[6:9], goal[2:]],
         [
@@ -125,6 +129,27 @@ class GoalSamplerTest(parameterized.TestCase):
         reference.assert_same(
           goal.observation, episode[t + goal.offset]['observation']
         )
+
+  @parameterized.parameters(
+    (relabel.Future(),), (_VALUE,), (relabel.Preset([[-5], [-6]]),)
+  )
+  def test_terminal_steps_are_drawn_as_often_as_others(self, strategy):
+    path = os.path.join(self.create_tempdir(), 'd4rl.npz')
+    row, ends = np.arange(8), np.isin(range(8), (2, 3, 7))
+    arrays = {'observations': row[:, None], 'actions': row, 'rewards': row + 1}
+    np.savez(path, **arrays, terminals=ends, timeouts=0 * row)
+    episodes = relabel.load(path, autoreset='disabled')
+    batch = relabel.GoalSampler(
+      episodes, {'g': strategy}, reward='ogbench', subgoal_steps=2, seed=0
+    ).sample(8000)
+    self.assertGreater(stats.chisquare(np.bincount(batch.action)).pvalue, 1e-3)
+    np.testing.assert_array_equal(batch.reward, batch.action + 1)
+    np.testing.assert_array_equal(batch.discount, ~ends[batch.action])
+    goal, last = batch.goals['g'], ends[batch.action]
+    for frame in (goal.observation, goal.subgoal):
+      np.testing.assert_array_equal(frame[last], batch.observation[last])
+    for column in (goal.offset, goal.reward, goal.discount):
+      self.assertFalse(column[last].any())
 
   def test_draws_as_ogbench_defines(self):
     """The definitions are those of Park et al. 2025, restated on indices."""

@@ -43,13 +43,16 @@ class Rows(NamedTuple):
   Attributes:
     step: [B], frame t.
     time: [B], t.
-    steps_left: [B], the usable steps of its episode from t on.
+    steps_left: [B], the steps of its episode from t on.
+    into_filler: [B], whether the step is terminal and its next frame unknown.
+      No strategy draws for such a step, and its `goals` mean nothing.
     goals: Those of each name.
   """
 
   step: np.ndarray
   time: np.ndarray
   steps_left: np.ndarray
+  into_filler: np.ndarray
   goals: dict[str, GoalRows]
 
 
@@ -102,12 +105,12 @@ class Drawer:
     )
 
   def _try(self, rng: np.random.Generator, count: int) -> tuple[Rows, Any]:
-    """Draws steps, and leaves out those that lack a next frame or a goal."""
+    """Draws steps, and leaves out those that lack a goal."""
     store, ahead = self._source.store, self._subgoal_steps
-    step = store.draw(rng, count)
-    episodes = store.episodes_of(step, np.ones(count, bool))
+    drawn = store.draw(rng, count)
+    episodes = store.episodes_of(drawn, np.ones(count, bool))
     kept, _, num_steps, time = episodes
-    step, left = step.take(kept), num_steps - time
+    step, left = drawn.take(kept), num_steps - time
     goals, tables, complete = {}, {}, np.ones(len(step), bool)
     for name, strategy in self._strategies.items():
       state = self._states[name]
@@ -125,7 +128,25 @@ class Drawer:
       if ahead:
         reach = np.minimum(np.where(offset < 0, left, offset), ahead)
         goals[name] = GoalRows(row, offset, step + reach)
-    rows = Rows(step, time, left, goals)
+    into_filler = np.zeros(count, bool)
+    if len(kept) < count:
+      into_filler = nest.take(store.columns.frames.discount, drawn) == 0
+      into_filler[kept] = False
+      if self._source.unsafe is not None:  # Its frame serves as its goal.
+        into_filler &= ~self._source.unsafe[drawn]
+      goals = nest.map(lambda x: _spread(x, kept, count), goals)
+      complete = _spread(complete, kept, count) | into_filler
+      time = _spread(time, kept, count)
+      time[into_filler] = self._source.time(drawn[into_filler])
+    to_end = store.columns.steps_to_end.take(drawn)
+    rows = Rows(drawn, time, to_end, into_filler, goals)
     if not complete.all():
       rows = nest.take(rows, complete.nonzero()[0])
     return rows, tables
+
+
+def _spread(column: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
+  """Returns [count], with `column` at `rows` and zeros elsewhere."""
+  result = np.zeros(count, column.dtype)
+  result[rows] = column
+  return result
