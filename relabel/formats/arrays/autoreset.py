@@ -193,28 +193,44 @@ def warn_of_turns(found: Mapping[str, Any], options: base.Options) -> bool:
 def warn_of_time_limit(
   found: Mapping[str, Any], sizes: np.ndarray, options: base.Options
 ) -> None:
-  """Warns if episodes of `sizes` rows seem to be several, joined."""
+  """Looks for an unmarked time limit within episodes of `sizes` rows.
+
+  It warns if most moves at some period stand out from the other moves.
+
+  Raises:
+    InputError: If nearly all of those moves are jumps, which proves resets.
+  """
   if sizes.max(initial=0) < 20:
     return
   seen = _first_rows(found, 20_000, options)
   count = len(seen)
   place = ranges.spans(np.zeros_like(sizes), sizes.clip(max=count))[1:count]
-  moves = np.abs(np.diff(seen, axis=0))[place > 0]
-  length = None
-  if len(moves):
-    size = (moves / (moves.mean(axis=0) + 1e-30)).sum(axis=1)
-    length = _period(size, place[place > 0])
-  if length:
-    errors.warn(
+  moves, place = np.abs(np.diff(seen, axis=0))[place > 0], place[place > 0]
+  if not len(moves):
+    return
+  size = (moves / (moves.mean(axis=0) + 1e-30)).sum(axis=1)
+  if not (length := _period(size, place)):
+    return
+  at_limit = place % length == 0
+  suspects, large = size[at_limit], np.quantile(size[~at_limit], 0.99)
+  if len(suspects) < 2 or np.median(suspects) <= large:
+    return
+  # A goal that is drawn anew jumps too, while the rest of the state moves on.
+  moving = 2 * np.count_nonzero(moves, axis=0) > len(moves)
+  usual = np.quantile(moves[~at_limit], 0.99, axis=0)
+  jumped = (moves[at_limit] > 2 * usual)[:, moving].any(axis=1)
+  advice = f'pass {errors.option("episode_rows=")}{length}.'
+  if len(suspects) >= 3 and jumped.mean() >= 0.75:
+    raise errors.InputError(
       f'It marks no timeouts, but the observations jump every {length:,} rows, '
-      f'so episodes are joined. Pass {errors.option("episode_rows=")}{length}.'
+      'so several episodes are joined. If the jumps are real moves, give a '
+      f'time limit of {sizes.max():,} rows or more. To separate the episodes, '
+      + advice
     )
-  elif 'terminals' in found and sizes.max() > 1000:
-    errors.warn(
-      f'It marks no timeouts, and an episode has {sizes.max():,} rows. If '
-      f"there was a time limit, pass {errors.option('episode_rows=')}; D4RL's "
-      'is often 1000.'
-    )
+  errors.warn(
+    f'It marks no timeouts, but the observations move unusually far every '
+    f'{length:,} rows. If the environment was reset there, {advice}'
+  )
 
 
 def _period(size: np.ndarray, place: np.ndarray) -> int | None:

@@ -77,7 +77,9 @@ def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
     elif table[name].rows:
       lost.append(name)
   columns.warn_irregular(lost)
-  episodes = episodic.assemble(steps, columns.nested(joined), facts)
+  episodes = episodic.assemble(
+    steps, columns.nested(joined), facts, rows.convention_of(options)
+  )
   flags = [joined[name] for name in names.ENDS if name in joined]
   if flags and rows.environments(table) and not any(map(np.any, flags)):
     errors.warn(
@@ -94,4 +96,5 @@ FORMAT = base.Format(
   _read,
   names=(*episodic.NAMES, 'ep_rets'),
   finds_ends=True,
+  convention_is_open=True,
 )

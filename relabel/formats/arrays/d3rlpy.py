@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from relabel.episodes import assembly, errors, nest
-from relabel.formats import base, columns, names, support
+from relabel.episodes import errors, nest
+from relabel.formats import base, columns, conventions, names, support
 from relabel.formats.arrays import ends, rows
 from relabel.formats.containers import hdf5
 
@@ -41,7 +41,10 @@ def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
     marks = [ends.flags(k, found[k].read_all()) for k in ('done', 'terminals')]
     columns.rewind(found)
     found['terminals'] = columns.Column.of(marks[0] & marks[1])
-  return rows.read(found, options, keeps_actions=True)
+    found.setdefault('timeouts', columns.Column.of(marks[0] & ~marks[1]))
+  return rows.read(
+    found, options, convention=conventions.LEAVES, keeps_actions=True
+  )
 
 
 def _by_episode(
@@ -66,6 +69,7 @@ def _by_episode(
   keys = ('observations', 'actions', 'rewards')
   held: list[rows.Fields] = []
   terminated: list[bool] = []
+  assembler = conventions.Assembler(conventions.LEAVES)
   count = size = 0
   types = damage = None
   for i in range(total):
@@ -87,17 +91,16 @@ def _by_episode(
     if held and (damage or size >= options.chunk_bytes or i + 1 == total):
       block = nest.concatenate(held)
       sizes = np.array([len(columns.first(one['actions'])) for one in held])
-      episodes = assembly.from_steps(
+      episodes = assembler.episodes(
         sizes,
         observation=block['observations'],
         action=block['actions'],
         reward=block['rewards'],
         terminated=np.array(terminated),
+        truncated=~np.array(terminated),
         first_id=count,
+        keeps_actions=True,
       )
-      kept = np.array(terminated) | (sizes > 1)
-      last = sizes.cumsum()[kept & (sizes > 0)] - 1
-      rows.keep_last_actions(episodes, block['actions'], last)
       yield base.Chunk(episodes, (i + 1) / total)
       held, terminated, size, count = [], [], 0, count + len(episodes)
     if damage:

@@ -1,4 +1,8 @@
-"""D4RL's HDF5 files, and the same columns in an `.npz` or a pickle."""
+"""D4RL's HDF5 files, and the same columns in an `.npz` or a pickle.
+
+D4RL's rows follow `conventions.LEAVES`. Many other programs use its column
+names, so `Options.previous_actions` may say otherwise.
+"""
 
 import contextlib
 from collections.abc import Iterator
@@ -79,4 +83,5 @@ FORMAT = base.Format(
   _read,
   names=(*names.WITH_MARKS, 'infos'),
   finds_ends=True,
+  convention_is_open=True,
 )

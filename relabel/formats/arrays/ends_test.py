@@ -1,5 +1,6 @@
 """Episodes end where they end, however a file of arrays says so."""
 
+import contextlib
 import itertools
 import os
 import pathlib
@@ -17,6 +18,14 @@ from relabel.episodes import errors
 from relabel.episodes.episodes import Episodes
 from relabel.formats import base, files
 from relabel.testing import damage, data
+
+
+@contextlib.contextmanager
+def _caught():
+  """Collects warnings, but for the one on a truncated last row's reward."""
+  with data.caught() as texts:
+    yield texts
+  texts[:] = [text for text in texts if 'last row is left out' not in text]
 
 
 def _states(episodes):
@@ -50,7 +59,7 @@ class _Case(parameterized.TestCase):
     """Loads, and checks the warnings, and that chunks change nothing."""
     if arrays:
       np.savez(self.path, **arrays)
-    with data.caught() as texts:
+    with _caught() as texts:
       whole = files.load(self.path, **options)
     with data.caught():
       small = base.Options(chunk_bytes=50, **options)
@@ -156,7 +165,7 @@ class MarksTest(_Case):
     self.assertEqual(_states(got), [part.tolist() for part in parts])
 
   def test_the_advice_for_a_folder(self):
-    self.load({'obs': range(4), 'acs': range(4)})
+    files.save(data.line([0, 1, 2, 3]), self.path)
     self.path.with_name('LICENSE').write_text('MIT')
     with self.assertRaisesRegex(errors.InputError, 'such as') as caught:
       files.load(self.path.parent)
@@ -172,9 +181,9 @@ class MarksTest(_Case):
     count = np.arange(sum(sizes))
     arrays = {'observations': np.concatenate(walks), 'terminals': count == 1299}
     np.savez(self.path, actions=count, rewards=count + 1, **arrays)
-    with self.assertWarnsRegex(errors.RelabelWarning, 'episode_rows=1000'):
+    with self.assertRaisesRegex(errors.InputError, 'episode_rows=1000'):
       files.load(self.path)
-    with data.caught() as texts:
+    with _caught() as texts:
       got = files.load(self.path, episode_rows=1000)
     self.assertEmpty(texts)
     self.assertEqual(_states(got), [walk.tolist() for walk in walks])
@@ -183,8 +192,9 @@ class MarksTest(_Case):
     count = np.arange(1500)
     arrays = {'observations': count, 'actions': count, 'rewards': count + 1}
     np.savez(self.path, terminals=0 * count, **arrays)
-    with self.assertWarnsRegex(errors.RelabelWarning, '1,500 rows. If there'):
-      files.load(self.path)
+    with _caught() as texts:  # Nothing speaks for a time limit.
+      self.assertLen(files.load(self.path), 1)
+    self.assertEmpty(texts)
     got = files.load(self.path, episode_rows=1000)
     self.assertEqual(got.lengths.tolist(), [1000, 500])
 
@@ -199,7 +209,7 @@ class MarksTest(_Case):
   def test_options_that_play_no_part(self):
     arrays = {'obs': range(4), 'acs': range(4), 'episode_sizes': [4]}
     self.assertLen(self.load(arrays, 'play no part', episode_rows=2), 1)
-    files.save(data.line([0, 1, 2, 3]), self.path)
+    files.save(data.line([0, 1, 2, 3]), self.path, overwrite=True)
     self.assertLen(self.load(warns='play no part', episode_rows=2), 1)
 
   def test_the_advice_on_actions_of_one_number(self):
@@ -413,12 +423,12 @@ class ReadersTest(_Case):
       self.load({**arrays, 'episode_starts': [1, 0, 1, 1, 0, 1]})
 
   def test_a_lively_first_step_is_no_reset(self):
-    with data.caught() as texts:
+    with _caught() as texts:
       files.load(self.sample('d4rl/*umaze*'))
     self.assertEmpty(texts)
 
   def test_d3rlpy_sample(self):
-    with data.caught() as texts:
+    with _caught() as texts:
       got = files.load(self.sample('d3rlpy/cartpole_random_v1.1.0.h5'))
     self.assertEmpty(texts)
     self.assertLen(got, 4512)
@@ -426,7 +436,7 @@ class ReadersTest(_Case):
 
   def test_stable_baselines_sample(self):
     self.path = self.sample('stable_baselines/expert_pendulum.npz')
-    with data.caught() as texts:
+    with _caught() as texts:
       got = files.load(self.path)
     self.assertEmpty(texts)
     self.assertEqual(got.lengths.tolist(), [200] * 100)

@@ -1,21 +1,25 @@
 """Stable Baselines' experts, and `imitation`'s rollouts in both forms."""
 
 import contextlib
+import json
 import os
+import zipfile
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.lib import format as npy
 
-from relabel.episodes import assembly, errors, nest
-from relabel.formats import base, columns, names, support
+from relabel.episodes import errors, nest
+from relabel.formats import base, columns, conventions, names, support
 from relabel.formats.arrays import ends, episodic, rows
-from relabel.formats.containers import arrow
+from relabel.formats.containers import arrow, npz, pickles
 from relabel.formats.datasets import rlds_minari
 
 _EXPERT = {'obs', 'actions', 'episode_starts', 'episode_returns'}
 _SAVED = {'obs', 'acts', 'terminal'}
 _ROLLOUTS = {*_SAVED, 'indices'}
 _INFO = 'dataset_info.json'
+_TRUNCATED = 'TimeLimit.truncated'
 
 
 def _read_expert(
@@ -36,7 +40,13 @@ def _read_expert(
   ):
     facts['episode_returns'] = table.pop('episode_returns').read_all()
   found = rows.fields(table, options)
-  return rows.read(found, options, keeps_actions=True, facts=facts)
+  return rows.read(
+    found,
+    options,
+    convention=conventions.LEAVES,
+    keeps_actions=True,
+    facts=facts,
+  )
 
 
 def _is_saved_dataset(source: base.Input) -> bool:
@@ -73,6 +83,26 @@ def _read_folder(
   return _read_rollouts(source.renamed(table), options)
 
 
+def _read_archive(
+  source: base.Input, options: base.Options
+) -> Iterator[base.Chunk]:
+  table, name = dict(source.table), f'infos/{_TRUNCATED}'
+  is_sparse = name in table and not table[name].shape
+  if is_sparse and npz.has_arrays(source.path, 'infos'):
+    # Gym puts the key into last steps only, which makes no regular column.
+    with (
+      zipfile.ZipFile(source.path) as archive,
+      archive.open('infos.npy') as file,
+    ):
+      if npy.read_magic(file) == (1, 0):
+        npy.read_array_header_1_0(file)
+      else:
+        npy.read_array_header_2_0(file)
+      infos = pickles.loads(file.read())
+    table[name] = columns.Column.of(np.array([*map(_says_truncated, infos)]))
+  return _read_rollouts(table, options)
+
+
 def _read_rollouts(
   table: columns.Table, options: base.Options
 ) -> Iterator[base.Chunk]:
@@ -97,6 +127,7 @@ def _read_rollouts(
   seen = {'observations': found.pop('observations')}
   columns.check_rows(seen, (total + len(sizes),), 'acts with its ends')
   columns.check_rows(found, (total,), 'acts')
+  terminal &= ~_timed_out(table, sizes)
   rest = columns.nested(columns.spare(table, {*seen, *found}, (total,)))
   found['extras'] = names.as_extras(rest)
   is_limit = len(sizes) > 1 and terminal.all() and (sizes == sizes[0]).all()
@@ -109,12 +140,12 @@ def _read_rollouts(
   terminal &= sizes != options.episode_rows
   width = sum(column.row_bytes for column in nest.flatten([seen, found]))
   chunk = sizes.cumsum() * width // options.chunk_bytes
-  first = 0
+  assembler, first = conventions.Assembler(conventions.LEAVES), 0
   for count in ends.from_indices('chunk', chunk):
     part = slice(first, first + count)
     steps = int(sizes[part].sum())
     block = _take(found, steps)
-    episodes = assembly.from_steps(
+    episodes = assembler.episodes(
       sizes[part],
       observation=_take(seen['observations'], steps + count),
       action=block['actions'],
@@ -125,6 +156,32 @@ def _read_rollouts(
     )
     first += int(count)
     yield base.Chunk(episodes, first / len(sizes))
+
+
+def _timed_out(table: columns.Table, sizes: np.ndarray) -> np.ndarray:
+  """Returns [episodes], whether the last step's info names a time limit.
+
+  imitation sets `terminal` wherever the environment was done, for any reason.
+  It leaves the column of infos in `table`, ready to be read again.
+  """
+  name = f'infos/{_TRUNCATED}' if f'infos/{_TRUNCATED}' in table else 'infos'
+  column, last = table.get(name), sizes.cumsum() - 1
+  if column is None or column.shape != (sizes.sum(),):
+    return np.zeros(len(sizes), bool)
+  values = column.read_all()
+  table[name] = columns.Column.of(values)
+  if name != 'infos':
+    return ends.flags(name, values[last])
+  return np.array([_says_truncated(text) for text in values[last]], bool)
+
+
+def _says_truncated(info: object) -> bool:
+  """Takes a dictionary, or its text, which is read as plain JSON."""
+  if isinstance(info, str | bytes):
+    with contextlib.suppress(ValueError, RecursionError):
+      info = json.loads(info)
+  flag = info.get(_TRUNCATED) if isinstance(info, dict) else None
+  return isinstance(flag, bool | np.bool_) and bool(flag)
 
 
 def _take(fields: nest.Nest, count: int) -> nest.Nest:
@@ -149,7 +206,7 @@ IMITATION = base.Format(
     {'indices', 'terminal'} <= source.table.keys()
     and columns.roots(source.table) >= _ROLLOUTS
   ),
-  lambda source, options: _read_rollouts(source.table, options),
+  _read_archive,
   names=(*names.spellings(*names.FIELDS), 'indices', 'terminal', 'infos'),
   finds_ends=True,
 )

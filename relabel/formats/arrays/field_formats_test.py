@@ -277,7 +277,7 @@ class MatTest(_Case):
       'error',
       damage.check(self.path, count=150, unguarded=['*'], cuts=False),
     )
-    files.save(got, self.path, format='mat')
+    files.save(got, self.path, format='mat', overwrite=True)
     theirs = scipy.io.loadmat(self.path, appendmat=False)
     np.testing.assert_array_equal(theirs['obs'], got.observation, strict=True)
     self.assertEqual(theirs['episode_sizes'].tolist(), [[3, 2]])
