@@ -34,6 +34,8 @@ _SAMPLES = (
   ('robomimic/*.hdf5', 'valid', 1, 59 + 1, '--achieved_from=object:0,1,2'),
   ('zarr/pusht.zarr', None, 206, 25650, '--achieved_from=state:2,3'),
   ('lerobot/g1', None, 100, 35965, '--achieved_from=state'),
+  ('maniskill/*.h5', None, 2, 102, _FIRST_TWO),
+  ('maze2d/*.hdf5', None, 137, 10000 + 136, _FIRST_TWO),
 )
 
 
@@ -46,6 +48,13 @@ class PublicDataTest(parameterized.TestCase):
     self.assertEqual(status, 0, text.getvalue())
     return text.getvalue()
 
+  def test_every_folder_is_a_sample(self):
+    root = pathlib.Path(os.environ['RELABEL_DATA'])
+    self.assertContainsSubset(
+      [path.name for path in root.iterdir() if path.is_dir()],
+      [name.split('/')[0] for name, *_ in _SAMPLES],
+    )
+
   @parameterized.parameters(*_SAMPLES)
   def test_sample(self, name, split, episodes, frames, goal):
     path = pathlib.Path(os.environ['RELABEL_DATA'], name)
@@ -55,6 +64,7 @@ class PublicDataTest(parameterized.TestCase):
     flags = f'--input={path}', split and f'--split={split}'
     report = self.run_binary(relabel_inspect, *flags)
     self.assertIn(f'{frames:,}', report)
+    self.assertNotIn('previous_actions', report)
     with tempfile.TemporaryDirectory() as folder:
       output = os.path.join(folder, 'out.npz')
       # Only the tolerance of an added goal can't be worked out.

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import pathlib
+import re
 import subprocess
 import sys
 import tempfile
@@ -62,6 +63,28 @@ class RelabelInspectTest(parameterized.TestCase):
     report = json.loads(out, parse_constant=self.fail)
     self.assertEqual(status, 3 if report['faults'] else 0)
     return report
+
+  @parameterized.parameters('timeouts', 'terminals')
+  def test_the_advice_on_shifted_actions(self, mark):
+    actions = np.random.default_rng(0).uniform(-1, 1, (20, 30, 2))
+    actions[:, 0] = 0  # Nothing led into a first observation.
+    path = self.folder / 'log.npz'
+    np.savez(
+      path,
+      observations=actions.cumsum(axis=1).reshape(-1, 2),
+      actions=actions.reshape(-1, 2),
+      **{mark: np.arange(600) % 30 == 29},
+    )
+    hints = {hint['kind']: hint for hint in self.report(path)['hints']}
+    (flag,) = re.findall(r'--\w+', hints['shifted_actions']['message'])
+    self.assertNotIn(
+      'shifted_actions', _kinds(self.report(path, flag)['hints'])
+    )
+    got = relabel.load(path, **{flag[2:]: True})
+    self.assertLen(got, 20)
+    for episode in got:
+      moves = np.diff(episode.observation, axis=0)
+      np.testing.assert_allclose(moves, episode.action[:-1], atol=1e-9)
 
   def test_a_goal_is_added(self):
     path = self.folder / 'walk.npz'

@@ -74,6 +74,8 @@ def judge(
     far = np.abs(end - predicted) > limit
     # After a start, a stop or a push, the next move is like this one.
     far &= 2 * np.abs(end - now - (later - after)) > limit
+    # A wall stops a move short of where it would have led.
+    far &= (end - now) * (predicted - end) < 0
     far[far] = ~explained(predicted[far], end[far], limit[far] / 4)
     found = nothing.copy()
     found[rows] = far.sum(axis=1) >= needed

@@ -48,7 +48,7 @@ class Jumps:
     self._trials = self._noticed = 0
 
   def add(self, part: findings.Part) -> None:
-    columns = _coordinates(part.episodes.observation, np.bool_, np.uint8)
+    columns = coordinates(part.episodes.observation, np.bool_, np.uint8)
     if not columns:
       return
     width = sum(column.shape[1] for column in columns)
@@ -57,7 +57,7 @@ class Jumps:
     left = steps.repeat(part.episodes.lengths) - time
     episode = part.before + np.arange(len(steps)).repeat(part.episodes.lengths)
     file = self._files.setdefault(part.file, len(self._files))
-    actions = _coordinates(part.episodes.action)
+    actions = coordinates(part.episodes.action)
     size = max(_BLOCK // width, 16)
     for start in range(0, len(time), size):
       rows = np.arange(start, min(start + size, len(time)))
@@ -81,12 +81,12 @@ class Jumps:
         needed[suspect],
         strict=True,
       )
-      state = _thinned(values[_REACH : _REACH + len(rows)])
+      state = thinned(values[_REACH : _REACH + len(rows)])
       action = np.hstack(
         [state[:, :0], *(a[rows].astype(float) for a in actions)]
       )
       inner = (time[rows] > 0) & (left[rows] > 1)
-      self._waiting.append((keys, state, _thinned(action), inner))
+      self._waiting.append((keys, state, thinned(action), inner))
       self._rows += len(rows)
       while self._rows >= 2 * _WINDOW:
         self._model(_WINDOW)
@@ -140,14 +140,14 @@ class Jumps:
     self._pending, self._unlikely = [], []
 
 
-def _thinned(values: np.ndarray) -> np.ndarray:
+def thinned(values: np.ndarray) -> np.ndarray:
   """Returns at most `_MODELLED` columns, evenly spread, as a new array."""
   width = values.shape[1]
   count = min(width, _MODELLED)
   return values[:, np.arange(count) * width // max(count, 1)]
 
 
-def _coordinates(field: nest.Nest, *skipped: type) -> list[np.ndarray]:
+def coordinates(field: nest.Nest, *skipped: type) -> list[np.ndarray]:
   """Returns the vectors [N, D] of a field. Pixels may always leap."""
   return [
     column.reshape(len(column), -1)

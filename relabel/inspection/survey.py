@@ -8,7 +8,7 @@ import numpy as np
 
 from relabel.episodes import nest
 from relabel.episodes.episodes import Episodes
-from relabel.inspection import fields, findings, jumps, outcomes
+from relabel.inspection import fields, findings, jumps, outcomes, shifts
 from relabel.inspection import sample as sample_lib
 
 # Raise it when a key of the report is removed, or changes its meaning.
@@ -37,6 +37,7 @@ class Survey:
     self._files: dict[str, int] = {}
     self._fields = fields.Fields()
     self._jumps = jumps.Jumps()
+    self._shifts = shifts.Shifts()
     self._steps = fields.Range()
     self._returns = fields.Range()
     self._unscored = 0
@@ -94,6 +95,7 @@ class Survey:
       self._goal_changes.add(part, changes)
     self._add_ends(part, won)
     self._jumps.add(part)
+    self._shifts.add(episodes)
     self._unscored += int(outcomes.unscored(episodes).sum())
     returns = _returns(episodes)
     self._returns.add(returns)
@@ -187,6 +189,7 @@ class Survey:
         'reward',
         self._unscored,
       ),
+      self._shifts.result(),
       self._early_zeros,
       self._goal_changes,
       *self._fields.found(learned=False),

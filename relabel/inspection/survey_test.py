@@ -111,6 +111,25 @@ class SurveyTest(parameterized.TestCase):
     report = _survey(episodes).report()
     self.assertRegex(text.render(report), "Resets +can't tell")
 
+  def test_a_wall_is_no_reset(self):
+    rng = np.random.default_rng(0)
+    action = rng.uniform(-1, 1, (40, 25, 2))
+    point = rng.uniform(-1, 1, (40, 25, 2))
+    for t in range(24):
+      point[:, t + 1] = (point[:, t] + 0.15 * action[:, t]).clip(-1, 1)
+    episodes = _episodes(np.concatenate([point, point], axis=2))
+    report = _survey(episodes.replace(action=action.reshape(-1, 2))).report()
+    self.assertEmpty(report['faults'])
+    self.assertGreater(report['reset_sensitivity'], 0.9)
+
+  def test_a_policy_that_reacts_is_no_shift(self):
+    noise = np.random.default_rng(0).normal(size=(20, 50, 2))
+    for t in range(49):  # The next action tells exactly where the step led.
+      noise[:, t + 1] += 0.5 * noise[:, t]
+    episodes = _episodes(noise).replace(action=-0.5 * noise.reshape(-1, 2))
+    hints = _survey(episodes).report()['hints']
+    self.assertNotIn('shifted_actions', [hint['kind'] for hint in hints])
+
   def test_a_jump_of_an_object_at_rest(self):
     carried = np.repeat(np.arange(30).clip(5, 25), 2).reshape(30, 2)
     twice = np.concatenate([carried, carried])
