@@ -48,7 +48,7 @@ def expand(paths: Any) -> list[str]:
     if not isinstance(path, str) or is_local(path):
       result += map(os.path.abspath, files.expand([path]))
       continue
-    found = set(_match(path))
+    found = _match_deep(path) if '**' in path else set(_match(path))
     found -= {name + ending for name in found for ending in _SIDECARS}
     if not found and _under(path):
       found = {path.rstrip('/')}
@@ -72,6 +72,14 @@ def _match(pattern: str) -> dict[str, int]:
     return {}
   found = FileSystems.match([pattern])[0].metadata_list
   return {file.path: file.size_in_bytes for file in found}
+
+
+def _match_deep(pattern: str) -> set[str]:
+  """Matches `**/` with any number of folders. Beam would need at least one."""
+  folder = re.split(_GLOB, pattern)[0].rpartition('/')[0]
+  regex = filesystem.FileSystem.translate_pattern(pattern)
+  regex = re.sub(r'(?<=/)\.\*/', '(?:.*/)?', regex)
+  return {path for path in _under(folder) or () if re.match(regex, path)}
 
 
 def _has_folders(path: str) -> bool:

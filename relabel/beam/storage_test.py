@@ -121,6 +121,19 @@ class HdfsTest(absltest.TestCase):
       }
     self.assertEqual(found, contents)
 
+  def test_two_stars_match_any_depth_as_they_do_locally(self):
+    (self.root / 'd/e/f').mkdir(parents=True)
+    names = ['d/a.npz', 'd/e/b.npz', 'd/e/f/c.npz']
+    for name in (*names, 'd/e/notes.txt'):
+      (self.root / name).write_text('x')
+    for pattern in ('d/**/*.npz', 'd/**/e/**/*.npz'):
+      local = storage.expand(f'{self.root}/{pattern}')
+      self.assertEqual(
+        storage.expand(f'hdfs://{pattern}'),
+        [path.replace(f'{self.root}/', 'hdfs://') for path in local],
+      )
+    self.assertLen(storage.expand('hdfs://d/**/*.npz'), len(names))
+
   def test_a_missing_path_is_named(self):
     for path in ('hdfs://no.npz', 'hdfs://no/*.npz'):
       with self.assertRaisesRegex(relabel.InputError, 'matches nothing'):
