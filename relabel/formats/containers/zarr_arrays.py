@@ -16,9 +16,11 @@ import numpy as np
 
 from relabel.episodes import errors
 from relabel.formats import base, columns, support
+from relabel.formats.containers import zarr_chunks
 
 _METADATA = {'.zarray': 2, 'zarr.json': 3}  # With the version that has it.
 _MAX_METADATA_BYTES = 16 << 20
+_MAX_MISSING_CHUNKS = 100_000  # Zarr looks for each one.
 _IMAGE_CODECS = {
   f'imagecodecs_{name}' for name in ('jpeg', 'jpeg2k', 'jpegxl', 'png', 'webp')
 }
@@ -122,7 +124,7 @@ def open_table(
 
   arrays = {}
   attributes: list[str] = []
-  stored: collections.Counter[str] = collections.Counter()
+  stored: dict[str, list[str]] = collections.defaultdict(list)
   for key, size in sorted(sizes.items()):
     if not key.startswith(prefix):
       continue
@@ -144,10 +146,11 @@ def open_table(
     elif not leaf.startswith('.'):
       support.check_names([path])
       while path:
-        stored[path] += 1
+        stored[path].append(key)
         path = path.rpartition('/')[0]
 
   table: columns.Table = {}
+  missing = declared = 0
   for path, (metadata, version) in arrays.items():
     name = path.removeprefix(prefix)
     if is_old and version > 2:
@@ -162,16 +165,34 @@ def open_table(
         source.stack.callback(store.close)
       grid = metadata.get('chunk_grid', {}).get('configuration', {})
       chunk = grid.get('chunk_shape', opened.chunks)
-      table[name] = _column(name, opened, chunk, stored[path], limit)
+      # A filter may store wider numbers than the array has, and add a header.
+      most = math.prod(chunk) * max(opened.dtype.itemsize, 16) + 1024
+      most = limit if opened.dtype.kind in 'OT' else min(most, limit)
+      guard = zarr_chunks.Guard(
+        path, stored[path], opener, metadata, chunk, most
+      )
+      table[name] = _column(name, opened, guard, len(stored[path]), limit)
+      per_file = math.prod(chunk) // math.prod(opened.chunks)  # In a shard.
+      lacking = _count(opened.shape, chunk) - len(stored[path])
+      missing += max(lacking, 0) * per_file
+      support.check_limit(
+        'chunks that it declares but lacks', missing, _MAX_MISSING_CHUNKS
+      )
+      declared += math.prod(opened.shape) * opened.dtype.itemsize
+      support.check_limit('bytes in its arrays', declared, limit)
   if array not in table:
     raise support.DamageError(array, 'it is no array')
   return table, attributes
 
 
+def _count(shape: tuple[int, ...], chunk: list[int]) -> int:
+  return math.prod(-(-n // m) for n, m in zip(shape, chunk, strict=True))
+
+
 def _column(
-  name: str, array: Any, chunk: list[int], stored: int, limit: int
+  name: str, array: Any, guard: zarr_chunks.Guard, stored: int, limit: int
 ) -> columns.Column:
-  shape, dtype = array.shape, array.dtype
+  shape, dtype, chunk = array.shape, array.dtype, guard.shape
   is_text = dtype.kind in 'OT'
   if not shape or not (is_text or dtype.kind in 'biufcSU'):
     return columns.Column.of(np.array(None))
@@ -179,7 +200,7 @@ def _column(
   for what, size in (('', shape), ('a chunk of ', chunk)):
     found = math.prod(size) * dtype.itemsize
     support.check_limit(f'bytes in {what}{name}', found, limit)
-  count = math.prod(-(-n // m) for n, m in zip(shape, chunk, strict=True))
+  count = _count(shape, chunk)
   if stored < count:
     errors.warn(
       f'{name} lacks {count - stored:,} of its {count:,} chunks, which read as '
@@ -194,6 +215,7 @@ def _column(
     have = held_from + len(held)
     if stop > have:
       with support.reading(f'row {have:,} of {name}'):
+        guard.check(have, stop)
         more = array[have : stop + -stop % chunk[0]].astype(dtype, copy=False)
       held, held_from = np.concatenate([held[start - held_from :], more]), start
     return held[start - held_from : stop - held_from]

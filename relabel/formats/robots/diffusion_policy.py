@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from relabel.formats import base, columns, names, support
+from relabel.formats import base, columns, conventions, names, support
 from relabel.formats.arrays import ends
 from relabel.formats.containers import zarr_arrays
 from relabel.formats.datasets import rlds_minari
@@ -39,6 +39,15 @@ def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
   rows = columns.first(columns.nested(fields)['actions']).rows
   columns.check_rows(fields, (rows,), 'the action')
   sizes = ends.from_stops(_ENDS, stops, rows)
+  paid_only_last = True
+  if 'rewards' in fields:  # One number a row, so all of them fit in memory.
+    try:
+      rewards = fields['rewards'].read_all()
+    except support.DamageError:
+      fields['rewards'].position = 0  # The rows before it can be salvaged.
+    else:
+      fields['rewards'] = columns.Column.of(rewards)
+      paid_only_last = conventions.paid_only_last(rewards, sizes)
   others = {k: v for k, v in table.items() if not k.startswith('data/')}
   fit = columns.spare(others, set(), sizes.shape)
   facts = {name: column.read_all() for name, column in fit.items()}
@@ -46,6 +55,7 @@ def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
   longest = int(sizes.max(initial=0)) * row_bytes
   support.check_limit('bytes in an episode', longest, support.MAX_WHOLE_BYTES)
   edges = np.append(0, sizes.cumsum())
+  assembler = conventions.Assembler(survey=lambda: paid_only_last)
   start = count = 0
   while True:
     reach = edges[start] + options.chunk_bytes // row_bytes
@@ -56,6 +66,7 @@ def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
       part,
       {name: column[start:stop] for name, column in facts.items()},
       count,
+      assembler,
     )
     start, count = stop, count + len(episodes)
     yield base.Chunk(episodes, start / max(len(sizes), 1))
