@@ -17,7 +17,7 @@ from relabel.episodes import assembly, errors, nest, versions
 from relabel.episodes.episodes import Episodes
 from relabel.formats import base, guards, names, support
 from relabel.formats.containers import hdf5
-from relabel.formats.datasets import minari_writer, rlds_minari
+from relabel.formats.datasets import minari_metadata, minari_writer, rlds_minari
 from relabel.formats.datasets.minari_writer import (
   ATTRIBUTES,
   BOUNDARY,
@@ -29,11 +29,6 @@ from relabel.formats.datasets.minari_writer import (
 
 _REQUIRED = ('observations', 'actions', 'rewards', 'terminations')
 _ENDS = ('terminations', 'truncations')
-_LAYOUT = (
-  *('action_space', 'observation_space', 'data_format', 'jpeg_encoding'),
-  *('dataset_id', 'dataset_size', 'minari_version'),
-  *('total_episodes', 'total_steps'),
-)
 _HDF5_ERRORS = (OSError, RuntimeError, *rlds_minari.MALFORMED)
 
 # The dtype of a column, and the shape of a row of it.
@@ -59,28 +54,16 @@ def _folder(source: base.Input) -> str | None:
 
 def _spaces(metadata: Mapping[str, Any]) -> dict[str, _Kind]:
   """Returns the leaves of the stated spaces; text has the dtype `object`."""
-
-  def leaves(name: str, space: Any) -> Iterator[tuple[str, _Kind]]:
-    kind = space['type']
-    if kind == 'Dict':
-      for key, item in space['subspaces'].items():
-        yield from leaves(f'{name}/{key}', item)
-    elif kind == 'Tuple':
-      for i, item in enumerate(space['subspaces']):
-        yield from leaves(f'{name}/_index_{i}', item)
-    else:
-      shape = space.get('shape', np.shape(space.get('nvec')))
-      shape = np.ravel(space['n']) if kind == 'MultiBinary' else shape
-      dtype = 'O' if kind == 'Text' else space.get('dtype', 'int8')
-      if dtype not in np.sctypeDict and dtype != 'O':
-        raise ValueError(f'unknown dtype {dtype}')
-      yield name, (np.dtype(dtype), tuple(abs(int(n)) for n in shape))
-
   result: dict[str, _Kind] = {}
   try:
-    for name in ('observation', 'action'):
-      if text := metadata.get(f'{name}_space'):
-        result.update(leaves(f'{name}s', json.loads(text)))
+    for root in ('observation', 'action'):
+      if not (text := metadata.get(f'{root}_space')):
+        continue
+      for name, space in minari_metadata.leaves(f'{root}s', json.loads(text)):
+        dtype = 'O' if space['type'] == 'Text' else space.get('dtype', 'int8')
+        if dtype not in np.sctypeDict and dtype != 'O':
+          raise ValueError(f'unknown dtype {dtype}')
+        result[name] = np.dtype(dtype), minari_metadata.shape_of(space)
   except rlds_minari.MALFORMED as error:
     raise support.DamageError(METADATA, f'a space: {error!r}') from error
   for name, (dtype, shape) in result.items():
@@ -169,6 +152,8 @@ class _Reader:
     self._source, self._file = source, file
     self._limit = support.expansion_limit(os.path.getsize(file.filename))
     self._spaces = _spaces(metadata)
+    with support.reading(METADATA):
+      self._metadata = minari_metadata.as_fact(metadata)
     self._note: Any = metadata.get(rlds_minari.NOTE)
     is_dict = isinstance(self._note, dict)
     self._version = self._note.get('version') if is_dict else None
@@ -318,6 +303,8 @@ class _Reader:
           f"{errors.option('columns=')}{{'observations': NAME}}."
         )
     facts = {**rlds_minari.as_facts(facts), **fields.pop('facts', {})}
+    if self._metadata:
+      facts[minari_metadata.FACT] = np.array([self._metadata], object)
     extras = {**names.as_extras(rest), **fields.pop('extras', {})}
     return assembly.from_steps(
       [len(terminated)], **fields, extras=extras, facts=facts, first_id=first_id
@@ -391,11 +378,6 @@ def _each(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
     count += len(episodes)
     yield base.Chunk(episodes, (index + 1) / int(total))
   rlds_minari.warn_irregular(reader.lost)
-  if options.converting:
-    entries = {k: v for k, v in metadata.items() if v is not None}
-    if rlds_minari.NOTE not in metadata and 'observation_space' in metadata:
-      entries['bounds of spaces'] = True
-    rlds_minari.warn_of_metadata(entries, _LAYOUT)
   if reader.early:
     errors.warn(
       f'{reader.early:,} episodes go on after a truncation. They are read as '

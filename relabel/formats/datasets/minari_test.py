@@ -5,6 +5,7 @@ import os
 import pathlib
 import sys
 
+import gymnasium
 import h5py
 import minari
 import numpy as np
@@ -16,6 +17,8 @@ from minari.dataset.minari_storage import MinariStorage
 
 import relabel
 from relabel.episodes import nest
+from relabel.formats import base
+from relabel.jobs import file_job
 from relabel.testing import damage, data
 
 BOX = spaces.Box(-9, 9, (2,), np.float64)
@@ -82,7 +85,9 @@ class MinariTest(absltest.TestCase):
     self.assertEqual((len(got), got.num_frames - len(got)), (25, 6729))
     self.assert_as_minari_reads(got, path)
     self.assertIn('options/initial_state_dict/qpos', got.facts)
-    relabel.save(got, self.path, format='minari')
+    with data.caught() as warnings:
+      relabel.save(got, self.path, format='minari')
+    self.assertEmpty(warnings)
     self.assert_as_minari_reads(got, self.path)
 
   def test_reads_what_minari_writes(self):
@@ -222,8 +227,69 @@ class MinariTest(absltest.TestCase):
     want = relabel.load(self.path)
     spec = json.dumps({'id': 'Walk-v0', 'entry_point': 'tabnanny:Walk'})
     self.edit(env_spec=spec, observation_space=None, action_space=None)
-    damage.assert_same(relabel.load(self.path), want)
+    got = relabel.load(self.path)
+    relabel.save(got, self.path / 'copy', format='minari')
+    self.assertIn('tabnanny', got.facts.pop('minari_metadata')[0])
+    del want.facts['minari_metadata']
+    damage.assert_same(got, want)
     self.assertNotIn('tabnanny', sys.modules)
+
+  def write_described(self):
+    space = spaces.Box(-1, 1, (2,), np.float64)
+    seen = np.linspace(-1, 1, 6).reshape(3, 2)
+    self.write_with_minari([buffer(2, observations=seen)] * 2, space)
+    spec = gymnasium.spec('MountainCar-v0').to_json()
+    self.edit(env_spec=spec, ref_max_score=7.5, author=['Ada'])
+    return minari.MinariDataset(self.data)
+
+  def copy(self, episodes):
+    with data.caught() as warnings:
+      relabel.save(episodes, self.path / 'copy', format='minari')
+    return minari.MinariDataset(self.path / 'copy/data'), warnings
+
+  def test_a_copy_keeps_spaces_and_metadata(self):
+    want, episodes = self.write_described(), relabel.load(self.path)
+    self.assertEmpty(self.copy(episodes)[1])
+    damage.assert_same(relabel.load(self.path / 'copy'), episodes)
+    for source, name in [('copy', 'via.npz'), ('via.npz', 'again')]:
+      file_job.run(
+        [str(self.path / source)],
+        str(self.path / name),
+        options=base.Options(),
+        format='minari' if name == 'again' else None,
+      )
+    for name in ('copy', 'again'):
+      got = minari.MinariDataset(self.path / name / 'data')
+      self.assertEqual(got.action_space, spaces.Discrete(9))
+      self.assertEqual(got.observation_space, want.observation_space)
+      self.assertEqual(got.storage.metadata['ref_max_score'], 7.5)
+      self.assertCountEqual(got.storage.metadata['author'], ['Ada'])
+      self.assertEqual(got.recover_environment().spec.id, 'MountainCar-v0')
+
+  def test_what_is_no_longer_true_is_left_out(self):
+    want, episodes = self.write_described(), relabel.load(self.path)
+    got, warnings = self.copy(episodes.replace(action=episodes.action + 8))
+    self.assertIn('space of actions:', warnings[0])
+    self.assertIsInstance(got.action_space, spaces.Box)
+    self.assertEqual(got.observation_space, want.observation_space)
+    nested = episodes.replace(observation={'x': episodes.observation})
+    got, warnings = self.copy(nested)
+    self.assertIn('env_spec, ref_max_score:', warnings[0])
+    self.assertIsNone(got.env_spec)
+    self.assertEqual(got.action_space, want.action_space)
+    self.edit(ref_max_score=1)
+    got, warnings = self.copy([episodes, relabel.load(self.path)])
+    self.assertIn("source's ref_max_score:", warnings[0])
+    self.assertNotIn('ref_max_score', got.storage.metadata)
+
+  def test_is_saved_over_only_when_told_to(self):
+    self.write_described()
+    episodes = relabel.load(self.path)
+    with self.assertRaisesRegex(relabel.InputError, 'overwrite=True'):
+      relabel.save(episodes[0], self.path, format='minari')
+    self.assertLen(relabel.load(self.path), 2)
+    relabel.save(episodes[0], self.path, format='minari', overwrite=True)
+    damage.assert_same(relabel.load(self.path), episodes[0])
 
   def test_refuses_links(self):
     self.write_with_minari([buffer(2)])

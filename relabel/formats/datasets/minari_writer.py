@@ -7,7 +7,6 @@ since HDF5 keeps no checksum of them.
 
 import collections
 import io
-import json
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -19,7 +18,7 @@ from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
 from relabel.formats import support
 from relabel.formats.containers import hdf5_output
-from relabel.formats.datasets import rlds_minari
+from relabel.formats.datasets import minari_metadata, rlds_minari
 
 DATA, METADATA = 'main_data.hdf5', 'metadata.json'
 # What sets the name of an attribute apart from that of a dataset.
@@ -79,6 +78,10 @@ def _padded(name: str, text: np.ndarray) -> np.ndarray:
       f"{name} holds a string that ends in a zero byte, which HDF5 can't "
       'hold. Convert it to uint8, or save as RLDS or .npz.'
     )
+  if len(set(text.flat)) * 2 <= text.size:
+    rlds_minari.check_text(
+      name, text.size * max(map(len, text.flat), default=0)
+    )
   return text.astype('S')
 
 
@@ -92,6 +95,10 @@ class _Writer:
         'save as RLDS or .npz.'
       )
     self._file = file
+    facts = dict(model.facts)
+    self._has_source = facts.pop(minari_metadata.FACT, None) is not None
+    self._carried = minari_metadata.Carried()
+    model = model.replace(facts=facts)
     reserved = [ATTRIBUTES + name for name in DERIVED]
     seed = model.facts.get('seed')
     if seed is not None and (seed.ndim != 1 or seed.dtype.kind not in 'iu'):
@@ -115,6 +122,8 @@ class _Writer:
     group = self._file.create_group(name, track_order=True)
     group.attrs.update(id=self._episodes, total_steps=steps)
     arrays = self._schema.arrays(episode)
+    if self._has_source:
+      self._carried.add_source(episode.facts[minari_metadata.FACT].item(0))
     terminated = episode.discount[:-1] == 0
     arrays['terminations'] = terminated
     arrays['truncations'] = (np.arange(steps) == steps - 1) & ~terminated
@@ -127,9 +136,10 @@ class _Writer:
     for name, array in _rows(arrays):
       column = name.removeprefix(BOUNDARY)
       root = column.split('/')[0]
+      if array.dtype.hasobject and root in _SPACES:
+        self._note_text(column, array)
+      self._carried.add_rows(name, array)
       if array.dtype.hasobject:
-        if root in _SPACES:
-          self._note_text(column, array)
         array = _padded(name, array)
       elif root in _SPACES and _is_png(array):
         array = _png(array)
@@ -149,8 +159,8 @@ class _Writer:
 
   def _note_text(self, name: str, array: np.ndarray) -> None:
     try:
-      strings = [item.decode() for item in array]
-    except (AttributeError, UnicodeDecodeError) as error:
+      strings = [item.decode() for item in set(array)]
+    except (AttributeError, TypeError, UnicodeDecodeError) as error:
       raise errors.InputError(
         f'{name} must hold one UTF-8 string a frame to be a Text space. Move '
         'it to extras, or save as RLDS or .npz.'
@@ -188,15 +198,18 @@ class _Writer:
 
   def metadata(self) -> dict[str, Any]:
     names = rlds_minari.nested({name: name for name in self._leaves})
-    spaces = [json.dumps(self._space(names.get(k, {}))) for k in _SPACES]
+    widest = {k: self._space(names.get(k, {})) for k in _SPACES}
+    images = {name for name, leaf in self._leaves.items() if _is_image(leaf)}
+    note = self._schema.note(VERSION)
+    if self._has_source:
+      note[minari_metadata.FACT] = True
     return {
+      **self._carried.metadata(widest, images),
       'data_format': 'hdf5',
       'minari_version': '0.5.0',  # The version whose layout this is.
       'total_episodes': self._episodes,
       'total_steps': self._steps,
-      'observation_space': spaces[0],
-      'action_space': spaces[1],
-      rlds_minari.NOTE: self._schema.note(VERSION),
+      rlds_minari.NOTE: note,
     }
 
 

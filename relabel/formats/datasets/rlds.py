@@ -1,13 +1,15 @@
 """RLDS: a TensorFlow Datasets folder with a record for each episode.
 
-An RLDS step is a frame: the last one holds the final observation.
+An RLDS step is a frame: the last one holds the final observation. If no
+`is_last` says so and that row is paid, it may be a terminal step instead.
 """
 
 import contextlib
+import functools
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,16 +18,13 @@ from relabel.episodes import assembly, errors, fragments, nest
 from relabel.episodes import episodes as episodes_lib
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import FIRST, LAST, MID, Frames
-from relabel.formats import base, names, support
-from relabel.formats.containers import tfrecord_records
-from relabel.formats.datasets import rlds_features, rlds_minari
+from relabel.formats import base, conventions, names, support
+from relabel.formats.arrays import trajectories
+from relabel.formats.containers import texts, tfrecord_records
+from relabel.formats.datasets import rlds_features, rlds_minari, rlds_writer
 from relabel.formats.datasets.rlds_features import STEPS
+from relabel.formats.datasets.rlds_writer import FEATURES, INFO, NOTES, VERSION
 
-_INFO, _FEATURES, _NOTES = 'dataset_info.json', 'features.json', 'metadata.json'
-_TEMPLATE = '{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}'
-_FLAGS = ('is_first', 'is_last', 'is_terminal')
-_SHARD_BYTES = 256 << 20
-_VERSION = 1
 _LAYOUT = (
   *('alternativeFileFormats', 'fileFormat', 'disableShuffling', 'splits'),
   *('configName', 'moduleName', 'name', 'version'),
@@ -41,24 +40,9 @@ class _Shard(NamedTuple):
 def _versions(path: str) -> list[str]:
   """Returns the dataset at `path`, or else its `[CONFIG/]VERSION` folders."""
   for below in ('', '[0-9]*.*.*', '*/[0-9]*.*.*'):
-    if found := glob.glob(os.path.join(glob.escape(path), below, _INFO)):
+    if found := glob.glob(os.path.join(glob.escape(path), below, INFO)):
       return sorted(os.path.dirname(name) for name in found)
   return []
-
-
-def _shard_name(info: Any, split: Any, index: int) -> str:
-  count = len(split['shardLengths'])
-  width = max(len(str(count)), 5)
-  parts = {
-    'DATASET': info['name'],
-    'SPLIT': split['name'],
-    'FILEFORMAT': 'tfrecord',
-    'SHARD_INDEX': f'{index:0{width}}',
-    'NUM_SHARDS': f'{count:0{width}}',
-    'SHARD_X_OF_Y': f'{index:0{width}}-of-{count:0{width}}',
-  }
-  template = split.get('filepathTemplate') or _TEMPLATE
-  return re.sub(r'{(\w+)}', lambda match: parts[match[1]], template)
 
 
 def _is_empty(split: Any) -> bool:
@@ -79,15 +63,15 @@ def _shards(info: Any, chosen: str | None) -> list[_Shard]:
   try:
     splits = {str(split['name']): split for split in info.get('splits', ())}
     shards = [
-      _Shard(_shard_name(info, split, index), name, int(records))
+      _Shard(rlds_writer.shard_name(info, split, index), name, int(records))
       for name, split in splits.items()
       if chosen in (None, name) and not _is_empty(split)
       for index, records in enumerate(split['shardLengths'])
     ]
   except rlds_minari.MALFORMED as error:
-    raise support.DamageError(_INFO, repr(error)) from error
+    raise support.DamageError(INFO, repr(error)) from error
   if not splits:
-    raise support.DamageError(_INFO, 'it lists no shards')
+    raise support.DamageError(INFO, 'it lists no shards')
   if chosen is not None and chosen not in splits:
     raise errors.InputError(
       f'It has no split {chosen!r}. Set {errors.option("split")} to one of '
@@ -96,7 +80,7 @@ def _shards(info: Any, chosen: str | None) -> list[_Shard]:
   for shard in shards:
     if re.search(r'^/|://|\0|(^|/)\.\.(/|$)', shard.name):
       raise errors.InputError(
-        f'{_INFO} places a shard outside the folder, at {shard.name!r:.120}. '
+        f'{INFO} places a shard outside the folder, at {shard.name!r:.120}. '
         'Move it in, and correct filepathTemplate.'
       )
   return shards
@@ -110,7 +94,7 @@ def _tables(
   if not os.path.isfile(path):
     raise support.DamageError(shard.name, 'the file is missing')
   reader = tfrecord_records.Reader(path)
-  miscount = f'{_INFO} lists {shard.records:,} records'
+  miscount = f'{INFO} lists {shard.records:,} records'
   try:
     for batch in reader.batches(1) if reader.size else ():
       if reader.count == shard.records:
@@ -141,6 +125,22 @@ def _ends_in_dummy(observation: nest.Nest) -> bool:
   return bool(np.any(is_real, axis=0).all())
 
 
+def _paid_only_last(
+  folder: str,
+  shards: list[_Shard],
+  features: Mapping[str, rlds_features.Feature],
+  name: str,
+) -> bool:
+  """Says whether the rewards, in the feature `name`, lie only in last rows."""
+  with contextlib.suppress(support.DamageError):  # The reading meets it too.
+    return all(
+      conventions.paid_only_last(table[name])
+      for shard in shards
+      for table in _tables(folder, shard, {name: features[name]})
+    )
+  return True
+
+
 def _episodes(
   source: base.Input,
   options: base.Options,
@@ -148,11 +148,17 @@ def _episodes(
   table: dict[str, np.ndarray],
   split: str,
   first_id: int,
-) -> tuple[Episodes, bool]:
-  """Converts one record, and says whether it had a dummy last step."""
+  paid_only_last: Callable[[], bool],
+) -> tuple[Episodes, bool, bool]:
+  """Converts one record.
+
+  Returns:
+    Its episodes, whether it had a dummy last step, and whether it had a reward
+    that belongs to no move.
+  """
   is_foreign = not note
   note = None if options.columns else note
-  fields = rlds_minari.restore(note, table, _VERSION) if note else {}
+  fields = rlds_minari.restore(note, table, VERSION) if note else {}
   in_steps = {
     name.removeprefix(STEPS): table.pop(name)
     for name in list(table)
@@ -167,7 +173,9 @@ def _episodes(
   size = len(nest.flatten((steps, fields.get('discount', ())))[0])
   position = np.arange(size)
   first = _flag(steps, 'is_first', position == 0)
+  is_closed = 'is_last' in steps
   last = _flag(steps, 'is_last', position == size - 1)
+  is_closed &= bool(last[-1:].any())
   terminal = _flag(steps, 'is_terminal', position < 0)
   last[-1:] |= terminal[-1:]
 
@@ -188,9 +196,21 @@ def _episodes(
   facts.update(fields.pop('facts', {}))
   extras = {**names.as_extras(steps), **fields.pop('extras', {})}
   reward = fields['reward']
+  ends_in_step = False
   if isinstance(reward, np.ndarray) and reward.shape[1:] in ((), (1,)):
     fields['reward'] = assembly.numbers('reward', reward).copy()
     fields['reward'][last] += 0  # Minus zero would mark a filler.
+    ends_in_step = (
+      is_foreign
+      and not is_closed
+      and reward[-1:].any()
+      and not _ends_in_dummy(fields['observation'])
+      and (terminal[-1] or paid_only_last())
+    )
+  unused = last | (position == size - 1)
+  if ends_in_step:
+    last[-1] = terminal[-1] = unused[-1] = False
+  is_late = any(column[unused].any() for column in nest.flatten(reward))
   discount = assembly.numbers('discount', fields['discount']).copy()
   if is_foreign and options.boundary_terminates:
     terminal |= last & (discount == 0)
@@ -198,6 +218,8 @@ def _episodes(
   discount[last & (terminal | is_foreign)] = 1  # RLDS gives it no meaning.
   kinds = np.where(last, LAST, np.where(first, FIRST, MID)).astype(np.int32)
   after = np.where(last, FIRST, np.where(np.roll(last, -1), LAST, MID))
+  if ends_in_step:
+    after[-1], discount[-1] = LAST, 0
   frames = Frames(
     **{**fields, 'discount': discount},
     step_type=kinds,
@@ -227,7 +249,7 @@ def _episodes(
     column = column.repeat(len(parts.lengths), axis=0)
     met = parts.facts.get(name)
     parts.facts[name] = column if met is None else column | met
-  return episodes_lib.from_split(parts, first_id), bool(is_dummy)
+  return episodes_lib.from_split(parts, first_id), bool(is_dummy), is_late
 
 
 def _each(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
@@ -237,38 +259,47 @@ def _each(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
     raise errors.InputError(
       f'It holds several datasets: {", ".join([folder, *others])}. Name one.'
     )
-  info = rlds_minari.read_json(folder, _INFO)
+  info = rlds_minari.read_json(folder, INFO)
   shards = _shards(info, options.split)
-  features = rlds_features.parse(rlds_minari.read_json(folder, _FEATURES))
+  features = rlds_features.parse(rlds_minari.read_json(folder, FEATURES))
   if not any(name.startswith(STEPS) for name in features):
     raise errors.InputError(
       'It is a TensorFlow dataset, but not RLDS: its examples have no steps. '
       'Pass a dataset of episodes.'
     )
   notes = {}
-  if rlds_minari.has_note(folder, _NOTES) or (
-    not options.columns and os.path.exists(os.path.join(folder, _NOTES))
+  if rlds_minari.has_note(folder, NOTES) or (
+    not options.columns and os.path.exists(os.path.join(folder, NOTES))
   ):
-    notes = rlds_minari.read_json(folder, _NOTES)
+    notes = rlds_minari.read_json(folder, NOTES)
   note = notes.get(rlds_minari.NOTE)
   total = sum(shard.records for shard in shards)
   done = count = late = dummies = 0
+  recent = texts.Recent()
+  reward = STEPS + options.columns.get('reward', 'reward')
+  survey = functools.cache(
+    lambda: _paid_only_last(folder, shards, features, reward)
+  )
   for shard in shards:
     for table in _tables(folder, shard, features):
-      episodes, is_dummy = _episodes(
-        source, options, note, table, shard.split, count
+      episodes, is_dummy, is_late = _episodes(
+        source, options, note, table, shard.split, count, survey
       )
+      for column in nest.flatten(trajectories.as_fields(episodes)):
+        if column.dtype.hasobject:
+          column[...] = texts.convert(column, recent.shared)
       dummies += is_dummy
       done, count = done + 1, count + len(episodes)
-      rewards = nest.flatten(nest.take(episodes.reward, episodes.boundaries))
-      late += any(column.any() for column in rewards)
+      late += is_late
       yield base.Chunk(episodes, done / max(total, done))
   if not done:
     table = {
       name: rlds_features.empty(feature, int(not name.startswith(STEPS)))
       for name, feature in features.items()
     }
-    yield base.Chunk(_episodes(source, options, note, table, '', 0)[0], 1.0)
+    yield base.Chunk(
+      _episodes(source, options, note, table, '', 0, survey)[0], 1.0
+    )
   if options.converting:
     rlds_minari.warn_of_metadata({**info, **notes}, _LAYOUT)
   if dummies:
@@ -283,8 +314,8 @@ def _each(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
   if late and not note:
     errors.warn(
       f'{late:,} episodes have a reward on their last RLDS step, which no move '
-      'follows. It is kept on the boundary frame, and nothing learns from it. '
-      'If it pays for reaching that frame, move it to the frame before.'
+      'follows, so nothing learns from it. If it pays for reaching that step, '
+      'move it to the step before.'
     )
 
 
@@ -292,125 +323,14 @@ def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
   return rlds_minari.gather(_each(source, options), options.chunk_bytes)
 
 
-class _SplitWriter:
-  """Writes the shards of one split, whose names hold their final number."""
-
-  def __init__(self, folder: str, name: str) -> None:
-    self._folder, self._name = os.path.abspath(folder), name
-    self._lengths: list[int] = []
-    self._bytes = 0
-    self._open()
-
-  def _draft(self, index: int) -> str:
-    return os.path.join(self._folder, f'{self._name}.{index}')
-
-  def _open(self) -> None:
-    import tensorflow as tf
-
-    self._file = tf.io.TFRecordWriter(self._draft(len(self._lengths)))
-    self._lengths.append(0)
-
-  def add(self, record: bytes) -> None:
-    if self._bytes >= _SHARD_BYTES * len(self._lengths):
-      self.close()
-      self._open()
-    self._file.write(record)
-    self._lengths[-1] += 1
-    self._bytes += len(record)
-
-  def close(self) -> None:
-    self._file.close()
-
-  def finish(self, info: Mapping[str, Any]) -> dict[str, Any]:
-    """Names the closed shards, and returns the split's entry in `info`."""
-    split = {
-      'filepathTemplate': _TEMPLATE,
-      'name': self._name,
-      'numBytes': str(self._bytes),
-      'shardLengths': [str(length) for length in self._lengths],
-    }
-    for index in range(len(self._lengths)):
-      name = _shard_name(info, split, index)
-      os.rename(self._draft(index), os.path.join(self._folder, name))
-    return split
-
-
-def _place(field: str, path: str) -> tuple[str, str]:
-  if field == 'facts':
-    return '', path[1:]
-  return STEPS, path[1:] if field == 'extras' else field + path
-
-
-def _flags(episode: Episodes) -> dict[str, np.ndarray]:
-  last = episode.step_type == LAST
-  terminal = last & (np.roll(episode.discount, 1) == 0)
-  values = (episode.step_type == FIRST, last, terminal)
-  return {STEPS + k: v for k, v in zip(_FLAGS, values, strict=True)}
-
-
-def _features(
-  model: Episodes, schema: rlds_minari.Schema
-) -> dict[str, rlds_features.Feature]:
-  fields = model.frames._asdict()
-  ours = nest.named({**fields, 'extras': model.extras, 'facts': model.facts})
-  arrays = {stored: ours[name] for name, stored in schema.names.items()}
-  return {
-    name: rlds_features.choose(array.shape[1:], array.dtype)
-    for name, array in {**arrays, **_flags(model)}.items()
-  }
-
-
-def _split_of(episode: Episodes) -> str:
-  """Returns the fact `split`, if TFDS allows it as the name of one."""
-  name = episode.facts['split'].tolist()[0] if 'split' in episode.facts else ''
-  name = name.decode(errors='replace') if isinstance(name, bytes) else name
-  is_name = isinstance(name, str) and re.fullmatch(r'[a-z]\w*', name, re.ASCII)
-  return name if is_name and name != 'all' else 'train'
-
-
-def _write(chunks: Iterable[Episodes], path: str) -> None:
-  os.mkdir(path)
-  schema = None
-  splits: dict[str, _SplitWriter] = {}
-  with support.tensorflow_writing(), contextlib.ExitStack() as stack:
-    for chunk in chunks:
-      if schema is None:
-        reserved = [STEPS + flag for flag in _FLAGS]
-        schema = rlds_minari.Schema(chunk, _place, reserved)
-        features = _features(chunk, schema)
-      for episode in chunk:
-        split = _split_of(episode)
-        if split not in splits:
-          splits[split] = _SplitWriter(path, split)
-          stack.callback(splits[split].close)
-        arrays = {**schema.arrays(episode), **_flags(episode)}
-        splits[split].add(rlds_features.encode(features, arrays))
-    if not splits:
-      splits['train'] = _SplitWriter(path, 'train')
-      splits['train'].close()
-  assert schema
-  info: dict[str, Any] = {
-    'fileFormat': 'tfrecord',
-    'name': 'episodes',
-    'version': '1.0.0',
-  }
-  info['splits'] = [writer.finish(info) for writer in splits.values()]
-  rlds_minari.write_json(path, _INFO, info)
-  rlds_minari.write_json(path, _FEATURES, rlds_features.describe(features))
-  rlds_minari.write_json(
-    path, _NOTES, {rlds_minari.NOTE: schema.note(_VERSION)}
-  )
-  support.left_out('RLDS', schema.lost)
-
-
 FORMAT = base.Format(
   name='rlds',
   description='an RLDS folder',
   detect=lambda source: source.is_folder and bool(_versions(source.path)),
   read=_read,
-  write=_write,
-  folder=(_INFO, _FEATURES, _NOTES, '*.tfrecord-*-of-*'),
-  is_ours=lambda path: rlds_minari.has_note(path, _NOTES),
-  names=('observation', 'action', 'reward', 'discount', *_FLAGS),
+  write=rlds_writer.write,
+  folder=(INFO, FEATURES, NOTES, '*.tfrecord-*-of-*'),
+  is_ours=lambda path: rlds_minari.has_note(path, NOTES),
+  names=('observation', 'action', 'reward', 'discount', *rlds_writer.FLAGS),
   has_splits=True,
 )

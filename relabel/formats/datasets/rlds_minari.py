@@ -12,10 +12,12 @@ from relabel.episodes import errors, nest, structure, versions
 from relabel.episodes.episodes import Episodes
 from relabel.formats import base, columns, support
 from relabel.formats.arrays import trajectories
+from relabel.formats.containers import texts
 
 # The entry of `metadata.json` that describes nests and text.
 NOTE = 'relabel'
 _MAX_JSON_BYTES = 256 << 20
+_MAX_TEXT_BYTES = 256 << 20
 _ESSENTIAL = ('observation', 'action', 'reward', 'discount')
 _FIELDS = (*_ESSENTIAL, 'policy_info', 'extras', 'facts')
 _STANDARD_FACTS = episodes_lib.complete_facts({}, 0)
@@ -152,9 +154,9 @@ class Schema:
         f"{name} holds Python objects that can't be saved. Convert it to an "
         'array of numbers, of bytes or of text.'
       )
-    if is_str:
-      items = [item.encode(errors='surrogatepass') for item in items]
-    return np.array(items, object).reshape(array.shape)
+    if len(set(items)) * 2 <= len(items):
+      check_text(name, sum(map(len, items)))
+    return as_text(array, 'bytes')
 
   def note(self, version: int) -> dict[str, Any]:
     """Returns what `restore` needs, once all episodes have passed `arrays`."""
@@ -171,14 +173,23 @@ def is_text(array: np.ndarray) -> bool:
 
 def as_text(array: np.ndarray, kind: str) -> np.ndarray:
   """Converts text to objects of `bytes` or `str`, or to NumPy's `S` or `U`."""
-  items = [
-    item.encode(errors='surrogatepass') if isinstance(item, str) else item
-    for item in array.ravel().tolist()
-  ]
-  if kind in ('str', 'U'):
-    items = [item.decode(errors='surrogatepass') for item in items]
+
+  def convert(item: Any) -> Any:
+    if isinstance(item, str):
+      item = item.encode(errors='surrogatepass')
+    return item.decode(errors='surrogatepass') if kind in ('str', 'U') else item
+
   dtype = {'S': 'S', 'U': 'U', 'str': 'O', 'bytes': 'O'}[kind]
-  return np.array(items, dtype).reshape(array.shape)
+  return texts.convert(array, convert).astype(dtype, copy=False)
+
+
+def check_text(name: str, size: int) -> None:
+  """Refuses an episode's column of text that takes `size` bytes when stored."""
+  if size > _MAX_TEXT_BYTES:
+    raise errors.InputError(
+      f'{name} would take {size:,} bytes in one episode, because this format '
+      'stores text again in every step. Save an .npz, which stores it once.'
+    )
 
 
 def restore(

@@ -119,8 +119,13 @@ class BothTest(parameterized.TestCase):
     content = json.loads((path / name).read_text())
     content.update(author='A', description='Walks.', env_spec='{}')
     (path / name).write_text(json.dumps(content))
-    (warning,) = convert()
-    self.assertIn("dataset's author, description, env_spec:", warning)
+    if kind == 'minari':
+      self.assertEmpty(convert())
+      (kept,) = relabel.load(f'{path}.npz').facts['minari_metadata']
+      self.assertEqual(json.loads(kept)['description'], 'Walks.')
+    else:
+      (warning,) = convert()
+      self.assertIn("dataset's author, description, env_spec:", warning)
 
   def test_refuses_what_it_cannot_store(self, kind):
     for change, message in [

@@ -130,6 +130,49 @@ class RldsTest(absltest.TestCase):
     mapped = relabel.load(ours, columns={'extras/pay': 'reward'})
     self.assert_equal(mapped.observation, real.observation)
 
+  def write_without_is_last(self, rewards, **more):
+    episodes = [
+      {'steps': steps_of(3, reward=np.float32(paid), **more)}
+      for paid in rewards
+    ]
+    self.write_with_tfds({'train': episodes}, {'reward': np.float32})
+    self.edit(
+      'features.json', '"is_last"', '"is_first"'
+    )  # The later one stays.
+    features = json.loads((self.path / 'features.json').read_text())
+    (self.path / 'features.json').write_text(json.dumps(features))
+
+  def test_the_only_reward_in_an_unmarked_last_row_is_a_terminal_step(self):
+    self.write_without_is_last([[0, 0, 1], [0, 0, 0]])
+    with data.caught() as warnings:
+      got = relabel.load(self.path)
+    self.assertEmpty(warnings)
+    self.assertEqual(got.observation.tolist(), [0, 1, 2, 2, 0, 1, 2])
+    self.assertEqual(got.reward.tolist(), [0, 0, 1, 0, 0, 0, 0])
+    self.assertEqual(got.discount.tolist(), [1, 1, 0, 1, 1, 1, 1])
+    self.assertEqual(got.facts['filler'].tolist(), [True, False])
+
+  def test_a_paid_terminal_row_with_no_is_last_is_a_step(self):
+    self.write_without_is_last([[2, 0, 1]], terminal=True)
+    got = relabel.load(self.path)
+    self.assertEqual(got.reward.tolist(), [2, 0, 1, 0])
+    self.assertEqual(got.discount.tolist(), [1, 1, 0, 1])
+
+  def test_rewards_in_other_rows_leave_the_last_row_a_boundary(self):
+    self.write_without_is_last([[0, 0, 1], [0, 0, 0], [1, 0, 0]])
+    with data.caught() as warnings:
+      got = relabel.load(self.path)
+    self.assertEqual(got.discount.tolist(), [1] * 9)
+    self.assertIn('1 episodes have a reward on their last', warnings[0])
+
+  def test_repeated_text_is_held_once(self):
+    steps = steps_of(3, task=['open ' * 99] * 3)
+    episodes = [{'steps': steps}] * 3
+    self.write_with_tfds({'train': episodes}, {'task': F.Text()})
+    task = relabel.load(self.path).extras['task']
+    self.assertEqual(task.tolist(), [b'open ' * 99] * 9)
+    self.assertLen(set(map(id, task)), 1)
+
   def test_the_last_discount_is_ignored(self):
     episodes = [
       {'steps': steps_of(2, discount=np.float32([0.5, last]))}
