@@ -18,6 +18,7 @@ from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import FIRST, LAST, MID, Frames
 from relabel.formats import base, files
 from relabel.formats.arrays import trajectories
+from relabel.formats.containers import texts
 
 # Loading more than this gets a warning.
 _LARGE_BYTES = 1 << 30
@@ -39,16 +40,22 @@ _UNUSUAL = (
 class Text:
   """A column of padded strings, which are decoded as they are read."""
 
-  def __init__(self, padded: np.ndarray, sizes: np.ndarray, kind: Any) -> None:
+  def __init__(
+    self, padded: np.ndarray, sizes: np.ndarray, kind: Any, long: Any = None
+  ) -> None:
     if sizes.shape != padded.shape or padded.dtype.kind != 'S':
       raise ValueError("The sizes don't fit.")
     self._padded, self._sizes, self._kind = padded, sizes, kind
+    self._long = None if long is None else texts.Long(sizes, long)
     self.shape, self.dtype = padded.shape, np.dtype(object)
 
   def __getitem__(self, key: Any) -> np.ndarray:
-    return trajectories.decode_text(
+    result = trajectories.decode_text(
       self._padded[key], self._sizes[key], self._kind
     )
+    if self._long:
+      self._long.fill(result, key, self._kind == 'str')
+    return result
 
 
 def open_all(paths: Any) -> list[Episodes]:
@@ -96,14 +103,14 @@ def _open(path: str) -> Episodes | None:
   """Returns None for anything unusual, which `load` then reads or explains."""
   try:
     arrays = _arrays(path)
-    if arrays.pop('format_version') != trajectories.VERSION:
+    if arrays.pop('format_version') not in (1, trajectories.VERSION):
       return None
     stored = json.loads(arrays.pop('structure').item())
 
     def leaf(name: str) -> Any:
       array, kind = arrays.pop(name), stored['dtypes'].get(name)
       if (sizes := arrays.pop(f'sizes/{name}', None)) is not None:
-        return Text(array, sizes, kind)
+        return Text(array, sizes, kind, arrays.pop(f'long/{name}', None))
       return array if kind is None else array.view(trajectories.dtype_of(kind))
 
     fields = {k: structure.build(x, leaf) for k, x in stored['fields'].items()}

@@ -18,6 +18,7 @@ _FOLDER = base.Format(
   lambda source: os.path.exists(os.path.join(source.path, 'a.part')),
   lambda source, options: iter(()),
   folder=('*.part',),
+  is_ours=lambda path: True,
 )
 
 

@@ -87,3 +87,30 @@ def unpack_long(
     array.flat[i : i + 1] = np.array(
       [recent.items[-1 if size > 0 else ~size]], object
     )
+
+
+class Long:
+  """Reads the long strings of a mapped column in any order."""
+
+  def __init__(self, sizes: np.ndarray, stored: np.ndarray) -> None:
+    self._stored = stored
+    self._spans = np.zeros((*sizes.shape, 2), np.int64)
+    spans, recent, start = self._spans.reshape(-1, 2), Recent(), 0
+    for i in np.flatnonzero((sizes < 0) | (sizes > LONG)):
+      if (size := int(sizes.flat[i])) > 0:
+        recent.add((start, start + size), size)
+        start += size
+      spans[i] = recent.items[-1 if size > 0 else ~size]
+    if start != len(stored):
+      raise ValueError("The sizes don't fit.")
+
+  def fill(self, array: np.ndarray, key: Any, is_str: bool) -> None:
+    """Puts the long strings of the rows `key` into `array`."""
+    spans, found = self._spans[key].reshape(-1, 2), {}
+    for i in np.flatnonzero(spans[:, 1]):
+      start, stop = spans[i]
+      if start not in found:
+        data = self._stored[start:stop].tobytes()
+        item = data.decode(errors='surrogatepass') if is_str else data
+        found[start] = np.array([item], object)
+      array.flat[i : i + 1] = found[start]

@@ -174,7 +174,7 @@ class TFRecordTest(parameterized.TestCase):
     self.assert_columns(
       relabel.load(self.path).frames, _stock(self.path, compress_image=True)
     )
-    relabel.save(episodes, self.path)
+    relabel.save(episodes, self.path, overwrite=True)
     damage.assert_same(relabel.load(self.path), episodes)
 
   @parameterized.parameters('a.tfrecord', 'a.transitions.tfrecord')
