@@ -32,6 +32,7 @@ class Read(beam.PTransform):
     videos: bool = False,
     autoreset: str | None = None,
     episode_rows: int | None = None,
+    previous_actions: bool = False,
   ) -> None:
     super().__init__()
     self._paths = storage.expand(path)
@@ -43,6 +44,7 @@ class Read(beam.PTransform):
       videos=videos,
       autoreset=autoreset,
       episode_rows=episode_rows,
+      previous_actions=previous_actions,
     )
 
   def expand(self, pipeline: Any) -> Any:

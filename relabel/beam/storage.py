@@ -13,7 +13,7 @@ from apache_beam.io import filesystem
 from apache_beam.io.filesystems import FileSystems
 
 from relabel.episodes import errors
-from relabel.formats import files
+from relabel.formats import files, globs
 
 _SIDECARS = {ending for known in files.FORMATS for ending in known.sidecars}
 _GLOB = r'[*?[]'
@@ -54,7 +54,7 @@ def expand(paths: Any) -> list[str]:
       found = {path.rstrip('/')}
     if not found:
       raise errors.InputError(f'{path} matches nothing. Check the path.')
-    result += files.in_order(found)
+    result += globs.in_order(found)
   return result or files.expand([])
 
 

@@ -1,13 +1,11 @@
 """`load` and `save`, and the table of formats behind them."""
 
-import collections
 import contextlib
 import glob
 import itertools
 import os
 import re
 from collections.abc import (
-  Collection,
   Generator,
   Iterable,
   Iterator,
@@ -19,7 +17,7 @@ from typing import Any
 from relabel.episodes import episodes as episodes_lib
 from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
-from relabel.formats import atomic, base, names, support
+from relabel.formats import atomic, base, globs, names, support
 from relabel.formats import columns as columns_lib
 from relabel.formats.arrays import (
   baselines,
@@ -220,11 +218,13 @@ def expand(paths: Any, output: str | None = None) -> list[str]:
         os.stat(path)  # A mistyped name should not wait for those before it.
         result += _episode_files(path, output) or [path]
       continue
-    found = set(glob.glob(_pattern(path), recursive=True))
+    found = set(glob.glob(globs.pattern(path), recursive=True))
     found -= {name + ending for name in found for ending in sidecars}
     if not found:
       raise errors.InputError(f'{path} matches nothing. Check the pattern.')
-    if own := {name for name in found if output and _lies_in(name, output)}:
+    if own := {
+      name for name in found if output and globs.lies_in(name, output)
+    }:
       if own == found:
         raise errors.InputError(
           f'{path} matches only the output. To read that, name it in full.'
@@ -233,7 +233,7 @@ def expand(paths: Any, output: str | None = None) -> list[str]:
         f'{path} matches the output {output}, which is not read. To read it, '
         'name it in full.'
       )
-    result += in_order(found - own)
+    result += globs.in_order(found - own)
   if not result:
     raise errors.InputError('The list of paths is empty. Name a file.')
   return result
@@ -250,9 +250,9 @@ def _episode_files(folder: str, output: str | None) -> list[str]:
     path
     for path in glob.glob(os.path.join(glob.escape(folder), '*'))
     if path.endswith(('.h5', '.hdf5', '.npz'))
-    and not (output and _lies_in(path, output))
+    and not (output and globs.lies_in(path, output))
   ]
-  paths.sort(key=_natural)
+  paths.sort(key=globs.natural)
   for path in paths:
     # A damaged file is reported, or salvaged, when its turn comes.
     with (
@@ -264,41 +264,6 @@ def _episode_files(folder: str, output: str | None) -> list[str]:
       ending = os.path.splitext(path)[1]
       return [other for other in paths if other.endswith(ending)]
   return []
-
-
-def _pattern(path: str) -> str:
-  """Escapes the folders that exist as they are spelled, as in `run[1]/*`."""
-  folder = os.path.dirname(path)
-  while folder != os.path.dirname(folder) and not os.path.isdir(folder):
-    folder = os.path.dirname(folder)
-  return glob.escape(folder) + path[len(folder) :]
-
-
-def _lies_in(path: str, other: str) -> bool:
-  """Says whether `path` is `other`, or lies under it."""
-  path, other = (os.path.join(os.path.realpath(p), '') for p in (path, other))
-  return path.startswith(other)
-
-
-def in_order(matches: Collection[str]) -> list[str]:
-  """Sorts what a glob matched, and warns if numbered shards are missing."""
-  sets = collections.Counter(
-    (match[1], int(match[2]), match[3])
-    for path in matches
-    if (match := re.fullmatch(r'(.*)-\d{5,}-of-(\d{5,})(.*)', path))
-  )
-  for (stem, total, _), count in sets.items():
-    if count < total:
-      errors.warn(
-        f'Only {count} of the {total} shards of {stem} are read. If you meant '
-        'all, check the pattern, and that none is missing.'
-      )
-  return sorted(matches, key=_natural)
-
-
-def _natural(path: str) -> tuple[list[Any], str]:
-  parts = re.split(r'(\d+)', path)
-  return [int(p) if i % 2 else p for i, p in enumerate(parts)], path
 
 
 def read_all(

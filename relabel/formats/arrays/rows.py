@@ -298,7 +298,6 @@ def read(
   found: Fields,
   options: base.Options,
   *,
-  has_boundaries: bool = False,
   convention: conventions.Convention | None = None,
   resets: autoreset.Resets | None = None,
   keeps_actions: bool = False,
@@ -311,7 +310,6 @@ def read(
     found: From `fields`. An episode terminated if its last row is in
       `terminals`.
     options: How to read.
-    has_boundaries: Whether an episode's last row is its boundary, not a step.
     convention: What a row means, if the format says so.
     resets: What lies at the ends, if the format says so.
     keeps_actions: Whether a last row that becomes a boundary keeps its action.
@@ -321,8 +319,6 @@ def read(
   Yields:
     The chunks.
   """
-  if has_boundaries:
-    convention = conventions.BOUNDARY_LAST
   convention = convention or convention_of(options)
   if 'next_observations' in found:
     refuse_leading_in(convention)

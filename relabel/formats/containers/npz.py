@@ -58,8 +58,8 @@ def open_table(file: IO[bytes], stack: contextlib.ExitStack) -> columns.Table:
     if info.comment or not info.filename.endswith('.npy'):
       # NumPy writes neither. A damaged comment size hides the arrays after it.
       raise errors.InputError(
-        f'The archive is damaged, or {info.filename[:80]!r} in it is not a '
-        'NumPy array. Write the file with `np.savez`.'
+        f'Expected only NumPy arrays in the archive, but {info.filename[:80]!r} '
+        'is not one. Write the file again with `np.savez`.'
       )
     name = info.filename.removesuffix('.npy')
     with _reading(f'The array {name}'):
