@@ -17,7 +17,7 @@ import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from relabel.episodes import errors
@@ -27,6 +27,25 @@ from relabel.formats.containers import npz, pickles
 
 _T = TypeVar('_T')
 AUTORESETS = ('next_step', 'same_step', 'disabled')
+
+
+@dataclasses.dataclass
+class Dataset:
+  """What is shared by files of one episode each that are read together.
+
+  Attributes:
+    paths: All of the files.
+    paid_only_last: Returns `conventions.paid_only_last` of all of them.
+    has_success: Whether any has the attribute `success`, once that is known.
+    said: What the warnings so far were about, so that each comes once.
+    empty: How many files so far had no steps.
+  """
+
+  paths: Sequence[str] = ()
+  paid_only_last: Callable[[], bool] = lambda: True
+  has_success: bool | None = None
+  said: set[str] = dataclasses.field(default_factory=set)
+  empty: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +66,10 @@ class Options:
     autoreset: One of `AUTORESETS`, or None to judge from the rows.
     episode_rows: A time limit that the file doesn't mark.
     previous_actions: Whether a row of plain arrays holds the action and reward
-      that led into its observation. See `conventions`.
+      that led into its observation. See `conventions`. None leaves that to the
+      format.
+    dataset: The files that are read together with this one. Only a format with
+      a `file_per_episode` is given them.
   """
 
   boundary_terminates: bool = False
@@ -59,7 +81,8 @@ class Options:
   converting: bool = False
   autoreset: str | None = None
   episode_rows: int | None = None
-  previous_actions: bool = False
+  previous_actions: bool | None = None
+  dataset: Dataset | None = None
 
   def __post_init__(self) -> None:
     if self.autoreset not in (None, *AUTORESETS):

@@ -17,7 +17,7 @@ Under `LEAVES`, the last row is a step only if the final observation is known or
 the episode terminated. Robot recordings often have neither, and pay their only
 reward there. So if a file's rewards lie only in last rows, each such row that
 is paid, and not marked as truncated, is a terminal step. Any other reward that
-can't be kept gives a warning.
+can't be kept gives a warning. Files of one episode each are judged together.
 """
 
 import dataclasses
@@ -29,7 +29,7 @@ import numpy as np
 
 from relabel.episodes import assembly, errors, nest, ranges
 from relabel.episodes.episodes import Episodes
-from relabel.formats import columns
+from relabel.formats import base, columns
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,6 +72,7 @@ class Assembler:
     self,
     convention: Convention = LEAVES,
     survey: Callable[[], bool] | None = None,
+    dataset: base.Dataset | None = None,
   ) -> None:
     """Starts on a file.
 
@@ -80,10 +81,11 @@ class Assembler:
       survey: Returns `paid_only_last` of the whole file. It is called at most
         once, and only if a reward depends on it. It may be left out if the
         whole file is one chunk.
+      dataset: `Options.dataset`, whose other files count as part of this one.
     """
     self.convention = convention
     self._survey = functools.cache(survey) if survey else None
-    self._has_warned = False
+    self._dataset = dataset or base.Dataset()
 
   def episodes(
     self,
@@ -186,17 +188,19 @@ class Assembler:
     paid[paid] = reward[sizes.cumsum()[paid] - 1] != 0
     ends = paid.copy() if truncated is None else paid & ~truncated
     if ends.any():
-      ends &= paid_only_last(reward, sizes) and (
-        self._survey is None or self._survey()
+      ends &= (
+        paid_only_last(reward, sizes)
+        and (self._survey is None or self._survey())
+        and self._dataset.paid_only_last()
       )
     if (paid & ~ends).any():
       self._warn(_lost_last)
     return ends
 
   def _warn(self, message: Callable[[], str]) -> None:
-    if not self._has_warned:
-      self._has_warned = True
-      errors.warn(message())
+    if (text := message()) not in self._dataset.said:
+      self._dataset.said.add(text)
+      errors.warn(text)
 
 
 def keep_last_actions(

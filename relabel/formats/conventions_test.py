@@ -243,6 +243,52 @@ class EpisodeFilesTest(_Case):
     episodes = files.load(self.folder, columns={'observation': 'state'})
     self.assertEqual(_steps(episodes), _expected(made))
 
+  @parameterized.parameters(
+    {'discount': [1, 1, 0, 1, 1, 0]},
+    {'discount': [1] * 6, 'episode_id': [0, 0, 0, 1, 1, 1]},
+  )
+  def test_two_episodes_with_the_names_of_drq(self, **marks):
+    seen, acts = [0, 1, 3, 10, 11, 13], [0.0, 1, 2] * 2
+    path = self.write(observation=seen, action=acts, reward=[0] * 6, **marks)
+    self.assertEqual([s[0] for s in _steps(files.load(path))], [0, 1, 10, 11])
+
+  def test_discrete_actions_are_ambiguous(self):
+    path = self.write(
+      observation=[5, 6, 7],
+      action=[0, 2, 3],
+      reward=[0, 4, 9],
+      discount=[1, 1, 0],
+    )
+    with self.assertRaisesRegex(errors.InputError, 'previous_actions=False'):
+      files.load(path)
+    self.assertEqual(
+      _steps(files.load(path, previous_actions=False)),
+      [[5, 0, 0, 1], [6, 2, 4, 1], [7, 3, 9, 0]],
+    )
+    self.assertEqual(
+      _steps(files.load(path, previous_actions=True)),
+      [[5, 2, 4, 1], [6, 3, 9, 0]],
+    )
+
+  def test_last_rewards_are_judged_for_all_files(self):
+    arrays = {'obs': [0.0, 1, 3], 'acs': [1, 2, 3]}
+    for name in ('0.npz', '1.npz'):
+      self.write(name, **arrays, reward=[0, 0, 1])
+    self.assertEqual(files.load(self.folder).reward.sum(), 2)
+    self.write('2.npz', **arrays, reward=[0, 5, 0])
+    with self.assertWarnsRegex(errors.RelabelWarning, 'last row is left out'):
+      self.assertTrue(files.load(self.folder).discount.all())
+
+  def test_a_saved_file_with_added_arrays_is_not_replaced(self):
+    episodes = files.load(self.write(obs=[0.0, 1, 3], acs=[1, 2]))
+    path = os.path.join(self.folder, 'out.npz')
+    files.save(episodes, path)
+    files.save(episodes, path)
+    np.savez(path, **dict(np.load(path)), notes=[1])
+    with self.assertRaisesRegex(errors.InputError, 'overwrite'):
+      files.save(episodes, path)
+    self.assertIn('notes', np.load(path))
+
   def test_a_first_action_that_is_no_dummy_is_ambiguous(self):
     path = self.write(
       observation=[0.0, 1, 3],

@@ -1,6 +1,9 @@
 """`load` and `save`, and the table of formats behind them."""
 
+import collections
 import contextlib
+import dataclasses
+import functools
 import glob
 import itertools
 import os
@@ -17,7 +20,7 @@ from typing import Any
 from relabel.episodes import episodes as episodes_lib
 from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
-from relabel.formats import atomic, base, globs, names, support
+from relabel.formats import atomic, base, episode_files, globs, names, support
 from relabel.formats import columns as columns_lib
 from relabel.formats.arrays import (
   baselines,
@@ -90,7 +93,7 @@ def load(
   videos: bool = False,
   autoreset: str | None = None,
   episode_rows: int | None = None,
-  previous_actions: bool = False,
+  previous_actions: bool | None = None,
 ) -> Episodes:
   """Reads episodes, in a format that is told from the content.
 
@@ -112,7 +115,8 @@ def load(
       arrays may be [time, environments, ...].
     episode_rows: A time limit that a log of arrays doesn't mark, in rows.
     previous_actions: Reads each row of plain arrays as holding the action and
-      the reward that led into its observation, not those that leave it.
+      the reward that led into its observation, not those that leave it. False
+      says that they leave it, even if the arrays are named like DrQ's.
 
   Returns:
     The episodes. Their `fragments` count what was not a whole episode.
@@ -278,6 +282,10 @@ def read_shards(
 ) -> Generator[tuple[int, base.Chunk], None, None]:
   """Does `read_all`, and gives with each chunk the number of its source."""
   first: tuple[str, dict[str, str]] | None = None
+  survey = functools.partial(episode_files.paid_only_last, paths, options)
+  dataset = base.Dataset(paths, functools.cache(survey))
+  if len(paths) > 1:
+    options = dataclasses.replace(options, dataset=dataset)
   for shard, path in enumerate(paths):
     for episodes, done in read(path, options, optional=len(paths) > 1):
       first = first or (path, field_types(episodes))
@@ -285,8 +293,14 @@ def read_shards(
       if len(paths) > 1:
         episodes = episodes_lib.in_shard(episodes, shard)
       yield shard, base.Chunk(episodes, (shard + done) / len(paths))
+  if dataset.empty == len(paths):
+    raise errors.InputError('None of the files has any steps. Name others.')
   if first is None:
     raise errors.InputError('Nothing can be salvaged. Copy the files again.')
+  if dataset.empty:
+    episodes = episodes[:0]
+    episodes.fragments = collections.Counter(lone_boundary=dataset.empty)
+    yield len(paths) - 1, base.Chunk(episodes, 1.0)
 
 
 def check_alike(
@@ -309,6 +323,7 @@ def read(
     path: A file or a folder.
     options: How to read.
     optional: Whether salvaging nothing is only a warning, and gives no chunk.
+      A file of one episode with no steps then gives none either.
   """
   count = 0
   with naming(path), contextlib.ExitStack() as stack:
@@ -327,6 +342,8 @@ def read(
           f'It is {kind.description}, whose rows have a known meaning. Leave '
           f'{errors.option("previous_actions")} out.'
         )
+      if not kind.file_per_episode:
+        options = dataclasses.replace(options, dataset=None)
       if kind.names:
         names.warn_of_targets(options.columns, kind.names)
       for chunk in kind.read(source, options):
@@ -337,6 +354,11 @@ def read(
           )
         count += len(chunk.episodes)
         yield chunk
+    except support.NoStepsError:
+      if not optional:
+        raise
+      if options.dataset:
+        options.dataset.empty += 1
     except support.DamageError as error:
       if options.salvage and (count or optional):
         errors.warn(f'{path}: {error} Kept the {count:,} episodes before it.')

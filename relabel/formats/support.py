@@ -34,6 +34,10 @@ class DamageError(errors.InputError):
     return f'It is cut short or damaged at {place}{cause and ": "}{cause}.'
 
 
+class NoStepsError(errors.InputError):
+  """A file of one episode has no steps. Among other files, it is a fragment."""
+
+
 @contextlib.contextmanager
 def reading(place: str) -> Iterator[None]:
   """Reports what a library, a codec or odd metadata raise as damage."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from relabel.episodes import assembly, errors, nest, ranges
 from relabel.formats import base, columns, conventions, names, support
-from relabel.formats.arrays import ends
+from relabel.formats.arrays import ends, episodic, rows
 
 _MARKS = ('is_first', 'is_last', 'is_terminal')
 _FIELDS = {
@@ -94,7 +94,44 @@ def _fields(table: columns.Table) -> columns.Table:
 
 
 def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
-  table, is_stream = _fields(source.table), _is_stream(source.table)
+  is_stream = _is_stream(source.table)
+  if options.previous_actions is False and not is_stream:
+    return episodic.read(_as_plain(source), options)
+  return _read_shifted(source, options, is_stream)
+
+
+def _as_plain(source: base.Input) -> columns.Table:
+  """Returns the arrays by the names of `episodic`."""
+  table = {}
+  for key, column in _fields(rows.table_of(source)).items():
+    name = key if key in source.table else key.removeprefix('extras/')
+    table[re.sub(r'^observations\b', 'obs', name)] = column
+  if 'discount' in table and table.keys().isdisjoint(_MARKS):
+    discount = assembly.numbers('discount', table['discount'].read_all())
+    table['discount'] = columns.Column.of(discount)
+    if np.isin(discount, (0, 1)).all():
+      del table['discount']
+      table['terminals'] = columns.Column.of(discount == 0)
+  return table
+
+
+def _other_ends(block: rows.Fields, options: base.Options) -> np.ndarray:
+  """Returns [rows], the last rows that episode ids or a discount of 0 show."""
+  is_end = assembly.numbers('discount', block['discount']) == 0
+  is_end[:1] = False  # The first row holds no step.
+  table = {
+    name: columns.Column.of(array)
+    for name, array in block.get('extras', {}).items()
+    if isinstance(array, np.ndarray) and f'extras/{name}' not in options.columns
+  }
+  marks = ends.find(table, len(is_end), options.columns)
+  return np.any([is_end, *marks.values()], axis=0)
+
+
+def _read_shifted(
+  source: base.Input, options: base.Options, is_stream: bool
+) -> Iterator[base.Chunk]:
+  table = _fields(source.table)
   count = columns.first(columns.nested(table)['actions']).rows
   needed = {k: v for k, v in table.items() if not k.startswith('extras/')}
   columns.check_rows(needed, (count,), 'the action')
@@ -110,6 +147,8 @@ def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
     for name in _MARKS
   )
   is_last = is_last | np.roll(is_first, -1)
+  if 'is_first' not in block and 'discount' in block:
+    is_last |= _other_ends(block, options)
   is_last[-1:] = True
   sizes = ends.from_ends('is_last', is_last)
   first = ranges.starts(sizes)
@@ -122,7 +161,9 @@ def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
     convention = conventions.REWARD_LEADS_IN
   elif not options.previous_actions:
     _require_dummies(nest.take(block['actions'], first))
-  episodes = conventions.Assembler(convention).episodes(
+  episodes = conventions.Assembler(
+    convention, dataset=options.dataset
+  ).episodes(
     sizes,
     observation=block['observations'],
     action=block['actions'],
@@ -137,15 +178,21 @@ def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
 
 
 def _require_dummies(actions: nest.Nest) -> None:
-  if any(np.count_nonzero(leaf) for leaf in nest.flatten(actions)):
-    raise errors.InputError(
-      'Its arrays are named like those of DrQ and Dreamer, but those begin an '
-      'episode with an action of zeros, and it does not. If a row holds the '
-      'action that led into its observation, pass '
-      f'{errors.option("previous_actions=True")}. If the action leaves the '
-      'observation, map the observations to obs and the actions to acs with '
-      f'{errors.option("columns=")}.'
-    )
+  """Refuses first actions that may be real ones."""
+  leaves = nest.flatten(actions)
+  if any(np.count_nonzero(leaf) for leaf in leaves):
+    habit = 'begin each episode with an action of zeros'
+  elif all(leaf.dtype.kind in 'biu' for leaf in leaves):
+    habit = 'store actions as floats'
+  else:
+    return
+  raise errors.InputError(
+    'Its arrays are named like those of DrQ and Dreamer, but those programs '
+    f'{habit}, and it does not. If a row holds the action that led into its '
+    f'observation, pass {errors.option("previous_actions=True")}. If the '
+    'action leaves the observation, pass '
+    f'{errors.option("previous_actions=False")}.'
+  )
 
 
 FORMAT = base.Format(

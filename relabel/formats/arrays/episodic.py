@@ -60,6 +60,7 @@ def _sized(
       for name, column in facts.items()
     },
     rows.convention_of(options),
+    options.dataset,
   )
 
 
@@ -68,6 +69,7 @@ def assemble(
   found: rows.Fields,
   facts: dict[str, np.ndarray],
   convention: conventions.Convention = conventions.LEAVES,
+  dataset: base.Dataset | None = None,
 ) -> Episodes:
   """Builds episodes whose sizes are given, and checks all marks against them.
 
@@ -77,6 +79,7 @@ def assemble(
       `APART`. The others become extras.
     facts: Arrays [E, ...].
     convention: What a row means.
+    dataset: `Options.dataset`.
 
   Returns:
     The episodes.
@@ -100,7 +103,7 @@ def assemble(
     observation = _closed(found, sizes)
     del found['next_observations']
   del found['observations']
-  return conventions.Assembler(convention).episodes(
+  return conventions.Assembler(convention, dataset=dataset).episodes(
     sizes,
     observation=observation,
     action=found.pop('actions'),

@@ -329,7 +329,9 @@ def read(
   known = resets or autoreset.Resets()
   may_lose = convention == conventions.LEAVES and 'rewards' in found
   only_last = may_lose and _paid_only_last(found, options, known)
-  assembler = conventions.Assembler(convention, lambda: only_last)
+  assembler = conventions.Assembler(
+    convention, lambda: only_last, options.dataset
+  )
 
   def may_cut(block: Fields) -> np.ndarray:
     is_last, skipped = _cuts(block, known)

@@ -4,6 +4,7 @@ docs/files.md is its specification.
 """
 
 import collections
+import contextlib
 import functools
 import json
 import math
@@ -255,6 +256,17 @@ def _read_facts(facts: Any, stop: int, done: bool) -> dict[str, np.ndarray]:
   return {name: c.read(stop - c.position) for name, c in facts.items()}
 
 
+def _is_ours(path: str) -> bool:
+  """Says whether a file has the arrays that its `structure` names, no more."""
+  if not npz.has_arrays(path, 'format_version', 'structure'):
+    return False
+  with contextlib.suppress(errors.InputError), contextlib.ExitStack() as stack:
+    table = dict(base.Input(path, stack).table)
+    _stored_fields(table)
+    return table.keys() == {'format_version'}
+  return False
+
+
 FORMAT = base.Format(
   'npz',
   'an .npz of Trajectory fields',
@@ -262,6 +274,6 @@ FORMAT = base.Format(
   lambda source, options: read(source.table, options),
   '.npz',
   _write,
-  is_ours=lambda path: npz.has_arrays(path, 'format_version', 'structure'),
+  is_ours=_is_ours,
   names=_FIELDS,
 )

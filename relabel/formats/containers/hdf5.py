@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import struct
+import traceback
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -28,7 +29,23 @@ def reading(place: str) -> Iterator[None]:
   except errors.InputError:
     raise
   except _DAMAGE as error:
-    raise support.DamageError(place, str(error).strip('\'".')[:160]) from error
+    cause = str(error).strip('\'".')[:160]
+    if _is_damage(error):
+      raise support.DamageError(place, cause) from error
+    raise errors.InputError(
+      f"It has a layout or a type at {place} that can't be read: {cause}. "
+      'Save that part as plain arrays of numbers or text, or delete it.'
+    ) from error
+
+
+def _is_damage(error: Exception) -> bool:
+  """Tells a failure to read bytes from contents that are only unusual."""
+  if str(error).startswith('No NumPy equivalent'):
+    return False
+  return isinstance(error, OSError) or any(
+    frame.f_globals.get('__name__', '').startswith('h5py')
+    for frame, _ in traceback.walk_tb(error.__traceback__)
+  )
 
 
 class Index:
@@ -213,7 +230,7 @@ def check_heaps(path: str) -> None:
         if number:  # Object 0, the free space, counts its own header.
           step = 16 + (step + 7) // 8 * 8
         if not 0 < step <= end - at:
-          raise ValueError(f'the heap at byte {start:,} is broken')
+          raise OSError(f'the heap at byte {start:,} is broken')
         at += step
 
 

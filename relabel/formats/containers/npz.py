@@ -58,8 +58,9 @@ def open_table(file: IO[bytes], stack: contextlib.ExitStack) -> columns.Table:
     if info.comment or not info.filename.endswith('.npy'):
       # NumPy writes neither. A damaged comment size hides the arrays after it.
       raise errors.InputError(
-        f'Expected only NumPy arrays in the archive, but {info.filename[:80]!r} '
-        'is not one. Write the file again with `np.savez`.'
+        'Expected only NumPy arrays in the archive, but '
+        f'{info.filename[:80]!r} is not one. Write the file again with '
+        '`np.savez`.'
       )
     name = info.filename.removesuffix('.npy')
     with _reading(f'The array {name}'):

@@ -41,11 +41,13 @@ class Demo(NamedTuple):
 class File:
   """An open HDF5 file, and what has been said about it in warnings."""
 
-  def __init__(self, source: base.Input) -> None:
+  def __init__(
+    self, source: base.Input, dataset: base.Dataset | None = None
+  ) -> None:
     self.source = source
     self.root = hdf5.open_file(source)
     self.index = hdf5.Index(source.path)
-    self._said: set[str] = set()
+    self._said = (dataset or base.Dataset()).said
 
   def table(self, name: str, group: Any) -> columns.Table:
     with hdf5.reading(name):
@@ -94,7 +96,7 @@ class File:
       return roots[root] + slash + rest if root in roots else None
 
     named = steps.naming(self.source, table, usual)
-    if not self._said:
+    if '' not in self._said:  # It is the first episode.
       steps.warn_of_marks(self.source, named, known)
     order = sorted(named, key=lambda field: not field.startswith('actions'))
     fields = {field: table[named[field]] for field in order}

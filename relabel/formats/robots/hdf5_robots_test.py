@@ -131,6 +131,50 @@ class LiberoTest(_Case):
     got = self.load(columns={'observations': 'states'})
     self.assertEqual(_flat(got.observation[:3]), [0, 1, 3])
     self.assertEqual(_flat(got.action[:3]), [1, 2, 3])
+    got = self.load(columns={'observations/s': 'states'})
+    self.assertEqual(_flat(got.observation['s'][:3]), [0, 1, 3])
+    self.assertEqual(_flat(got.action[:3]), [1, 2, 3])
+    mixed = {'observations/s': 'states', 'observations/e': 'obs/ee_pos'}
+    with self.assertRaisesRegex(relabel.InputError, 'only one of them'):
+      relabel.load(self.path, columns=mixed)
+
+
+class AlohaFolderTest(_Case):
+  def episode(self, number, rows=3, **more):
+    self.path = self.folder / f'episode_{number}.hdf5'
+    steps = _column(1, 2, 3)[:rows]
+    self.write({'/': {'observations/qpos': steps, 'action': steps, **more}})
+
+  def test_done_and_rewards_are_judged_for_the_folder(self):
+    for i, reward in enumerate([[0, 0, 1], [0, 2, 4], [0, 2, 4]]):
+      self.episode(i, reward=reward, done=[False, False, True])
+    for path in (self.folder, self.folder / '*.hdf5'):
+      with data.caught() as texts:
+        self.assertEqual(self.ends(relabel.load(path)), [1, 1, 1])
+      self.assertLen(texts, 1)
+    got = relabel.load(self.folder, columns={'terminals': 'done'})
+    self.assertEqual(self.ends(got), [0, 0, 0])
+    self.assertEqual(got.reward.sum(), 13)
+
+  def test_empty_files_and_success_in_some(self):
+    for i, rows in enumerate([0, 3, 3, 3, 0]):
+      self.episode(i, rows, **({'@success': True} if i == 2 else {}))
+    with data.caught() as texts:
+      got = relabel.load(self.folder)
+    self.assertLen(texts, 1)
+    self.assertEqual(got.facts['success'].tolist(), [False, True, False])
+    self.assertEqual(got.fragments['lone_boundary'], 2)
+    self.refuses('no steps')
+
+  def test_an_unusual_type_is_no_damage(self):
+    self.episode(0)
+    with h5py.File(self.path, 'a') as file:
+      space = h5py.h5s.create_simple((3,))
+      h5py.h5d.create(file.id, b'time', h5py.h5t.UNIX_D32LE, space)
+    self.refuses('delete it')
+    with h5py.File(self.path, 'a') as file:
+      del file['time']
+    self.assertLen(self.load(), 1)
 
 
 class IsaacLabTest(_Case):
@@ -168,6 +212,11 @@ class IsaacLabTest(_Case):
     self.assertEqual(
       _flat(self.load().extras['next_states']['door']), [4, 5, 6]
     )
+
+  def test_states_as_next_observations(self):
+    self.write({'data/demo_0': self.demo(**{'obs/q': _column(0, 1, 3)})})
+    got = self.load(columns={'next_observations/q': 'states/robot/pose'})
+    self.assertEqual(_flat(got.observation['q']), [0, 1, 3, 6])
 
   def test_states_are_from_after_the_step(self):
     self.write({'data/demo_0': self.demo()})

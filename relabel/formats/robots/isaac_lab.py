@@ -6,7 +6,7 @@ one row of `initial_state` after the reset. So `initial_state` followed by
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -36,14 +36,23 @@ def _joined(first: columns.Column, rest: columns.Column) -> columns.Column:
   return columns.Column((rest.rows + 1, *rest.shape[1:]), rest.dtype, fetch)
 
 
-def _by_frame(table: columns.Table) -> columns.Table:
+def _by_frame(
+  table: columns.Table, mapping: Mapping[str, str]
+) -> columns.Table:
   """Joins `initial_state` and `states`, or gives `next_states`."""
+  as_next = tuple(
+    f'{theirs}/'
+    for ours, theirs in mapping.items()
+    if ours.split('/')[0] == 'next_observations'
+  )
   result = dict(table)
   for key, column in table.items():
     if key.split('/')[0] != 'states' or not column.shape:
       continue
     start = 'initial_state' + key.removeprefix('states')
-    if start in table and table[start].shape == (1, *column.shape[1:]):
+    if f'{key}/'.startswith(as_next):  # It is that already, as it is stored.
+      result.pop(start, None)
+    elif start in table and table[start].shape == (1, *column.shape[1:]):
       result[key] = _joined(result.pop(start), column)
     else:
       result[f'next_{key}'] = result.pop(key)
@@ -56,7 +65,7 @@ def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
   task = file.language(data)
 
   def describe(name: str, group: Any) -> demos.Demo:
-    table = _by_frame(file.table(name, group))
+    table = _by_frame(file.table(name, group), source.mapping)
     return robomimic.describe(file, name, table, file.language(group) or task)
 
   return demos.read_groups(file, data, names, describe, options)

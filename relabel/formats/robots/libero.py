@@ -7,6 +7,7 @@ follows. Only `states` is from before the action.
 from collections.abc import Iterator
 from typing import Any
 
+from relabel.episodes import errors
 from relabel.formats import base, conventions
 from relabel.formats.containers import hdf5
 from relabel.formats.robots import demos, robomimic
@@ -30,13 +31,23 @@ def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
     groups = (set(demos.group(data, name)) for name in names)
     held: set[str] = next(filter(None, groups), set())
   # A raw recording has only `states`, and robomimic's tools write `next_obs`.
-  seen = source.mapping.get('observations', 'obs').split('/')[0]
-  is_after = seen in held and seen != 'states' and 'next_obs' not in held
+  seen = {
+    theirs.split('/')[0]
+    for ours, theirs in source.mapping.items()
+    if ours.split('/')[0] == 'observations'
+  } or {'obs'}
+  after = set() if 'next_obs' in held else (seen & held) - {'states'}
+  if after and 'states' in seen:
+    raise errors.InputError(
+      f'In a LIBERO file, states is from before each action and {min(after)} '
+      "from after it, so they can't form one observation. With "
+      f'{errors.option("columns=")}, map only one of them to observations.'
+    )
 
   def describe(name: str, group: Any) -> demos.Demo:
     return robomimic.describe(file, name, file.table(name, group), task)
 
-  convention = _AFTER_ACTION if is_after else conventions.LEAVES
+  convention = _AFTER_ACTION if after else conventions.LEAVES
   return demos.read_groups(file, data, names, describe, options, convention)
 
 

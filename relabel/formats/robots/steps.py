@@ -171,7 +171,7 @@ def chunks(
         break
     return not has_inner_reward
 
-  assembler = conventions.Assembler(convention, survey)
+  assembler = conventions.Assembler(convention, survey, options.dataset)
   held: list[tuple[Arrays, dict[str, Any]]] = []
   size = taken = count = 0
   first, damage = None, None
