@@ -32,7 +32,7 @@ class Read(beam.PTransform):
     videos: bool = False,
     autoreset: str | None = None,
     episode_rows: int | None = None,
-    previous_actions: bool = False,
+    previous_actions: bool | None = None,
   ) -> None:
     super().__init__()
     self._paths = storage.expand(path)

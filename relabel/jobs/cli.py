@@ -242,7 +242,7 @@ def define_input_flags(values: Flags) -> None:
   add(
     flags.DEFINE_bool,
     'previous_actions',
-    False,
+    None,
     'Read each row of plain arrays as holding the action and the reward that '
     'led into its observation.',
   )
