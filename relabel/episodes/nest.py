@@ -215,19 +215,35 @@ def rows(nest: Nest) -> Iterator[Nest]:
 def packer(model: Nest) -> Callable[[Sequence[Any]], Nest]:
   """Returns `pack` for one structure, at a fraction of its cost a call."""
 
-  def build(places: Nest) -> Callable[[Sequence[Any]], Nest]:
+  count = len(flatten(model))
+  # Each container, innermost first, is made from the leaves and containers
+  # before it, and is appended to them.
+  makers: list[tuple[Any, Callable[[Any], Any]]] = []
+
+  def plan(places: Nest) -> int:
     kind = type(places)
     if kind is int:
-      return operator.itemgetter(places)
-    if kind is dict:
-      items = [(key, build(value)) for key, value in places.items()]
-      return lambda leaves: {key: part(leaves) for key, part in items}
-    if isinstance(places, tuple):
-      if len(places) > 1 and all(type(value) is int for value in places):
-        pick = operator.itemgetter(*places)
-        return lambda leaves: tuple.__new__(kind, pick(leaves))
-      parts = [build(value) for value in places]
-      return lambda leaves: tuple.__new__(kind, [f(leaves) for f in parts])
-    return lambda leaves: map(leaves.__getitem__, places)
+      return places
+    if kind is dict or isinstance(places, tuple):
+      parts = [plan(x) for x in (places.values() if kind is dict else places)]
+      pick: Any = operator.itemgetter(*parts) if parts[1:] else None
+      pick = pick or operator.itemgetter(
+        slice(*parts, parts[0] + 1) if parts else slice(0)
+      )
+      makers.append((tuple(places) if kind is dict else kind, pick))
+    else:
+      makers.append((None, lambda made: map(made.__getitem__, places)))
+    return count + len(makers) - 1
 
-  return build(pack(model, list(range(len(flatten(model))))))
+  plan(pack(model, list(range(count))))
+
+  def make(leaves: Sequence[Any]) -> Nest:
+    made = [*leaves]
+    for kind, pick in makers:
+      if type(kind) is tuple:
+        made.append(dict(zip(kind, pick(made))))  # noqa: B905 (it is slower)
+      else:
+        made.append(tuple.__new__(kind, pick(made)) if kind else pick(made))
+    return made[-1]
+
+  return make

@@ -1,12 +1,12 @@
 """Layouts: where an observation keeps its achieved and its desired goal."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from relabel.episodes import errors, nest
-from relabel.goals import purity, reprs, values
+from relabel.goals import reprs, values
 
 # Views of an observation, each with the number of the goal's part in it.
 Slots = list[tuple[np.ndarray, int]]
@@ -30,13 +30,43 @@ class Layout(Protocol):
     """
 
 
-class _Slotted(reprs.AsCode):
+class Views(NamedTuple):
+  """Views of an observation, for a layout that does nothing but copy bytes.
+
+  Attributes:
+    achieved: The achieved goal.
+    desired: The desired goal.
+    slots: Every place that `set_goal` writes to.
+    padding: If one of these is zero in a frame, only `set_goal` itself knows
+      which slots get the goal.
+  """
+
+  achieved: values.Goals
+  desired: values.Goals
+  slots: Slots
+  padding: Sequence[np.ndarray] = ()
+
+
+class Editable(reprs.AsCode):
+  """A built-in layout. Samplers find its `Views` again after any edit."""
+
+  edits = 0
+
+  def __setattr__(self, name: str, value: Any) -> None:
+    Editable.edits += name in vars(self)
+    super().__setattr__(name, value)
+
+
+class _Slotted(Editable):
   """A layout that only copies the goal into some slots."""
 
   def _slots(self, observation: nest.Nest, goal: Any = None) -> Slots:
     raise NotImplementedError
 
-  @purity.pure()
+  def _views(self: Any, observation: nest.Nest) -> Views | None:
+    goals = self.achieved(observation), self.desired(observation)
+    return Views(*goals, self._slots(observation))
+
   def set_goal(self, observation: nest.Nest, goal: Any) -> nest.Nest:
     parts = values.parts(goal)
     for slot, part in self._slots(observation, goal):
@@ -80,11 +110,9 @@ class ConcatLayout(_Slotted):
           'column at which each begins.'
         )
 
-  @purity.pure(lambda x: (x.goal_size, x.achieved_start, x.desired_start))
   def achieved(self, observation: nest.Nest) -> np.ndarray:
     return self._columns(observation, self.achieved_start)
 
-  @purity.pure()
   def desired(self, observation: nest.Nest) -> np.ndarray:
     return self._columns(observation, self.desired_start)
 
@@ -158,11 +186,9 @@ class DictLayout(_Slotted):
     named = [dict(zip(achieved, keys, strict=True)) for keys in each]
     return {key: key for key in achieved}, named
 
-  @purity.pure(lambda self: (self.achieved_key, self.desired_key))
   def achieved(self, observation: nest.Nest) -> Any:
     return _find(observation, self._keys[0])
 
-  @purity.pure()
   def desired(self, observation: nest.Nest) -> Any:
     return _find(observation, self._keys[1][0])
 
@@ -203,7 +229,7 @@ def _find(observation: nest.Nest, key: str | dict[str, str]) -> values.Goals:
   return found
 
 
-class StackedLayout(reprs.AsCode):
+class StackedLayout(Editable):
   """Observations are stacks of frames [N, history, ...], the newest last.
 
   That is what `HistoryWrapper` and `FrameStackObservation` give. Goals are read
@@ -219,15 +245,12 @@ class StackedLayout(reprs.AsCode):
     check(layout, required=True)
     self.layout = layout
 
-  @purity.pure(lambda self: purity.settings(self.layout.achieved))
   def achieved(self, observation: nest.Nest) -> Any:
     return self.layout.achieved(self.newest(observation))
 
-  @purity.pure(lambda self: purity.settings(self.layout.desired))
   def desired(self, observation: nest.Nest) -> Any:
     return self.layout.desired(self.newest(observation))
 
-  @purity.pure(lambda self: purity.settings(self.layout.set_goal))
   def set_goal(self, observation: nest.Nest, goal: Any) -> nest.Nest:
     frames = _frames(observation)
     padded = _zero_rows(frames[0], np.arange(values.count(observation)))
@@ -246,8 +269,12 @@ class StackedLayout(reprs.AsCode):
             column[...] = new[name]
     return observation
 
-  def _slots(self, observation: nest.Nest) -> Slots:
-    return []  # Which frames get the goal depends on the padding.
+  def _views(self, observation: nest.Nest) -> Views | None:
+    each: Any = [views(self.layout, frame) for frame in _frames(observation)]
+    if each[0] is None:
+      return None
+    slots = [slot for frame in each for slot in frame.slots]
+    return Views(*each[-1][:2], slots, [slots[0][0]])
 
   def newest(self, observation: nest.Nest) -> nest.Nest:
     """Returns a view of the newest frame of each stack."""
@@ -283,23 +310,24 @@ def check(layout: Layout | None, *, required: bool = False) -> None:
     errors.instance('layout', layout, 'achieved', 'desired', 'set_goal')
 
 
-def slots(layout: Layout, observation: nest.Nest) -> Slots | None:
-  """Returns the places to which `set_goal` copies the goal, if that is all.
+def views(layout: Any, observation: nest.Nest) -> Views | None:
+  """Returns a layout's views; None if its methods may do anything else."""
+  methods = layout.achieved, layout.desired, layout.set_goal
+  if hasattr(layout, '_views') and all(map(_is_ours, methods)):
+    return layout._views(observation)
+  return None
 
-  The list is empty if `set_goal` does more than copy, but is still pure. The
-  result is None if `set_goal` may do anything.
-  """
-  method: Any = layout.set_goal
-  if purity.settings(method) is None:
-    return None
-  return method.__self__._slots(observation)
+
+def _is_ours(method: Any) -> bool:
+  """Says whether a layout's method is one of this module's, not an override."""
+  return getattr(method, '__module__', None) == __name__
 
 
 def set_goal(
   layout: Layout, observation: nest.Nest, goal: values.Goals
 ) -> nest.Nest:
   """Calls `layout.set_goal`, and checks that no field changes its type."""
-  if purity.is_marked(layout.set_goal):
+  if _is_ours(layout.set_goal):
     return layout.set_goal(observation, goal)
   before = nest.named({'observation': observation})
   types = [(name, x.dtype, x.shape) for name, x in before.items()]
@@ -323,9 +351,9 @@ def put_goals(
   layout: Layout, observation: nest.Nest, rows: np.ndarray, goal: values.Goals
 ) -> None:
   """Gives `rows` [M] of the observations the goals [M, ...], in place."""
-  if found := slots(layout, observation):
+  if (found := views(layout, observation)) and not found.padding:
     parts = values.parts(goal)
-    for slot, part in found:
+    for slot, part in found.slots:
       nest.put_rows(slot, rows, parts[part])
   elif len(rows):
     new = nest.named(set_goal(layout, nest.take(observation, rows), goal))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from relabel.episodes import errors, nest
-from relabel.goals import layouts, purity, reprs, values
+from relabel.goals import layouts, reprs, values
 
 
 class OffsetLayout(reprs.AsCode):
@@ -53,23 +53,12 @@ class OffsetLayout(reprs.AsCode):
       )
     self.scale: Any = matrix if matrix.ndim else float(matrix)
 
-  def _settings(self) -> tuple[Any, ...] | None:
-    inner = purity.settings(self.layout.achieved)
-    own = self.start, self.key, np.asarray(self.scale).tobytes()
-    return None if inner is None else (*inner, *own)
-
-  def _slots(self, observation: nest.Nest) -> layouts.Slots:
-    return []
-
-  @purity.pure(_settings)
   def achieved(self, observation: nest.Nest) -> Any:
     return self.layout.achieved(observation)
 
-  @purity.pure(lambda self: purity.settings(self.layout.desired))
   def desired(self, observation: nest.Nest) -> Any:
     return self.layout.desired(observation)
 
-  @purity.pure(lambda self: purity.settings(self.layout.set_goal))
   def set_goal(self, observation: nest.Nest, goal: Any) -> nest.Nest:
     array = self._array(observation)
     old = values.convert(self.layout.desired(observation))

@@ -3,12 +3,12 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from relabel.episodes import errors, nest, ranges
-from relabel.goals import purity, values
+from relabel.goals import plans, reprs, values
 from relabel.goals import source as source_lib
 from relabel.goals.source import Places
 
@@ -57,6 +57,18 @@ def safe_frames(source: source_lib.EpisodeSource) -> SafeFrames | None:
   return SafeFrames(rank, select)
 
 
+class Sampled(Protocol):
+  """What a pool can do besides, when its episodes lie in a sampler's store."""
+
+  def draw(
+    self, plan: plans.Plan, step: np.ndarray
+  ) -> tuple[np.ndarray, Places]:
+    """Returns which of the steps at these positions get a goal, and where."""
+
+  def goals(self, count: int) -> values.Goals:
+    """Returns goals that were achieved anywhere; none if there is none."""
+
+
 @dataclasses.dataclass(eq=False, repr=False)
 class GoalPool:
   """E episodes, and the frames in them that may serve as goals.
@@ -77,11 +89,10 @@ class GoalPool:
   _safe: SafeFrames | None
   _uniform: Callable[[np.ndarray, np.ndarray | int], np.ndarray]
   state: dict[str, Any]
-  _anywhere: Callable[[int, bool], np.ndarray] | None = None
+  _sampled: 'Sampled | None' = None
 
   def __post_init__(self) -> None:
     self._checks = True  # Whether to keep a strategy within its episodes.
-    self._gathered: tuple[Any, Any] = (None, None)
     self.episodes = np.arange(len(self._first))
     self.num_steps = self.num_steps.view()
     self.episodes.flags.writeable = self.num_steps.flags.writeable = False
@@ -120,7 +131,7 @@ class GoalPool:
 
   def achieved(self, episode: np.ndarray, frame: np.ndarray) -> Any:
     """Returns the goals that those frames have reached."""
-    return self._gather(self.at(episode, frame))
+    return self._source.achieved(self.at(episode, frame).row)
 
   def is_safe(self, episode: np.ndarray, frame: np.ndarray) -> np.ndarray:
     """Says which of those frames, frame 0 too, aren't labelled unsafe."""
@@ -132,7 +143,7 @@ class GoalPool:
 
   def anywhere(self, count: int) -> Any:
     """Draws goals from all of a buffer's candidates; none if there is none."""
-    return self._gather(anywhere(self, count))
+    return _sampled(self).goals(count)
 
   def uniform(self, episode: np.ndarray, draw: np.ndarray | int) -> np.ndarray:
     """Returns numbers in [0, 1). Number an episode's draws apart."""
@@ -175,13 +186,6 @@ class GoalPool:
       deck[other[top]] = deck[top]
     return episode, drawn
 
-  def _gather(self, places: Places) -> Any:
-    """Returns goals for a user's code, and remembers where they were."""
-    source, own = self._source, places.table is None
-    goals = source.achieved(places.row) if own else source.goals(places)
-    self._gathered = goals, places
-    return goals
-
   def _of(self, column: np.ndarray, episode: np.ndarray) -> np.ndarray:
     return column if episode is self.episodes else column[episode]
 
@@ -200,15 +204,21 @@ class GoalPool:
       )
 
 
-def anywhere(pool: GoalPool, count: int, desired: bool = False) -> Places:
-  """Does `pool.anywhere` by position, or draws the own goals of episodes."""
-  if pool._anywhere is None:
+def _sampled(pool: GoalPool) -> Sampled:
+  if pool._sampled is None:
     raise errors.InputError(
-      'pool.anywhere draws from a HindsightReplayBuffer. Call it only in '
-      "a strategy's `draw`."
+      'pool.anywhere and the built-in `draw` methods need a buffer to draw '
+      "from. Call them only in a strategy's `draw`."
     )
-  frame = pool._anywhere(count, desired)
-  return Places.of(pool._source.desired(frame)) if desired else Places(frame)
+  return pool._sampled
+
+
+def draw(
+  pool: GoalPool, plan: plans.Plan, step: np.ndarray, times: int = 1
+) -> Copies:
+  """Draws `times` goals by a plan for each episode, from its step `step`."""
+  which, goal = _sampled(pool).draw(plan, (pool._first + step).repeat(times))
+  return Copies(which // times, goal)
 
 
 def subset(pool: GoalPool, rows: np.ndarray) -> GoalPool:
@@ -231,36 +241,59 @@ def join(pool: GoalPool, parts: list[Any]) -> Copies:
   return Copies(np.concatenate(episode), goal, *map(np.concatenate, spans))
 
 
-def by_position(
-  settings: Callable[[Any], Any] = lambda _: (),
-) -> Callable[[Callable[..., Copies]], Callable[..., Copies]]:
-  """Marks a strategy's method as pure, and as one that answers with `Places`.
+class Placing(reprs.AsCode):
+  """A built-in strategy. It says where its goals are, and gathers none.
 
-  `ask` gets those. Anyone else, such as a user's strategy that builds on this
-  one, gets the goals themselves.
+  relabel asks `_propose` and `_draw`, whose goals are `Places`. The public
+  methods give the goals themselves, for a user's strategy to build on.
   """
 
-  def mark(locate: Callable[..., Copies]) -> Callable[..., Copies]:
-    @functools.wraps(locate)
-    def method(self: Any, pool: GoalPool, *args: Any, **kwargs: Any) -> Copies:
-      copies = locate(self, pool, *args, **kwargs)
-      return copies._replace(goal=pool._gather(copies.goal))
+  def propose(self, pool: GoalPool) -> Copies:
+    """Returns the copies to store of the pool's episodes."""
+    return _gathered(pool, self._propose(pool))
 
-    return purity.pure(settings)(method)
+  def draw(self, pool: GoalPool, step: np.ndarray) -> Copies:
+    """Returns at most one goal for each episode, from its step `step` on."""
+    return _gathered(pool, self._draw(pool, step))
 
-  return mark
+  def _propose(self, pool: GoalPool) -> Copies:
+    raise NotImplementedError
+
+  def _draw(self, pool: GoalPool, step: np.ndarray) -> Copies:
+    plan = self._plan()
+    assert plan is not None
+    return draw(pool, plan, step)
+
+  def _plan(self) -> plans.Plan | None:
+    """Returns what `_draw` does, as data; None if only Python can do it."""
+    return None
+
+
+def _gathered(pool: GoalPool, copies: Copies) -> Copies:
+  source, places = pool._source, copies.goal
+  own = places.table is None
+  goals = source.achieved(places.row) if own else source.goals(places)
+  return copies._replace(goal=goals)
+
+
+def is_built_in(method: Any) -> bool:
+  """Says whether a strategy's method is that of `Placing`, not an override."""
+  return getattr(method, '__func__', None) in _BUILT_IN
+
+
+_BUILT_IN = Placing.draw, Placing.propose
 
 
 def ask(
   method: Any, pool: GoalPool, *args: Any, single: bool = False
 ) -> Copies:
   """Calls a strategy's `propose` or `draw`. The goals come as `Places`."""
-  checks, pool._checks = pool._checks, not purity.is_marked(method)
+  checks, pool._checks = pool._checks, not is_built_in(method)
   try:
     if pool._checks:
       name = type(getattr(method, '__self__', method)).__name__
       return _checked(method(pool, *args), pool, name, single)
-    return method.__wrapped__(method.__self__, pool, *args)
+    return getattr(method.__self__, f'_{method.__name__}')(pool, *args)
   finally:
     pool._checks = checks
 
@@ -285,8 +318,6 @@ def _checked(copies: Any, pool: GoalPool, name: str, single: bool) -> Copies:
     goal = values.convert(goal)
     empty = not any(part.size for part in values.parts(goal))
     goal = pool._source.table(pool._source.no_goals if empty else goal)
-    if copies.goal is pool._gathered[0]:
-      goal.origin = pool._gathered[1].frames()
     if values.first_not_finite(goal.table) is not None:
       raise errors.InputError(
         f'{name} gave a goal that is NaN or infinite. Give finite goals.'

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from relabel.episodes import errors, nest
+from relabel.goals import plans, reservoir, rewards, values
 from relabel.goals import pool as pool_lib
-from relabel.goals import reprs, reservoir, rewards, values
 from relabel.goals.pool import Copies, GoalPool
 
 
-class Scored(reprs.AsCode):
+class Scored(pool_lib.Placing):
   """Draws candidates as `AnyEpisode` does, and takes one by its score.
 
   A stored copy's goal is chosen for the episode's first observation, and a
@@ -40,16 +40,15 @@ class Scored(reprs.AsCode):
     self.temperature = errors.number('temperature', temperature, 0, 1e30)
     self.capacity = errors.whole_number('capacity', capacity)
 
-  @pool_lib.by_position()
-  def propose(self, pool: GoalPool) -> Copies:
+  def _propose(self, pool: GoalPool) -> Copies:
     size = self.num_candidates
     episode, goals, *_ = reservoir.add_and_draw(pool, self.capacity, size)
     return self._pick(pool, episode[::size], 0, goals)
 
-  @pool_lib.by_position(lambda self: None)  # The score may change at any time.
-  def draw(self, pool: GoalPool, step: np.ndarray) -> Copies:
-    goals = pool_lib.anywhere(pool, len(step) * self.num_candidates)
-    some = pool.episodes[: len(goals.row)]
+  def _draw(self, pool: GoalPool, step: np.ndarray) -> Copies:
+    size, plan = self.num_candidates, plans.of(plans.ANYWHERE)
+    episode, goals, *_ = pool_lib.draw(pool, plan, step, size)
+    some = episode[::size]
     return self._pick(pool, some, step[some], goals)
 
   def _pick(

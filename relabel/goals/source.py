@@ -35,7 +35,7 @@ class Places:
   def frames(self) -> np.ndarray:
     """Returns the frame that each goal stems from, or -1."""
     if self.origin is not None:
-      return self.origin[self.row]
+      return np.append(self.origin, -1)[self.row]
     return self.row if self.table is None else np.full(len(self.row), -1)
 
   def __getitem__(self, key: Any) -> 'Places':
@@ -95,10 +95,7 @@ class Source(abc.ABC):
   @functools.cached_property
   def same_types(self) -> bool:
     """Whether an achieved goal is a desired one, byte for byte."""
-    achieved = self.achieved(np.arange(0))
-    goals = achieved, self.no_goals
-    a, b = [(type(x), *nest.row_types(x).items()) for x in goals]
-    return a == b
+    return values.same_types(self.achieved(np.arange(0)), self.no_goals)
 
 
 class EpisodeSource(Source):

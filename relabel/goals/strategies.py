@@ -12,9 +12,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from relabel.episodes import errors, nest, ranges
+from relabel.goals import plans, reservoir, values
 from relabel.goals import pool as pool_lib
-from relabel.goals import purity, reprs, reservoir, values
-from relabel.goals.pool import Copies, GoalPool, by_position
+from relabel.goals.pool import Copies, GoalPool, Placing
 from relabel.goals.source import Places
 
 # Merely listing more copies at once would take tens of gigabytes.
@@ -33,52 +33,48 @@ class Strategy(Protocol):
     """Returns copies of the pool's episodes, using only its randomness."""
 
 
-class Final(reprs.AsCode):
+class Final(Placing):
   """One copy, for the goal that the episode reached in the end."""
 
-  @by_position()
-  def propose(self, pool: GoalPool) -> Copies:
+  def _propose(self, pool: GoalPool) -> Copies:
     counts = pool.count(pool.episodes)
     episode = counts.nonzero()[0]
     frame = pool.frame(episode, counts[episode] - 1)
     return Copies(episode, pool.at(episode, frame))
 
-  @by_position(lambda self: purity.settings(self.propose))
-  def draw(self, pool: GoalPool, step: np.ndarray) -> Copies:
+  def _draw(self, pool: GoalPool, step: np.ndarray) -> Copies:
     return pool_lib.ask(self.propose, pool, single=True)
 
+  def _plan(self) -> plans.Plan | None:
+    return plans.of(plans.FINAL) if pool_lib.is_built_in(self.propose) else None
 
-class Current(reprs.AsCode):
+
+class Current(Placing):
   """For each step, a copy of it alone, whose goal is the state it starts in."""
 
-  @by_position()
-  def propose(self, pool: GoalPool) -> Copies:
+  def _propose(self, pool: GoalPool) -> Copies:
     episode = ranges.owners(pool.num_steps)
     step = ranges.spans(0, pool.num_steps)
     safe = pool.is_safe(episode, step)
     episode, step = episode[safe], step[safe]
     return Copies(episode, pool.at(episode, step), step, step + 1)
 
-  @by_position()
-  def draw(self, pool: GoalPool, step: np.ndarray) -> Copies:
-    episode = pool.is_safe(pool.episodes, step).nonzero()[0]
-    return Copies(episode, pool.at(episode, step[episode]))
+  def _plan(self) -> plans.Plan:
+    return plans.of(plans.CURRENT)
 
 
-class EveryState(reprs.AsCode):
+class EveryState(Placing):
   """One copy for each frame, which ends there: about T * T / 2 frames."""
 
-  @by_position()
-  def propose(self, pool: GoalPool) -> Copies:
+  def _propose(self, pool: GoalPool) -> Copies:
     counts = pool.count(pool.episodes)
     return _up_to(pool, ranges.owners(counts), ranges.spans(0, counts))
 
-  @by_position()
-  def draw(self, pool: GoalPool, step: np.ndarray) -> Copies:
-    return Copies(*_later(pool, pool.episodes, step, 0)[:2])
+  def _plan(self) -> plans.Plan:
+    return plans.of(plans.FUTURE)
 
 
-class _Random(reprs.AsCode):
+class _Random(Placing):
   """A strategy that draws a number of goals."""
 
   def __init__(self, num_goals: int = 4) -> None:
@@ -96,25 +92,23 @@ class _Random(reprs.AsCode):
 class Visited(_Random):
   """Like `EveryState`, for `num_goals` distinct random frames."""
 
-  @by_position()
-  def propose(self, pool: GoalPool) -> Copies:
+  def _propose(self, pool: GoalPool) -> Copies:
     episode, k = pool.distinct(pool.count(pool.episodes), self.num_goals)
     return _up_to(pool, episode, k[np.lexsort((k, episode))])
 
-  draw = EveryState.draw
+  def _plan(self) -> plans.Plan:
+    return plans.of(plans.FUTURE)
 
 
 class SameEpisode(_Random):
   """Whole copies, for the goals of `num_goals` distinct random frames."""
 
-  @by_position()
-  def propose(self, pool: GoalPool) -> Copies:
+  def _propose(self, pool: GoalPool) -> Copies:
     episode, k = pool.distinct(pool.count(pool.episodes), self.num_goals)
     return Copies(episode, pool.at(episode, pool.frame(episode, k)))
 
-  @by_position()
-  def draw(self, pool: GoalPool, step: np.ndarray) -> Copies:
-    return Copies(*_later(pool, pool.episodes, np.zeros_like(step), 0)[:2])
+  def _plan(self) -> plans.Plan:
+    return plans.of(plans.SAME_EPISODE)
 
 
 class Future(_Random):
@@ -146,8 +140,7 @@ class Future(_Random):
         errors.whole_number('max_distance', max_distance), 1 << 40
       )
 
-  @by_position()
-  def propose(self, pool: GoalPool) -> Copies:
+  def _propose(self, pool: GoalPool) -> Copies:
     self._check_copies(max(int(pool.num_steps.sum()), 1))
     draws = pool.num_steps * self.num_goals
     draw = ranges.spans(0, draws)
@@ -156,9 +149,8 @@ class Future(_Random):
     )
     return Copies(episode, goal, step, step + 1)
 
-  @by_position(lambda self: (self.gamma, self.max_distance))
-  def draw(self, pool: GoalPool, step: np.ndarray) -> Copies:
-    return Copies(*_later(pool, pool.episodes, step, 0, self)[:2])
+  def _plan(self) -> plans.Plan:
+    return plans.of(plans.FUTURE, self.gamma, self.max_distance)
 
 
 class AnyEpisode(_Random):
@@ -175,17 +167,14 @@ class AnyEpisode(_Random):
     super().__init__(num_goals)
     self.capacity = errors.whole_number('capacity', capacity)
 
-  @by_position()
-  def propose(self, pool: GoalPool) -> Copies:
+  def _propose(self, pool: GoalPool) -> Copies:
     self._check_copies(max(len(pool.episodes), 1))
     return reservoir.add_and_draw(
       pool, self.capacity, self.num_goals, self._desired
     )
 
-  @by_position()
-  def draw(self, pool: GoalPool, step: np.ndarray) -> Copies:
-    goal = pool_lib.anywhere(pool, len(step), self._desired)
-    return Copies(pool.episodes[: len(goal.row)], goal)
+  def _plan(self) -> plans.Plan:
+    return plans.of(plans.ANY_DESIRED if self._desired else plans.ANYWHERE)
 
 
 class AnyDesired(AnyEpisode):
@@ -205,34 +194,44 @@ class Preset(_Random):
 
   def __init__(self, goals: Any, num_goals: int = 5) -> None:
     super().__init__(num_goals)
+    self.goals = goals
+
+  @property
+  def goals(self) -> Any:
+    """The goals, as arrays that can't be edited. Assign to replace them."""
+    return self._goals
+
+  @goals.setter
+  def goals(self, goals: Any) -> None:
     try:
       rows = list(goals) if isinstance(goals, tuple) else goals
-      self.goals = nest.map(np.copy, values.convert(rows))
+      goals = nest.map(np.copy, values.convert(rows))
     except ValueError as error:
       raise errors.InputError(
         'The preset goals differ in length. Give rows of the same size.'
       ) from error
-    parts = values.parts(self.goals)
+    parts = values.parts(goals)
     if (
       not all(x.ndim and x.size and x.dtype.kind in 'biuf' for x in parts)
       or len({len(part) for part in parts}) != 1
-      or values.first_not_finite(self.goals) is not None
+      or values.first_not_finite(goals) is not None
     ):
       raise errors.InputError(
         'The preset goals must be an array of finite numbers, with one goal '
         f'a row and at least one row, or a list of dictionaries; got '
-        f'{self.goals!r:.200}.'
+        f'{goals!r:.200}.'
       )
+    for part in parts:
+      part.flags.writeable = False
+    self._goals = goals
     self._tables: dict[Any, tuple[values.Goals, np.ndarray]] = {}
 
-  @by_position()
-  def propose(self, pool: GoalPool) -> Copies:
+  def _propose(self, pool: GoalPool) -> Copies:
     goals, own, sizes = self._others(pool.own_goal)
     episode, k = pool.distinct(sizes, self.num_goals)
     return Copies(episode, Places(k + (k >= own[episode]), goals))
 
-  @by_position()
-  def draw(self, pool: GoalPool, step: np.ndarray) -> Copies:
+  def _draw(self, pool: GoalPool, step: np.ndarray) -> Copies:
     goals, own, sizes = self._others(pool.own_goal)
     episode = sizes.nonzero()[0]
     k = pool.integers(episode, 0, sizes[episode])
@@ -263,12 +262,7 @@ def as_table(goals: values.Goals, like: values.Goals) -> values.Goals:
   return values.cast(nest.pack(goals, parts), like)
 
 
-def _parts_settings(mixture: 'Mixture') -> tuple[Any, ...] | None:
-  each = tuple(purity.settings(part.draw) for part in mixture.weights)  # type: ignore[attr-defined]
-  return None if None in each else each
-
-
-class Mixture(reprs.AsCode):
+class Mixture(Placing):
   """Chooses one of several strategies for each episode, or for each window.
 
   Args:
@@ -285,16 +279,13 @@ class Mixture(reprs.AsCode):
       errors.instance('strategy', strategy, 'propose')
       errors.number('A weight', weight, 0, 1e30)
     self.weights = dict(weights)
-    self._edges = np.cumsum(list(weights.values()), dtype=float)
-    self._edges /= self._edges[-1]
 
   @property
   def _depth(self) -> int:
     inner = [x._depth for x in self.weights if isinstance(x, Mixture)]
     return 1 + max(inner, default=0)
 
-  @by_position()
-  def propose(self, pool: GoalPool) -> Copies:
+  def _propose(self, pool: GoalPool) -> Copies:
     choice, parts = self._choose(pool), []
     # Each is asked about every episode, which it may want to remember.
     for index, strategy in enumerate(self.weights):
@@ -311,8 +302,7 @@ class Mixture(reprs.AsCode):
       parts.append([column[rows] for column in copies])
     return pool_lib.join(pool, parts)
 
-  @by_position(_parts_settings)
-  def draw(self, pool: GoalPool, step: np.ndarray) -> Copies:
+  def _draw(self, pool: GoalPool, step: np.ndarray) -> Copies:
     choice, none = self._choose(pool), np.arange(0)
     parts = [(none, Places(none))]
     strategy: Any
@@ -326,7 +316,20 @@ class Mixture(reprs.AsCode):
   def _choose(self, pool: GoalPool) -> np.ndarray:
     # Strategies number their draws from 0, and nested mixtures differ in depth.
     uniform = pool.uniform(pool.episodes, -self._depth)
-    return self._edges.searchsorted(uniform, side='right')
+    edges = np.cumsum(list(self.weights.values()), dtype=float)
+    return (edges / edges[-1]).searchsorted(uniform, side='right')
+
+  def _plan(self) -> plans.Plan | None:
+    parts = tuple(map(plan_of, self.weights))
+    if None in parts:
+      return None
+    return plans.mixed(parts, tuple(self.weights.values()))
+
+
+def plan_of(strategy: Any) -> plans.Plan | None:
+  """Returns a strategy as data, unless its `draw` has to be called."""
+  method = strategy.draw
+  return method.__self__._plan() if pool_lib.is_built_in(method) else None
 
 
 def check_draws(strategy: Strategy) -> None:
@@ -345,12 +348,12 @@ def _later(
   episode: np.ndarray,
   step: np.ndarray,
   draw: np.ndarray | int,
-  future: Future | None = None,
+  future: Future,
 ) -> tuple[np.ndarray, Places, np.ndarray]:
   """Draws a later candidate for each step that has one, between those two."""
   counts, uniform = pool.count(episode, step), pool.uniform(episode, draw)
-  gamma = future.gamma if future else None
-  if future and future.max_distance:
+  gamma = future.gamma
+  if future.max_distance:
     limit = np.minimum(step + future.max_distance, pool.num_steps[episode])
     counts = counts - pool.count(episode, limit)
   if np.count_nonzero(counts) < len(counts):

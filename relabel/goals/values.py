@@ -99,3 +99,9 @@ def differ(a: Goals, b: Goals) -> np.ndarray:
     same = np.isclose(x, y, 1e-6, 1e-6) if x.dtype.kind == 'f' else x == y
     result |= ~flat(same).all(axis=1)
   return result
+
+
+def same_types(a: Goals, b: Goals) -> bool:
+  """Says whether a goal of one kind is a goal of the other, byte for byte."""
+  first, second = [(type(x), *nest.row_types(x).items()) for x in (a, b)]
+  return first == second

@@ -135,7 +135,7 @@ class HierarchyBuffer(stores.MultiStoreBuffer):
     parts = []
     with self._lock:
       for store in self._stores['high-level'].filled(tasks):
-        start = store.draw(self._rng, batch_size)
+        start = store.draw_steps(self._rng, batch_size)
         swap = self._rng.random(batch_size) < relabel_probability
         parts.append(stores.transitions(store, start))
         parts[-1].action[swap] = store.columns.extras['achieved'][start[swap]]
@@ -150,7 +150,7 @@ class HierarchyBuffer(stores.MultiStoreBuffer):
     self, store: store_lib.Store, count: int, probability: float
   ) -> stores.Transitions:
     source = store_source.StoreSource(store, self._layout)
-    frame = store.draw(self._rng, count)
+    frame = store.draw_steps(self._rng, count)
     goal = store.columns.extras['subgoal'][frame]
     swap = self._rng.random(count) < probability
     left = self._period - source.time(frame).astype(np.int64) % self._period
@@ -161,7 +161,7 @@ class HierarchyBuffer(stores.MultiStoreBuffer):
       source, frame, source_lib.Places.of(goal)
     )
     step = stores.transitions(store, frame)
-    self._rules.end(step.discount, success)
+    step.discount[success & self._rules.cuts()] = 0
     return stores.Transitions(
       layouts.set_goal(self._layout, step.observation, goal),
       step.action,

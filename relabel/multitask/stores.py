@@ -10,7 +10,7 @@ import numpy as np
 from relabel.episodes import archive, errors, nest
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
-from relabel.sampling import seeds, snapshots
+from relabel.sampling import forks, snapshots
 from relabel.sampling import store as store_lib
 
 _CHECKPOINT_VERSION = 1
@@ -155,7 +155,7 @@ class MultiStoreBuffer:
     self._settings = {name: str(value) for name, value in settings.items()}
     for name, stores in self._stores.items():
       self._settings[f'the {name} capacity'] = str(stores.capacity)
-    self._rng = seeds.generator(seed, self)
+    self._rng = forks.generator(seed, self)
     self._lock = threading.RLock()
 
   def clear(self, tasks: Tasks | None = None) -> None:

@@ -99,7 +99,7 @@ class TaskBuffer(stores.MultiStoreBuffer):
     errors.whole_number('batch_size', batch_size)
     with self._lock:
       parts = [
-        stores.transitions(store, store.draw(self._rng, batch_size))
+        stores.transitions(store, store.draw_steps(self._rng, batch_size))
         for store in self._stores['replay'].filled(tasks)
       ]
     return stores.stack(parts)
@@ -109,7 +109,7 @@ class TaskBuffer(stores.MultiStoreBuffer):
     errors.whole_number('size', size)
     with self._lock:
       parts = [
-        self._features(store, store.draw(self._rng, size))
+        self._features(store, store.draw_steps(self._rng, size))
         for store in self._stores['context'].filled(tasks)
       ]
     return np.stack(parts)
@@ -134,7 +134,7 @@ class TaskBuffer(stores.MultiStoreBuffer):
     parts, masks = [], []
     with self._lock:
       for store in self._stores['context'].filled(tasks):
-        (at,) = store.draw(self._rng, 1)
+        (at,) = store.draw_steps(self._rng, 1)
         before = int(store.columns.time[at])
         steps = before + int(store.columns.steps_to_end[at])
         first = at - before + self._rng.integers(max(steps - size, 0) + 1)

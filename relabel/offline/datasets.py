@@ -68,10 +68,8 @@ def as_dataset(
     goes_on = not terminate
     index = fixed_store.index(parts, hindsight.unsafe_key)
     store = fixed_store.FixedStore(parts, index)
-  sampler = sampler_lib.WindowSampler(
-    store, store.like, hindsight, share, gamma, seed
-  )
-  sampler.set_goes_on(goes_on)
+  sampler = sampler_lib.Sampler(store, hindsight, share, gamma, seed)
+  sampler.goes_on = goes_on
   sample = functools.partial(sampler.sample, count, num_steps)
   return tf_data.Endless(
     tf_data.sample_op(sample, store.like, count, num_steps)

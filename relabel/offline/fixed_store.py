@@ -8,12 +8,11 @@ import numpy as np
 
 from relabel.episodes import errors, nest, ranges
 from relabel.episodes.episodes import Episodes
-from relabel.episodes.frames import Frames
 from relabel.formats import files, mapped
 from relabel.goals import labels
 from relabel.goals import source as source_lib
+from relabel.sampling import forks, store_source
 from relabel.sampling import store as store_lib
-from relabel.sampling import store_source
 
 
 def is_source(source: Any) -> bool:
@@ -99,8 +98,6 @@ class FixedStore(store_lib.Store):
     lengths: Those of all the episodes.
   """
 
-  is_packed = False
-
   def __init__(self, parts: list[Episodes], index: Any = None) -> None:
     self.lengths = lengths = np.concatenate([part.lengths for part in parts])
     filler = np.concatenate([part.facts['filler'] for part in parts])
@@ -113,7 +110,8 @@ class FixedStore(store_lib.Store):
     to_end[:], to_end[starts] = -1, lengths - 1
     for column in (time, to_end):
       column.cumsum(out=column)
-    frames = join([part.frames for part in parts])
+    self.parts = [part.frames for part in parts]
+    self.lock, frames = forks.lock(), join(self.parts)
     self.columns = store_lib.Rows(
       frames, index or {}, time, to_end, filler.repeat(lengths)
     )
@@ -122,6 +120,3 @@ class FixedStore(store_lib.Store):
     self.like = nest.take(frames, np.arange(0))
     sample = nest.flatten(nest.take(frames, np.arange(1)))
     self.row_bytes = sum(leaf.nbytes for leaf in sample)
-
-  def take(self, position: np.ndarray) -> Frames:
-    return nest.take(self.columns.frames, position)

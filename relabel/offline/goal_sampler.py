@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relabel.episodes import errors, nest, ranges, versions
-from relabel.goals import layouts, purity, strategies, values
+from relabel.goals import layouts, strategies, values
 from relabel.goals import rewards as rewards_lib
 from relabel.goals.source import Places
 from relabel.goals.steps import Steps
@@ -316,7 +316,7 @@ class GoalSampler:
   def _next_rows(self, count: int) -> tuple[rows_lib.Rows, Any]:
     """A block's rows depend on the seed, the worker and its number alone."""
     self._notice_worker()
-    settings = [purity.settings(x.draw) for x in self._goals.values()]  # type: ignore[attr-defined]
+    settings = list(map(strategies.plan_of, self._goals.values()))
     batches = 1 if None in settings else max(_AHEAD // count, 1)
     if count != self._size or self._used >= batches:
       self._drawn = None
@@ -386,9 +386,9 @@ class GoalSampler:
       rules = rules_lib.Rules(self._reward, self._terminate)
       if self._layout is None:  # With no stored goal, every termination stands.
         reward, success = rules.score(source, step, goal)
-        rules.end(discount, success)
+        discount[success & rules.cuts()] = 0
       else:
-        reward, _, _ = rules.judge(Steps(source, step, goal), discount)
+        reward, _ = rules.judge(Steps(source, step, goal), discount)
     return Goal(observation, rows.offset, subgoal, reward, discount)
 
 

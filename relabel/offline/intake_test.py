@@ -12,6 +12,7 @@ import relabel
 from relabel import multitask
 from relabel.episodes import archive
 from relabel.sampling import buffer as buffer_lib
+from relabel.sampling import saving
 from relabel.testing import data
 
 _LAYOUT = relabel.DictLayout()
@@ -49,9 +50,9 @@ class IntakeTest(parameterized.TestCase):
     else:
       core.add([episodes])
     if road == 'restored':
-      saved = archive.dumps(core.snapshot(), 1)
+      saved = archive.dumps(saving.snapshot(core), 1)
       core = _core(episodes, copy.copy(hindsight))
-      core.restore(archive.loads(saved, 1))
+      saving.restore(core, archive.loads(saved, 1))
     return core.sample(512, 2)[0]
 
   def _check_fall(self, windows):
@@ -171,7 +172,7 @@ class IntakeTest(parameterized.TestCase):
     )
     core = _core(walk, hindsight)
     core.add([walk])
-    before = core.snapshot()
+    before = saving.snapshot(core)
     core.sample(512, 2)
     core.add([fall, walk])
     windows = core.sample(512, 2)[0]
@@ -181,7 +182,7 @@ class IntakeTest(parameterized.TestCase):
     self.assertEqual(set(goal[start == 20]), {24, 28})
     self.assertEqual(set(goal[start == 0]), {4, 8, 9})
     self.assertEqual(core.episodes().extras['crash_frame'].sum(), 1)
-    core.restore(before)
+    saving.restore(core, before)
     self.assertEqual(core.episodes().lengths.tolist(), [3])
 
   def test_a_goal_sampler_never_takes_a_fall_for_a_goal(self):

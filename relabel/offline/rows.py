@@ -62,16 +62,6 @@ class _Frames(store_source.StoreSource):
   def achieved(self, frame: np.ndarray) -> values.Goals:
     return super().achieved(frame % self.store.capacity)
 
-  def anywhere(
-    self, rng: np.random.Generator, count: int, last_steps: bool = False
-  ) -> np.ndarray:
-    if last_steps:
-      raise errors.InputError(
-        "A GoalSampler's goals are whole frames, and a desired goal is none. "
-        'Use AnyEpisode, or as_dataset with a Hindsight.'
-      )
-    return super().anywhere(rng, count) + self.store.capacity
-
 
 class Drawer:
   """Draws rows, with the strategies and the draws that buffers use."""
@@ -83,6 +73,7 @@ class Drawer:
     subgoal_steps: int | None,
   ) -> None:
     self._source = _Frames(store, WholeFrames())
+    self._source.elsewhere = store.capacity
     self._strategies, self._subgoal_steps = strategies, subgoal_steps
     self._states: dict[str, Any] = {name: {} for name in strategies}
 
@@ -107,14 +98,14 @@ class Drawer:
   def _try(self, rng: np.random.Generator, count: int) -> tuple[Rows, Any]:
     """Draws steps, and leaves out those that lack a goal."""
     store, ahead = self._source.store, self._subgoal_steps
-    drawn = store.draw(rng, count)
-    episodes = store.episodes_of(drawn, np.ones(count, bool))
-    kept, _, num_steps, time = episodes
-    step, left = drawn.take(kept), num_steps - time
+    drawn = store.draw_steps(rng, count)
+    kept = (self._source.usable_steps(drawn) > 0).nonzero()[0]
+    step = drawn.take(kept)
+    time, left = self._source.time(step), self._source.usable_steps(step)
     goals, tables, complete = {}, {}, np.ones(len(step), bool)
     for name, strategy in self._strategies.items():
       state = self._states[name]
-      found, places = self._source.draw_goals(strategy, state, rng, episodes)
+      found, places = self._source.ask(strategy, state, rng, step, step >= 0)
       row = np.full(len(step), -1)
       row[found], tables[name] = places.row, places.table
       complete &= row >= 0

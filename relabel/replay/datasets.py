@@ -12,7 +12,7 @@ from relabel.episodes import errors, nest, ranges
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.frames import LAST, Frames
 from relabel.replay import hindsight_buffer, internals, reverb_target, tf_data
-from relabel.sampling import ahead, seeds
+from relabel.sampling import ahead, forks
 from relabel.sampling import windows as windows_lib
 
 # Up to this many frames, all steps are found for each batch. Beyond it, steps
@@ -87,7 +87,7 @@ class RingSampler:
     self._ring, self._count, self._num_steps = ring, count, num_steps
     self._size = windows_lib.size_of(num_steps)
     self._discount = windows_lib.boundary_discount(self._size, gamma)
-    self._rng = seeds.generator(seed, self, lambda x: x._ahead.discard())
+    self._rng = forks.generator(seed, self)
     self._share = 0.5  # Of the frames that begin a step, as last seen.
     leaves = nest.flatten(ring.spec.empty)
     size = sum(x.itemsize * math.prod(x.shape[1:]) for x in leaves)

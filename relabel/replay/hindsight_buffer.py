@@ -24,7 +24,7 @@ from relabel.replay import (
 )
 from relabel.replay import infos as infos_lib
 from relabel.sampling import buffer as buffer_lib
-from relabel.sampling import snapshots, windows
+from relabel.sampling import saving, snapshots, windows
 from relabel.transforms import hindsight as hindsight_lib
 from relabel.transforms import rescore as rescore_lib
 
@@ -294,7 +294,7 @@ class HindsightAdder(adder.Adder):
       rest = itertools.islice(nests, int(state['pieces']))
     ours = {name: getattr(self.core, name) for name in buffer_lib.DEFAULTS}
     with self._lock:
-      dropped = self.core.restore(state['core'], rest)
+      dropped = saving.restore(self.core, state['core'], rest)
       rows = len(state['open']['sizes']) if state['open'] else self._rows
       self._collector.restore(state['open'] if rows == self._rows else {})
     for name, was in ours.items():
@@ -317,7 +317,10 @@ class HindsightAdder(adder.Adder):
       )
 
   def _snapshot(self) -> dict[str, Any]:
-    return {'core': self.core.snapshot(), 'open': self._collector.snapshot()}
+    return {
+      'core': saving.snapshot(self.core),
+      'open': self._collector.snapshot(),
+    }
 
 
 def state_of(buffer: Any) -> HindsightAdder | None:

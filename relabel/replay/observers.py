@@ -13,7 +13,7 @@ from relabel.episodes.episodes import Episodes
 from relabel.goals import goal_functions
 from relabel.replay import adder, bulk, collector, own_datasets, specs, tf_data
 from relabel.replay import infos as infos_lib
-from relabel.sampling import seeds
+from relabel.sampling import forks
 from relabel.transforms import run as run_lib
 from relabel.transforms import runner as runner_lib
 from relabel.transforms import summary as summary_lib
@@ -55,7 +55,7 @@ class RelabelObserver(adder.Adder):
   ) -> None:
     self._runner = runner_lib.Runner(transform, seed)
     if seed is None:
-      seeds.after_fork(self._runner, runner_lib.Runner.reseed)
+      forks.after_fork(self._runner, runner_lib.Runner.reseed)
     self._sink = bulk.open_sink(replay_buffer)
     spec = self._sink.spec
     names, stages = goal_functions.info_names(infos), _stages(transform)

@@ -13,6 +13,7 @@ from scipy import stats
 import relabel
 from relabel.episodes import archive
 from relabel.sampling import buffer as buffer_lib
+from relabel.sampling import saving
 from relabel.testing import data, reference
 
 STRATEGIES = (
@@ -341,7 +342,9 @@ class BufferTest(parameterized.TestCase):
     episodes = episodes.replace(policy_info=np.array([b'a\0', b'b'], object))
     buffer = make(episodes, layout=Layout(1))
     other = make(episodes[:0], layout=Layout(1))
-    other.restore(archive.loads(archive.dumps(buffer.snapshot(), 1), 1))
+    saving.restore(
+      other, archive.loads(archive.dumps(saving.snapshot(buffer), 1), 1)
+    )
     windows, _ = other.sample(1, 2)
     self.assertEqual(windows.observation.tolist(), [[[0, 1], [1, 1]]])
     self.assertEqual(windows.policy_info.tolist(), [[b'a\0', b'a\0']])

@@ -23,8 +23,7 @@ def _buffer(layout, reward=data.MATCH, strategy=None, episodes=_EPISODE):
   )
   with data.caught():
     buffer.add([episodes])
-  for _ in range(20):  # From here on it works ahead.
-    buffer.sample(4, 2)
+  buffer.sample(4, 2)
   return buffer, hindsight
 
 

@@ -8,6 +8,7 @@ from absl.testing import absltest, parameterized
 
 import relabel
 from relabel.sampling import buffer as buffer_lib
+from relabel.sampling import saving
 from relabel.testing import data, forks, interrupts
 
 OLD = data.lines([0, 1, 2], [10, 11, 12, 13], [20, 21, 22])
@@ -22,15 +23,14 @@ def make(exponent, reward=data.MATCH, capacity=13, seed=0):
     OLD[:0].frames, capacity, hindsight, 1, None, exponent, seed
   )
   buffer.add([OLD])
-  for _ in range(3):  # It has now drawn ahead.
-    buffer.sample(100, 2)
+  buffer.sample(100, 2)
   return buffer
 
 
 def snapshot(capacity):
   buffer = make(1, capacity=capacity)
   buffer.add([NEW])
-  return copy.deepcopy(buffer.snapshot())
+  return copy.deepcopy(saving.snapshot(buffer))
 
 
 class InterruptsTest(parameterized.TestCase):
@@ -75,7 +75,9 @@ class InterruptsTest(parameterized.TestCase):
   @parameterized.parameters(13, 20)
   def test_restore(self, capacity):
     state = snapshot(capacity)
-    self.interrupt(lambda: make(1), lambda buffer: buffer.restore(state))
+    self.interrupt(
+      lambda: make(1), lambda buffer: saving.restore(buffer, state)
+    )
 
   def test_sample(self):
     def act(buffer):

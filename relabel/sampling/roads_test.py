@@ -1,7 +1,6 @@
 """Every road to a batch gives the loop's windows, and calls users in time."""
 
 import itertools
-from unittest import mock
 
 import numpy as np
 import tree
@@ -9,7 +8,6 @@ from absl.testing import absltest, parameterized
 
 import relabel
 from relabel.sampling import buffer as buffer_lib
-from relabel.sampling import optional
 from relabel.testing import data, reference
 
 _PIXELS = (20, 20, 3)
@@ -130,10 +128,6 @@ class RoadsTest(parameterized.TestCase):
       )
       buffer = _buffer(episodes, hindsight)
       batches = [buffer.sample(2, size) for _ in range(8)]
-      with mock.patch.object(optional, 'kernels', lambda: None):
-        buffer = _buffer(episodes, hindsight)
-        plain = [buffer.sample(2, size) for _ in range(8)]
-      np.testing.assert_array_equal(_numbers(plain), _numbers(batches))
       changed = 0
       for (windows, info), i in itertools.product(batches, range(2)):
         found = reference.rows(data.cut(windows, i))
@@ -172,18 +166,10 @@ def _line_buffer(**classes):
 
 class CallsTest(parameterized.TestCase):
   @parameterized.parameters(*_PARTS)
-  def test_a_bare_subclass_works_ahead(self, name):
-    def memory(buffer):
-      """Says which batches were gathered with the one before."""
-      rewards = [buffer.sample(4, 2)[0].reward for _ in range(40)]
-      blocks = [x.base for x in rewards]
-      pairs = itertools.pairwise(blocks)
-      return [a is b is not None for a, b in pairs], np.array(rewards).tolist()
-
+  def test_a_bare_subclass_gives_the_same_batches(self, name):
     bare = type('Bare', _PARTS[name][:1], {})
-    shared, rewards = memory(_line_buffer(**{name: bare})[0])
-    self.assertEqual((shared, rewards), memory(_line_buffer()[0]))
-    self.assertGreater(sum(shared), 30)
+    buffers = _line_buffer(**{name: bare})[0], _line_buffer()[0]
+    np.testing.assert_equal(*(x.sample(64, 2) for x in buffers))
 
   @parameterized.product(
     [
@@ -214,8 +200,7 @@ class CallsTest(parameterized.TestCase):
       seen = windows.reward if name == 'reward' else windows.observation[..., 1]
       self.assertEqual(seen[:, 0].tolist(), [now] * 4)
 
-  @parameterized.parameters(optional.kernels, lambda: None)
-  def test_a_layout_sees_only_stored_frames(self, kernels):
+  def test_a_layout_sees_only_stored_frames(self):
     seen = set()
 
     class Own(relabel.ConcatLayout):
@@ -223,10 +208,9 @@ class CallsTest(parameterized.TestCase):
         seen.update(map(tuple, observation.tolist()))
         return super().set_goal(observation, goal)
 
-    with mock.patch.object(optional, 'kernels', kernels):
-      buffer, _ = _line_buffer(layout=Own)
-      for _ in range(9):
-        buffer.sample(16, 9)
+    buffer, _ = _line_buffer(layout=Own)
+    for _ in range(9):
+      buffer.sample(16, 9)
     stored = buffer.episodes().observation.tolist()
     self.assertEqual(seen, set(map(tuple, stored)))
 

@@ -1,183 +1,259 @@
-"""Samples windows of a `Store`: first where, ahead of time, and then what."""
+"""The one sampler: it makes a batch of windows when it is asked for one.
 
-import copy
-import dataclasses
-import threading
+A batch takes four steps, and nothing but the random state outlasts it:
+
+    draw     picks the steps, and the positions of their goals     kernels.py
+    gather   copies rows, puts the goals in, lists steps to score  kernels.py
+    reward   scores those steps                                    rules.py
+    finish   writes the rewards, cuts at a success, and pads       kernels.py
+
+Only `draw` holds the store's lock, so no code of the user's runs under it. A
+writer may therefore evict an episode while a batch is being made. It says so
+before it overwrites anything, and the windows concerned are drawn again.
+"""
+
 from typing import Any
 
 import numpy as np
 
 from relabel.episodes import errors, nest, ranges
 from relabel.episodes.frames import Frames
-from relabel.goals import purity, strategies
+from relabel.goals import layouts, strategies
 from relabel.goals.source import Places
-from relabel.sampling import ahead, seeds, store_source, windows
-from relabel.sampling import block as block_lib
+from relabel.goals.steps import Steps
+from relabel.sampling import forks, store_source
 from relabel.sampling import priorities as priorities_lib
 from relabel.sampling import store as store_lib
+from relabel.sampling import windows as windows_lib
+from relabel.sampling.windows import GOAL, ID, LEFT, START, SampleInfo
 from relabel.transforms import hindsight as hindsight_lib
 from relabel.transforms import rescore as rescore_lib
 from relabel.transforms import rules as rules_lib
 
-Batch = tuple[Frames, windows.SampleInfo]
-# The most windows that are made at once, which then stay in a near cache.
-_BLOCK = 2048
+Batch = tuple[Frames, SampleInfo]
+# After so many attempts that a writer has spoilt, a copy of the store is read.
+_ATTEMPTS = 6
+_NO_BYTES, _NO_FLAGS = np.zeros(0, np.uint8), np.zeros(0, bool)
 
 
-class WindowSampler:
-  """Relabels some windows, and may rescore the others.
-
-  NumPy's overhead is spread by working ahead, as far as that calls no code of
-  the user's, which might change between two batches: positions if the strategy
-  is pure, and a few batches if the rest is too. At any change that work is
-  thrown away, so each batch is a fair draw when it is asked for.
+class Sampler:
+  """Draws windows from a store, and relabels some of them.
 
   Any thread may sample. For the arguments see `HindsightReplayBuffer`.
+
+  Attributes:
+    goes_on: Whether the stored episodes have shown that the task goes on after
+      a success. That decides an unset `terminate`.
   """
 
   importance_exponent = 0.0
-  _goes_on = False
-  _priorities: priorities_lib.Priorities | None = None
+  goes_on = False
+  priorities: priorities_lib.Priorities | None = None
 
   def __init__(
     self,
     store: store_lib.Store,
-    like: Frames,
-    hindsight: hindsight_lib.Hindsight | None,
-    relabel_probability: float,
-    gamma: float | None,
-    seed: Any,
+    hindsight: hindsight_lib.Hindsight | None = None,
+    relabel_probability: float = 0.0,
+    gamma: float | None = None,
+    seed: Any = None,
     rescore: rescore_lib.Rescore | None = None,
   ) -> None:
     if hindsight:
       strategies.check_draws(hindsight.strategy)
-    self._store, self._hindsight, self._rescore = store, hindsight, rescore
+    self.store, self.hindsight, self.rescore = store, hindsight, rescore
     self.relabel_probability = errors.number(
       'relabel_probability', relabel_probability, 0, 1
     )
-    self.gamma, self.lock = windows.check_gamma(gamma), threading.RLock()
-    if not isinstance(seed, np.random.Generator):
-      seed = seeds.generator(seed, self, type(self)._restart)
-    self._rng = seed
+    self.gamma = windows_lib.check_gamma(gamma)
+    is_shared = isinstance(seed, np.random.Generator)
+    self.rng = seed if is_shared else forks.generator(seed, self)
     self._state: dict[str, Any] = {}  # The strategy's.
-    self._pack = nest.packer((like, windows.SampleInfo(0, 0, 0, 0)))
-    self._settings: Any = None  # Those under which the work ahead was done.
-    self._restart()
+    self._source = store_source.StoreSource(store, None)
 
-  def sample(self, count: int, num_steps: int | None) -> Batch:
-    """Returns windows [count, num_steps, ...], which may be strided views."""
-    count = errors.whole_number('The batch size', count)
-    size = windows.size_of(num_steps)
-    settings: Any = (count, size, self.relabel_probability)
-    if hindsight := self._hindsight:
-      settings += (
-        purity.settings(hindsight.strategy.draw),  # type: ignore[attr-defined]
-        purity.settings(hindsight.reward.__call__),
-        purity.settings(hindsight.layout.achieved),
-        *map(id, vars(hindsight).values()),
-      )
-    with self.lock:
-      if settings != self._settings:
-        self._settings = None
-        self._prepare(*settings[:5])
-        self._settings = copy.deepcopy(settings)
-      if not self._ahead.batches:
-        self._ahead.batches = self._draw(count)
-      waiting, batch = self._ahead.batches, self._ahead.pop()
-      if isinstance(batch, list):
-        *others, batch = self._make(count, *batch)
-        waiting += others
-    if self._priorities:
-      weights = batch[1].weights
-      np.power(weights, np.float32(-self.importance_exponent), out=weights)
-    return windows.shorten(batch[0], num_steps), batch[1]
+  def sample(
+    self, count: int, num_steps: int | None = 2, judge_last: bool = True
+  ) -> Batch:
+    """Returns windows [count, num_steps, ...], which may be strided views.
 
-  def set_goes_on(self, goes_on: bool) -> None:
-    """Says whether the task goes on after a success, for an unset terminate."""
-    if goes_on != self._goes_on:
-      with self.lock:
-        self._goes_on, self._settings = goes_on, None
+    Args:
+      count: How many windows.
+      num_steps: The frames in each; None for single steps with no time axis.
+      judge_last: Whether the step that begins at a window's last frame is
+        scored too. If not, that frame's reward and marks mean nothing.
+    """
+    if type(count) is not int or count < 1:  # Quicker than the check itself.
+      count = errors.whole_number('The batch size', count)
+    if type(num_steps) is int and num_steps > 1:
+      return self._sample(count, num_steps, num_steps - (not judge_last))
+    size = windows_lib.size_of(num_steps)
+    frames, info = self._sample(count, size, size - (not judge_last))
+    return windows_lib.shorten(frames, num_steps), info
 
-  def _restart(self) -> None:
-    """Forgets the rhythm of changes too: the random state says it all."""
-    self._ahead = ahead.Ahead()
-
-  def _prepare(self, count: int, size: int, _: float, *pure: Any) -> None:
-    """Starts afresh, given the settings of the strategy and of the reward."""
-    self._size, padding = size, windows.boundary_discount(size, self.gamma)
-    self._ahead.discard()
-    store, rescore = self._store, self._rescore
-    # The copy also keeps the ids in the settings from being used again.
-    self._prepared = hindsight = copy.copy(self._hindsight)
-    layout = hindsight and hindsight.layout
-    self._source = source = store_source.StoreSource(store, layout)
-    self._stored = store_source.StoreSource(store, rescore and rescore.layout)
-    self._make_block = block_lib.maker(source, size, padding)
-    self._pure = not rescore
-    self._most = ahead.most(count, size * store.row_bytes)
+  def _sample(
+    self, count: int, size: int, judged: int, attempts: int = _ATTEMPTS
+  ) -> Batch:
+    """Makes a batch, and replaces any windows that a writer may have torn."""
+    hindsight, store, source = self.hindsight, self.store, self._source
+    layout, plan = None, None
     if hindsight:
-      self._rules = hindsight_lib.rules_of(hindsight)
-      if self._goes_on and hindsight._terminate is None:
-        self._rules = dataclasses.replace(self._rules, terminate=False)
-      self._pure &= pure[1] is not None and source.slots is not None
-      # With a filter, the reward has a say in which windows get a goal.
-      waits = self._rules.filters and not self._pure
-      self._most *= pure[0] is not None and not waits
-
-  def _draw(self, count: int) -> list[Any]:
-    """Returns lists from which `_make` will make a block of batches each."""
-    batches = self._ahead.wanted(self._most)
-    store, rng, total = self._store, self._rng, batches * count
-    if self._priorities:
-      start, probabilities, weights = self._priorities.draw(rng, total)
-    else:
-      start = store.draw(rng, total)
-      probabilities, weights = np.empty((2, total), np.float32)
-      probabilities[:], weights[:] = 1 / store.num_steps, 1
-    goal = self._draw_goals(start)
-    columns: list[Any] = [start, goal, store.ids(start), probabilities, weights]
-    step = max(_BLOCK // count * self._pure, 1) * count
-    cuts = range(0, total, step)
-    return [[x[i : i + step] for x in columns] for i in cuts]
-
-  def _draw_goals(self, start: np.ndarray) -> Places:
-    """Returns where the new goals are, with a row of -1 for none."""
-    row = np.empty(len(start), np.int64)
-    row[:] = -1
-    if not self._hindsight:
-      return Places(row)
-    wanted = self._rng.random(len(start), np.float32) < self.relabel_probability
-    episodes = self._store.episodes_of(start, wanted)
-    found, goal = self._source.draw_goals(
-      self._hindsight.strategy, self._state, self._rng, episodes
+      layout, plan = hindsight.layout, strategies.plan_of(hindsight.strategy)
+    if source.layout is not layout or source.edits != layouts.Editable.edits:
+      source = self._source = store_source.StoreSource(store, layout)
+    windows = np.empty((4, count), np.int64)
+    chances = np.empty((2, count), np.float32)
+    key = self.rng.bit_generator.random_raw() >> 1
+    with store.lock:
+      if self.priorities:
+        self.priorities.draw(~key, self.importance_exponent, windows, chances)
+      store.draw(
+        key, plan, self.relabel_probability, windows, chances, self.priorities
+      )
+      before = store.state
+      if not attempts:
+        source = store_source.StoreSource(store.copy(), layout)
+    try:
+      batch, goal = self._make(source, plan, size, judged, windows, chances)
+    except Exception:
+      if not attempts or store.state is before:
+        raise
+      return self._sample(count, size, judged, attempts - 1)
+    if not attempts or store.state is before:
+      return batch
+    whole = store.kept(before, windows[START]) & store.kept(
+      before, goal.frames()
     )
-    chosen = episodes[0].take(found)
-    if self._rules.filters:
-      keep = self._rules.keeps(self._source, start[chosen], goal)
-      chosen, goal = chosen[keep], goal[keep]
-    row[chosen] = goal.row
-    return Places(row, goal.table)
+    if whole.all():
+      return batch
+    rest = self._sample(int((~whole).sum()), size, judged, attempts - 1)
+    for column, new in zip(*map(nest.flatten, (batch, rest)), strict=True):
+      column[~whole] = new
+    return batch
 
   def _make(
-    self, count: int, start: np.ndarray, goal: Places, *info: np.ndarray
-  ) -> list[Batch]:
-    """Gathers windows, applies the rules, and returns batches of `count`."""
-    row, size = goal.row, self._size
-    block = self._make_block(start, goal)
-    reward, ends = block.discount, np.zeros(0, bool)
-    if len(reward):
-      if not block.shows_goals:
-        real = np.minimum(block.left + 1, size) * (row >= 0)
-        rows = windows.real_frames(real, size)
-        goal = goal[rows // size]
-        rules_lib.write_goals(block.frames, rows, self._source, goal)
-      reward, _, ends = self._rules.judge(block.steps, block.discount)
-    mask = block.finish(reward, block.discount, ends)
-    if self._rescore:  # The windows that keep their goal.
-      real = np.minimum(self._stored.usable_steps(start), size)
-      at = windows.real_frames(real * (row < 0), size)
-      frame = ranges.runs(start, size)[at]
-      rules = rules_lib.Rules(self._rescore.reward)
-      block.frames.reward[at], _ = rules.score(self._stored, frame)
-    leaves = [*block.leaves((len(start), size)), *info, mask]
-    return ahead.split(self._pack, leaves, count)
+    self,
+    source: store_source.StoreSource,
+    plan: Any,
+    size: int,
+    judged: int,
+    windows: np.ndarray,
+    chances: np.ndarray,
+  ) -> tuple[Batch, Places]:
+    """Gathers, scores and finishes the windows. Also returns their goals."""
+    kernels, hindsight = store_lib.kernels(), self.hindsight
+    reader = source.reader(size, self.gamma)
+    goal, rules = Places(windows[GOAL]), None
+    if hindsight:
+      rules = hindsight._rules(self.goes_on)
+      if plan is None or plan.has_desired or rules.filters:
+        goal = self._choose(source, rules, plan, windows)
+
+    count, index = len(goal.row), source.store.columns
+    room = count * judged + 16 & -16  # Each part of the goals stays aligned.
+    runs, goal_bytes = reader.runs, reader.goal_bytes
+    if goal.table is not None:
+      runs, goal_bytes = reader.plain, 0
+    rows = np.empty((count, size, reader.width), np.uint8)
+    listed = np.empty((3, room), np.int64)
+    goals = np.empty((2, room * goal_bytes), np.uint8)
+    total, ended, shown = kernels.gather(
+      index.steps_to_end,
+      index.filler,
+      runs,
+      reader.starts,
+      judged,
+      windows,
+      rows,
+      listed,
+      goals,
+    )
+
+    reward, success, terminate = _NO_BYTES, _NO_FLAGS, False
+    if total and rules:
+      new = Places(listed[1, :total], goal.table)
+      steps = Steps(source, listed[0, :total], new)
+      if goal_bytes:
+        steps.achieved_goal, steps.desired_goal = reader.goals(
+          goals, room, total
+        )
+      reward, success = rules.score_steps(steps)
+      reward, terminate = reward.view(np.uint8), rules.cuts()
+      if ended:
+        which = listed[2, :ended]
+        last = windows[LEFT, which] - 1
+        discount = rules.final_discount(source, windows[START, which] + last)
+        reader.discount(rows)[which, last] = discount
+
+    mask = np.empty((count, size - 1), np.float32)
+    kernels.finish(
+      reader.fields,
+      reader.marks,
+      judged,
+      terminate,
+      reward,
+      success,
+      windows,
+      rows,
+      mask,
+    )
+    frames = reader.frames(rows)
+    if total and not shown:
+      _show_goals(source, frames, goal)
+    if self.rescore:
+      self._rescore(source.store, frames, windows, judged)
+    info = windows[ID], chances[0], chances[1], mask
+    return (frames, tuple.__new__(SampleInfo, info)), goal
+
+  def _choose(
+    self,
+    source: store_source.StoreSource,
+    rules: rules_lib.Rules,
+    plan: Any,
+    windows: np.ndarray,
+  ) -> Places:
+    """Does the part of a draw that takes Python: a strategy, or a filter."""
+    start, row = windows[START], windows[GOAL]
+    if plan is None:
+      wanted = self.rng.random(len(start)) < self.relabel_probability
+      strategy = self.hindsight.strategy  # type: ignore[union-attr]
+      chosen, goal = source.ask(strategy, self._state, self.rng, start, wanted)
+    else:
+      chosen, goal = source.drawn(row)
+    if rules.filters:
+      keep = rules.keeps(source, start[chosen], goal)
+      chosen, goal = chosen[keep], goal[keep]
+    row[:] = -1
+    row[chosen] = goal.row
+    return Places(row, goal.table, goal.origin)
+
+  def _rescore(
+    self, store: store_lib.Store, frames: Frames, windows: Any, judged: int
+  ) -> None:
+    """Scores the windows that keep their stored goal."""
+    rescore: Any = self.rescore
+    source = store_source.StoreSource(store, rescore.layout)
+    start = windows[START]
+    real = source.usable_steps(start).clip(0, judged) * (windows[GOAL] < 0)
+    window, time = ranges.owners(real), ranges.spans(0, real)
+    rules = rules_lib.Rules(rescore.reward)
+    frames.reward[window, time], _ = rules.score(source, start[window] + time)
+
+
+def _show_goals(
+  source: store_source.StoreSource, frames: Frames, goal: Places
+) -> None:
+  """Has the layout write the new goals, where copying bytes wouldn't do."""
+  size = frames.step_type.shape[1]
+  chosen = (goal.row >= 0).nonzero()[0]
+  observation = nest.map(_end_to_end, frames.observation)
+  rules_lib.write_goals(
+    frames._replace(observation=observation),
+    ranges.runs(chosen * size, size),
+    source,
+    goal[chosen.repeat(size)],
+  )
+
+
+def _end_to_end(column: np.ndarray) -> np.ndarray:
+  """Returns a view [B * size, ...] of windows [B, size, ...]."""
+  return column.reshape(column.shape[0] * column.shape[1], *column.shape[2:])

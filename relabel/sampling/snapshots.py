@@ -94,7 +94,6 @@ def restore(
     steps += int(np.count_nonzero(rows.time[keep]))
     frames += int(np.count_nonzero(used[keep]))
     end += count
-  store.first_ids = store_lib.Store.first_ids
   store.set_counts(first, end, steps, frames)
 
 

@@ -1,6 +1,8 @@
 """A ring of whole episodes, in which each frame is stored once."""
 
 import contextlib
+import copy
+import functools
 import math
 import mmap
 from collections.abc import Mapping
@@ -11,7 +13,21 @@ import numpy as np
 from relabel.episodes import errors, nest, ranges
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
-from relabel.sampling import optional
+from relabel.goals import plans
+from relabel.sampling import forks
+from relabel.sampling import rows as rows_lib
+
+# A frame's time, steps to the end and filler flag share a cache line.
+_INDEX = np.dtype('i4,i4,?', align=True)
+_NO_GOALS = plans.of(plans.CURRENT)
+
+
+@functools.cache
+def kernels() -> Any:
+  """Returns the module `kernels`. Numba is loaded at the first call."""
+  from relabel.sampling import kernels
+
+  return kernels
 
 
 class Rows(NamedTuple):
@@ -41,15 +57,18 @@ class Store:
 
   All fields of a frame share one packed row of memory, because fetching a row
   costs about as much as fetching any one of them. The other columns are small
-  arrays of their own, which stay in a cache. The store takes no lock.
+  arrays of their own, which stay in a cache.
 
   Rows are written only where nothing is stored, and the counts change together
   in `set_counts`, so an interrupt leaves whole episodes.
 
   Attributes:
     capacity: The most frames that it holds.
-    row_bytes: The memory that one takes.
-    packed: uint8 [capacity, row_bytes], the rows.
+    like: No frames, in the nests that batches have.
+    lock: Is held by whoever writes, and by whoever calls `draw`.
+    state: Is replaced before a stored frame is overwritten. See `kept`.
+    row_bytes: The memory that a frame takes.
+    parts: The arrays in which the frames lie, end to end. A ring has one part.
     columns: Views [capacity, ...] of the rows.
     infos: Columns [capacity, ...] beside the rows, made at the first `add`.
     oldest: The id of the oldest stored frame.
@@ -58,8 +77,9 @@ class Store:
     num_frames: How many frames are stored.
   """
 
-  # The ids of first frames, as they were when last asked for, after `end` then.
-  first_ids = 0, np.arange(0)
+  state = 0, 0
+  # The ids of first frames, with room for more; their number; and `end` then.
+  _firsts = np.arange(0), 0, 0
 
   def __init__(
     self,
@@ -69,39 +89,40 @@ class Store:
   ) -> None:
     """Makes room for frames and extras with the types of these [N, ...]."""
     self.capacity = errors.whole_number('capacity', capacity, 2)
-    leaves = nest.flatten(like)
+    self.like, self.lock = like, forks.lock()
     # Text can't be packed, and gets arrays of its own.
-    self._text = {
-      i: _blank(leaf, capacity)
-      for i, leaf in enumerate(leaves)
-      if leaf.dtype.kind in 'OSU'
-    }
-    packed = sorted(
-      set(range(len(leaves))) - set(self._text),
-      key=lambda i: (-leaves[i].dtype.alignment, i),
+    leaves = [
+      _blank(x, self.capacity) if x.dtype.kind in 'OSU' else x
+      for x in nest.flatten(like)
+    ]
+    row = rows_lib.record(
+      [x if x.dtype.kind != 'O' else np.zeros((0, 0)) for x in leaves]
     )
-    self._row = np.dtype(
-      [(str(i), leaves[i].dtype, leaves[i].shape[1:]) for i in packed],
-      align=True,
+    self.row_bytes = row.itemsize
+    packed = np.ndarray(
+      self.capacity, row, _zeros((self.capacity, row.itemsize))
     )
-    self.is_packed = not self._text  # Whether `packed` holds every field.
-    self.row_bytes = self._row.itemsize
-    self._names = [str(i) for i in sorted(packed)]
-    self._pack = nest.packer(like)
-    self.packed = _zeros((self.capacity, self.row_bytes))
-    self.columns = Rows(
-      self.unpack(self.packed, self._text),
-      {},
-      *[np.zeros(capacity, dtype) for dtype in (np.int32, np.int32, bool)],
+    frames = nest.pack(
+      Frames(*like),
+      [
+        x if x.dtype.kind == 'O' else packed[str(i)]
+        for i, x in enumerate(leaves)
+      ],
     )
+    self.parts = [frames]
+    index = np.ndarray(self.capacity, _INDEX, _zeros((self.capacity, 12)))
+    self.columns = Rows(frames, {}, index['f0'], index['f1'], index['f2'])
     self.declare(extras or {})
     self.infos: dict[str, np.ndarray] = {}
     self.oldest = self.end = self.num_steps = self.num_frames = 0
 
-  def declare(self, extras: Mapping[str, nest.Nest]) -> None:
-    """Replaces the further columns by blank ones, with the types of these."""
-    blank = nest.map(lambda leaf: _blank(leaf, self.capacity), dict(extras))
-    columns = self.columns._replace(extras=blank)
+  def declare(
+    self, extras: Mapping[str, nest.Nest], filled: bool = False
+  ) -> None:
+    """Replaces the further columns by zeros like these, or these themselves."""
+    if not filled:
+      extras = nest.map(lambda leaf: _blank(leaf, self.capacity), dict(extras))
+    columns = self.columns._replace(extras=dict(extras))
     self.columns, self._leaves = columns, nest.flatten(columns)
 
   def add(
@@ -158,6 +179,8 @@ class Store:
       self.infos.update({k: _blank(x, self.capacity) for k, x in like.items()})
 
   def set_counts(self, *counts: int) -> None:
+    if counts[0] != self.oldest:
+      self.state = counts[0], self.state[1]
     self.oldest, self.end, self.num_steps, self.num_frames = counts
 
   def check(
@@ -183,37 +206,25 @@ class Store:
       )
 
   def clear(self) -> None:
+    """Drops everything. Frames may then be written under any ids."""
+    self.state, self._firsts = (self.end, self.state[1] + 1), Store._firsts
     self.set_counts(self.end, self.end, 0, 0)
 
-  def take(self, position: np.ndarray) -> Frames:
-    """Returns a copy of the frames at `position` [N]."""
-    text = {i: column[position] for i, column in self._text.items()}
-    return self.unpack(self.packed.take(position, axis=0), text)
+  def kept(self, state: tuple[int, int], position: np.ndarray) -> np.ndarray:
+    """Says which frames, stored in an earlier `state`, are still untouched.
 
-  def bytes_of(self, view: np.ndarray) -> tuple[int, int] | None:
-    """Returns the start and size of a view in each row, if it is one run."""
-    start = view.ctypes.data - self.packed.ctypes.data
-    if not view.size:
-      return 0, 0
-    inside = 0 <= start < self.row_bytes and view.strides[0] == self.row_bytes
-    if inside and view[0, ...].flags.c_contiguous:
-      return start, view[:1].nbytes
-    return None
+    A position of -1 names no frame, and counts as kept.
+    """
+    (oldest, era), (now, current) = state, self.state
+    age = (position - oldest) % self.capacity
+    return (position < 0) | ((oldest + age >= now) & (era == current))
 
-  def unpack(self, block: np.ndarray, text: Any = None) -> Frames:
-    """Returns views of packed rows, beside any text."""
-    leaves = self.leaves(block, block.shape[:1])
-    for i, column in (text or {}).items():
-      leaves.insert(i, column)
-    return self._pack(leaves)
-
-  def leaves(
-    self, block: np.ndarray, outer: tuple[int, ...]
-  ) -> list[np.ndarray]:
-    """Returns views [*outer, ...] of the fields in packed rows."""
-    return list(
-      map(np.ndarray(outer, self._row, block).__getitem__, self._names)
-    )
+  def copy(self) -> 'Store':
+    """Returns a store with the same frames, which no one else writes to."""
+    other = copy.copy(self)
+    other.columns, other.infos = nest.map(np.copy, (self.columns, self.infos))
+    other.parts, other._firsts = [other.columns.frames], Store._firsts
+    return other
 
   def ids(self, position: np.ndarray) -> np.ndarray:
     """Returns the ids of the stored frames at these positions."""
@@ -227,15 +238,18 @@ class Store:
     time, to_end = self.columns.time, self.columns.steps_to_end
     return position[(time[position] | to_end[position]) > 0]
 
-  def first_frames(self) -> np.ndarray:
-    """Returns the position at which each stored episode begins."""
-    oldest, (end, found) = self.oldest, self.first_ids
+  def first_ids(self) -> np.ndarray:
+    """Returns the id of each stored episode's first frame."""
+    found, count, end = self._firsts
     if end != self.end:
       new = self.positions(end)
       new = self.ids(new[self.columns.time[new] == 0])
-      self.first_ids = self.end, np.append(found[found >= oldest], new)
-    found = self.first_ids[1]
-    return found[found.searchsorted(oldest) :] % self.capacity
+      if count + len(new) > len(found):
+        live = found[:count][found[:count] >= self.oldest]
+        found, count = np.resize(live, 2 * (len(live) + len(new))), len(live)
+      found[count : count + len(new)] = new
+      self._firsts = found, count, end = found, count + len(new), self.end
+    return found[found[:count].searchsorted(self.oldest) : count]
 
   def slices(self, first: int, end: int) -> list[slice]:
     """Returns the positions of a range of ids, in one or two parts."""
@@ -244,36 +258,47 @@ class Store:
     head = slice(start, self.capacity + min(over, 0))
     return [head, slice(0, over)] if over > 0 else [head]
 
-  def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+  def draw(
+    self,
+    key: int,
+    plan: plans.Plan | None,
+    probability: float,
+    windows: np.ndarray,
+    chances: np.ndarray,
+    has_steps: object = False,
+  ) -> None:
+    """Does `kernels.draw` on this store. With no plan, no step gets a goal."""
+    if not self.num_steps:
+      self.require_steps()
+    if plan is None:
+      plan, probability = _NO_GOALS, 0.0
+    _, index, time, to_end, filler = self.columns
+    kernels().draw(
+      key,
+      self.oldest,
+      self.end,
+      time,
+      to_end,
+      filler,
+      index.get('unsafe'),
+      index.get('rank'),
+      index.get('select'),
+      self.first_ids() if plan.has_desired else None,
+      plan.table,
+      probability,
+      0 if has_steps else self.num_steps,
+      windows,
+      chances,
+    )
+
+  def draw_steps(self, rng: np.random.Generator, count: int) -> np.ndarray:
     """Returns the positions [count] of uniformly drawn steps."""
-    self.require_steps()
-    offset, size = self.oldest % self.capacity, self.end - self.oldest
-    uniform = rng.random(math.ceil(1.02 * count * size / self.num_steps) + 16)
-    if kernels := optional.kernels():
-      found = kernels.steps(uniform, self.columns.steps_to_end, offset, size)
-    else:
-      found = (uniform * size).astype(np.int64) + offset
-      found -= self.capacity * (found >= self.capacity)
-      found = found[self.columns.steps_to_end.take(found) > 0]
-    if len(found) < count:
-      return np.append(found, self.draw(rng, count - len(found)))
-    return found[:count]
-
-  def episodes_of(self, start: np.ndarray, wanted: np.ndarray) -> Any:
-    """Describes the `wanted` steps that have a real next observation.
-
-    Returns:
-      Four arrays [E]: which of `start` they are; the first frame of their
-      episode; its usable steps; and their time in it.
-    """
-    _, _, time, to_end, filler = self.columns
-    if kernels := optional.kernels():
-      return kernels.episodes(start, wanted, time, to_end, filler)
-    usable = to_end.take(start) - filler.take(start)
-    which = (wanted & (usable > 0)).nonzero()[0]
-    start = start.take(which)
-    time = time.take(start).astype(np.int64)
-    return which, start - time, time + usable.take(which), time
+    windows, chances = (
+      np.empty((4, count), np.int64),
+      np.empty((2, count), 'f4'),
+    )
+    self.draw(rng.bit_generator.random_raw() >> 1, None, 0.0, windows, chances)
+    return windows[0]
 
   def require_steps(self) -> None:
     if not self.num_steps:
@@ -310,7 +335,7 @@ class Store:
 
 def _zeros(shape: tuple[int, int]) -> np.ndarray:
   """Returns bytes on huge pages, where a random row is much quicker to find."""
-  if math.prod(shape) < 4 << 20 or not hasattr(mmap, 'MADV_HUGEPAGE'):
+  if math.prod(shape) < 2 << 20 or not hasattr(mmap, 'MADV_HUGEPAGE'):
     return np.zeros(shape, np.uint8)
   memory = mmap.mmap(-1, math.prod(shape), mmap.MAP_PRIVATE)
   with contextlib.suppress(OSError):  # The system may have none.

@@ -9,6 +9,11 @@ from relabel.episodes import errors, nest, ranges
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.frames import LAST, Frames
 
+# While a batch is made, an array [4, B] holds for each window: the position of
+# its first step; that of its new goal, or -1; the steps from there to the end
+# of its episode; and the id of its first step.
+START, GOAL, LEFT, ID = range(4)
+
 
 class SampleInfo(NamedTuple):
   """What comes with a batch of B windows.

@@ -6,7 +6,6 @@ to look and what a finding does.
 """
 
 import collections
-import dataclasses
 import weakref
 from typing import Any
 
@@ -69,7 +68,7 @@ def check(
   if sample is not None:
     sample.may_go_on = is_open and not (cuts and sample.seen['audit_cut'])
     if is_open and sample.seen['audit_goes_on']:
-      sample.rules = dataclasses.replace(rules, terminate=False)
+      sample.rules = hindsight._rules(goes_on=True)
     # An earlier `Rescore` has spoken of a late goal already.
     late = not (run.path and 'true_reward' in source.extras) or sample.learned
     found = _findings(sample, originals, late=late)
@@ -80,9 +79,7 @@ def check(
     if not sample.add('goes_on', 0):
       sample.add('cut', cuts)
     _conclude(sample, found, run.counts, earlier)
-  if is_open and run.counts['audit_goes_on']:
-    return dataclasses.replace(rules, terminate=False)
-  return rules
+  return hindsight._rules(bool(run.counts['audit_goes_on']))
 
 
 def check_rescoring(

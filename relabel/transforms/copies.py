@@ -64,8 +64,11 @@ def relabel(
   begin, frame = ranges.starts(num_steps), ranges.spans(first, num_steps)
   goal = goal and Places(goal.row.repeat(num_steps), goal.table)
   discount = source.frames.discount.take(frame)
-  reward, success, ends = rules.judge(Steps(source, frame, goal), discount)
-  num_steps[:] = ranges.until_first(ends, num_steps)
+  reward, success = rules.judge(Steps(source, frame, goal), discount)
+  if rules.terminate and len(frame) > len(num_steps) and success.any():
+    from relabel.transforms import cut as cut_lib  # Loads Numba.
+
+    cut_lib.cut(success, num_steps)
   if num_steps.sum() < len(reward):
     kept = ranges.spans(begin, num_steps)
     reward, success = reward.take(kept), success.take(kept)

@@ -89,7 +89,7 @@ class Hindsight:
     self.keep_original = keep_original
     self.skip_trivial = skip_trivial
     self.keep_other_rewards = keep_other_rewards
-    self.unsafe_key = (
+    self._unsafe_key = (
       None if unsafe_key is None else labels.check_key('unsafe_key', unsafe_key)
     )
     self.audit = audit
@@ -153,6 +153,11 @@ class Hindsight:
     return result
 
   @property
+  def unsafe_key(self) -> labels.Key | None:
+    """As given. It can't be changed, since buffers index their frames by it."""
+    return self._unsafe_key
+
+  @property
   def terminate(self) -> bool:
     """Whether a success ends a copy, before any episode has been seen."""
     return self._terminate is not False
@@ -188,10 +193,11 @@ class Hindsight:
       )
     return '\n'.join(['relabel.Hindsight(', *lines, ')'])
 
-  def _rules(self) -> rules_lib.Rules:
+  def _rules(self, goes_on: bool = False) -> rules_lib.Rules:
+    """`goes_on` says whether stored episodes went on after a success."""
     return rules_lib.Rules(
       self.reward,
-      self.terminate,
+      not goes_on if self._terminate is None else self._terminate,
       self.keep_other_rewards,
       self.only_failed,
       self.skip_trivial,

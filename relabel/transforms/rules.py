@@ -2,11 +2,13 @@
 
 Stored copies and windows relabeled at sample time both come from here:
 
-    keeps        which copies are made             rule 6, and `only_failed`
-    judge        rewards, discounts and endings    rules 2 to 5
-    write_goals  what its frames show              rule 1
+    keeps           which copies are made            rule 6, and `only_failed`
+    score_steps     rewards and successes            rules 2 and 5
+    final_discount  what becomes of a termination    rule 4
+    write_goals     what its frames show             rule 1
 
-Where a layout only copies bytes, a sampler moves them as it gathers the rows.
+Rule 3, the cut at the first success, is compiled, in `cut.py`. Where a layout
+only copies bytes, a sampler moves them as it gathers the rows.
 """
 
 import dataclasses
@@ -20,7 +22,7 @@ from relabel.goals.source import Places, Source, required
 from relabel.goals.steps import Steps
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(slots=True)
 class Rules:
   """Decides rewards and endings. For the fields, see `Hindsight`."""
 
@@ -54,34 +56,39 @@ class Rules:
 
   def judge(
     self, steps: Steps, discount: np.ndarray
-  ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+  ) -> tuple[np.ndarray, np.ndarray]:
     """Scores N steps of copies, and mends their stored `discount` in place.
 
     Returns:
-      The rewards [N], the successes [N], and which steps end their copy [N].
+      The rewards [N] and the successes [N].
     """
-    source, frame = steps._source, steps._frame
-    reward, success = self._score(steps)
-    # Rule 4: the source's discount stands, unless the source terminated there
-    # for reaching its own goal. That reason is gone.
+    reward, success = self.score_steps(steps)
     if len(ended := (discount == 0).nonzero()[0]):
-      ended = ended[source.frames.next_step_type[frame[ended]] == LAST]
-      if self._never_ends_at_goal():
-        ended = ended[:0]
-      elif not getattr(self.reward, 'ends_only_at_goal', False):
-        ended = ended[self.score(source, frame[ended])[1]]
-      elif source.unsafe is not None:
-        ended = ended[~source.unsafe[frame[ended] + 1]]
-      discount[ended] = truncated_discount(source, frame[ended])
-    return reward, success, self.end(discount, success)
+      discount[ended] = self.final_discount(steps._source, steps._frame[ended])
+    if self.cuts():
+      np.putmask(discount, success, 0)
+    return reward, success
 
-  def end(self, discount: np.ndarray, success: np.ndarray) -> np.ndarray:
-    """Rule 3: with `terminate`, a success ends the copy, with discount 0."""
-    if not self.terminate:
-      return np.zeros(len(success), bool)
-    self._require_success()
-    np.putmask(discount, success, 0)
-    return success
+  def final_discount(self, source: Source, frame: np.ndarray) -> np.ndarray:
+    """Rule 4: returns the discount, in a copy, of steps that have 0 stored.
+
+    It stays 0, unless the source terminated there for reaching its own goal.
+    That reason is gone.
+    """
+    gone = source.frames.next_step_type[frame] == LAST
+    if self._never_ends_at_goal():
+      gone[:] = False
+    elif not getattr(self.reward, 'ends_only_at_goal', False):
+      gone[gone] = self.score(source, frame[gone])[1]
+    elif source.unsafe is not None:
+      gone &= ~source.unsafe[frame + 1]
+    return truncated_discount(source, frame) * gone
+
+  def cuts(self) -> bool:
+    """Says whether a success ends a copy, with discount 0."""
+    if self.terminate:
+      self._require_success()
+    return self.terminate
 
   def _never_ends_at_goal(self) -> bool:
     """A model's `terminates` says only whether its threshold is trusted."""
@@ -97,7 +104,7 @@ class Rules:
         f'step can be called one. {why}'
       )
 
-  def _score(self, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
+  def score_steps(self, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
     """Returns rewards [N] and successes [N]."""
     source, frame = steps._source, steps._frame
     stored = source.frames.reward
@@ -116,7 +123,7 @@ class Rules:
     self, source: Source, frame: np.ndarray, goal: Places | None = None
   ) -> tuple[np.ndarray, np.ndarray]:
     """Scores the steps at `frame`; by default under their own goals."""
-    return self._score(Steps(source, frame, goal))
+    return self.score_steps(Steps(source, frame, goal))
 
 
 def write_goals(
