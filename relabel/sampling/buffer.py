@@ -9,10 +9,10 @@ from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
 from relabel.goals import labels, scored, values
+from relabel.sampling import around, sampler, store_source
 from relabel.sampling import ids as ids_lib
 from relabel.sampling import intake as intake_lib
 from relabel.sampling import priorities as priorities_lib
-from relabel.sampling import sampler, store_source
 from relabel.sampling import store as store_lib
 from relabel.transforms import hindsight as hindsight_lib
 from relabel.transforms import rescore as rescore_lib
@@ -206,9 +206,9 @@ class BufferCore(sampler.Sampler):
     """
     with self.lock:
       start = self.store.draw_steps(rng, count)
-      later = start + np.minimum(self.store.columns.steps_to_end[start], gap)
-      pairs = np.stack([start, later], axis=1)
-      return nest.map(lambda x: x[pairs], self.store.columns.frames)
+      left = self.store.columns.steps_to_end[start]
+      pairs, _ = around.ahead(start, left, range(0, gap + 1, gap))
+      return nest.take(self.store.columns.frames, pairs)
 
   def update_priorities(self, ids: Any, priorities: Any) -> None:
     """Sets the priorities of the steps `ids`, unless they are gone."""
