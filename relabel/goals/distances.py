@@ -13,6 +13,7 @@ Dims = tuple[int, ...] | None
 # Up to so many squares are added from left to right, as `np.linalg.norm` does.
 _SUMMED_IN_ORDER = 7
 _PROBES = 64
+_FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 
 def check_dims(dims: Iterable[int] | None) -> Dims:
@@ -72,6 +73,18 @@ def measure(
   each = [measure(a[name], b[name], dims, limits[name]) for name in a]
   distances, near = zip(*each, strict=True)
   return np.sqrt(np.square(distances).sum(axis=0)), np.all(near, axis=0)
+
+
+def are_few_floats(a: Any, b: Any) -> bool:
+  """Says whether goals are short rows of one type, added up in order."""
+  return (
+    type(a) is type(b) is np.ndarray
+    and a.shape == b.shape
+    and a.ndim == 2
+    and a.shape[1] <= _SUMMED_IN_ORDER
+    and a.dtype == b.dtype
+    and a.dtype in _FLOATS
+  )
 
 
 def is_image(column: Any) -> bool:

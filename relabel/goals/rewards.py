@@ -1,5 +1,6 @@
 """Rewards: what a step earns under a goal and, apart, whether it succeeded."""
 
+import functools
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
@@ -29,6 +30,13 @@ class Reward(Protocol):
 
   def __call__(self, steps: steps_lib.Steps, /) -> tuple[Any, Any]:
     """Returns rewards [N], and booleans [N] that mark the successes."""
+
+
+@functools.cache
+def _compiled() -> Any:
+  from relabel.goals import near  # Loads Numba.
+
+  return near
 
 
 class SparseReward(reprs.AsCode):
@@ -64,6 +72,11 @@ class SparseReward(reprs.AsCode):
       success = distances.near_images(*images, self.tolerance)  # type: ignore[call-arg]
     else:
       goals = steps.achieved_goal, steps.desired_goal
+      if plain and distances.are_few_floats(*goals):
+        result = np.empty(len(goals[0])), np.empty(len(goals[0]), bool)
+        pays = float(self.success_reward), float(self.failure_reward)
+        _compiled().pay(*goals, float(self.tolerance), *pays, *result)  # type: ignore[arg-type]
+        return result
       _, success = distances.measure(*goals, self.dims, self.tolerance)
     rewards = np.array([self.failure_reward, self.success_reward])
     index = np.asarray(success).view(np.uint8)

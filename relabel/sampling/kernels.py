@@ -22,7 +22,7 @@ from relabel.sampling.windows import GOAL, ID, LEFT, START
 from relabel.transforms.cut import until_success
 
 # Memory is requested for the window that is so many ahead.
-_AHEAD = 12
+_AHEAD = 16
 # A goal from anywhere is sought so often by chance, and then by a full scan.
 _TRIALS = 256
 
@@ -188,63 +188,67 @@ def gather(
     The number of steps; that of such windows; and whether the goals are in.
   """
   count, size, width = rows.shape
-  out, total, ended, shown = address(rows), 0, 0, False
+  out, total, ended, blank = address(rows), 0, 0, False
   start, goal, left = windows[START], windows[GOAL], windows[LEFT]
-  for i in range(count):
-    left[i] = to_end[start[i]] - (filler[start[i]] & (goal[i] >= 0))
-    for t in range(judged):
-      steps[0, total], steps[1, total] = start[i] + t, goal[i]
-      total += (goal[i] >= 0) & (t < left[i])
-
-  blank, slot = False, runs[0]
+  slot = runs[0]
   for r in range(len(runs)):
     slot = runs[r] if runs[r, rows_lib.KIND] == rows_lib.SLOT else slot
-  for r in range(len(runs)):
-    run = runs[r]
-    kind, to, length = run[rows_lib.KIND], run[rows_lib.TO], run[rows_lib.SIZE]
-    if kind == rows_lib.FIELDS:
-      for i in range(count):
-        ahead = min(i + _AHEAD, count - 1)
-        prefetch(_find(slot, starts, goal[ahead])[0])
-        at, _ = _find(run, starts, start[ahead])
-        for line in range(0, min(size * length + 64, 384), 64):
-          prefetch(at + line)
-        at, stride = _find(run, starts, start[i])
-        frames, row = min(left[i] + 1, size), out + i * size * width + to
-        if stride == length == width:
-          copy(row, at, frames * width)
-        else:
-          for t in range(frames):
+  # All runs are done for a few windows, while the next few come from memory.
+  for begin in range(0, count, _AHEAD):
+    block, first = range(begin, min(begin + _AHEAD, count)), total
+    for i in block:
+      left[i] = to_end[start[i]] - (filler[start[i]] & (goal[i] >= 0))
+      for t in range(judged):
+        steps[0, total], steps[1, total] = start[i] + t, goal[i]
+        total += (goal[i] >= 0) & (t < left[i])
+    for r in range(len(runs)):
+      run = runs[r]
+      kind, to = run[rows_lib.KIND], run[rows_lib.TO]
+      length = run[rows_lib.SIZE]
+      if kind == rows_lib.FIELDS:
+        for i in block:
+          ahead = min(i + _AHEAD, count - 1)
+          prefetch(_find(slot, starts, goal[ahead])[0])
+          at, _ = _find(run, starts, start[ahead])
+          for line in range(0, min(size * length + 64, 384), 64):
+            prefetch(at + line)
+          at, stride = _find(run, starts, start[i])
+          frames, row = min(left[i] + 1, size), out + i * size * width + to
+          if stride == length == width:
+            copy(row, at, frames * width)
+          else:
+            for t in range(frames):
+              copy(row + t * width, at + t * stride, length)
+      elif kind == rows_lib.POSITIONS:
+        for i in block:
+          for t in range(size):
+            steps[0, total] = start[i] + t  # A free place, with an address.
+            at = address(steps) + 8 * total
+            copy(out + (i * size + t) * width + to, at, 8)
+      elif kind == rows_lib.PADDING:
+        for i in block:
+          for t in range(min(left[i] + 1, size)):
+            blank |= _is_zero(rows[i, t], to, length)
+      elif kind == rows_lib.SLOT and not blank:
+        for i in block:
+          new, _ = _find(run, starts, goal[i])
+          own, stride = _find(runs[r + 1], starts, start[i])
+          at, stride = (new, 0) if goal[i] >= 0 else (own, stride)
+          row = out + i * size * width + to
+          for t in range(min(left[i] + 1, size)):
             copy(row + t * width, at + t * stride, length)
-    elif kind == rows_lib.POSITIONS:
-      for i in range(count):
-        for t in range(size):
-          steps[2, 0] = start[i] + t  # A place with an address, not yet in use.
-          copy(out + (i * size + t) * width + to, address(steps[2]), 8)
-    elif kind == rows_lib.PADDING:
-      for i in range(count):
-        blank |= _is_zero(rows[i, 0], to, length)
-    elif kind == rows_lib.SLOT and not blank:
-      shown = True
-      for i in range(count):
-        new, _ = _find(run, starts, goal[i])
-        own, stride = _find(runs[r + 1], starts, start[i])
-        at, stride = (new, 0) if goal[i] >= 0 else (own, stride)
-        row = out + i * size * width + to
-        for t in range(min(left[i] + 1, size)):
-          copy(row + t * width, at + t * stride, length)
-    elif kind == rows_lib.ACHIEVED or kind == rows_lib.DESIRED:
-      which = int(kind == rows_lib.DESIRED)
-      row = address(goals[which]) + to * steps.shape[1]
-      for j in range(total):
-        at, _ = _find(run, starts, steps[which, j] + 1 - which)
-        copy(row + j * length, at, length)
-    elif kind == rows_lib.DISCOUNT:
-      for i in range(count):
-        if 0 < left[i] <= judged and goal[i] >= 0:
-          steps[2, ended] = i
-          ended += _is_zero(rows[i, left[i] - 1], to, length)
-  return total, ended, shown
+      elif kind == rows_lib.ACHIEVED or kind == rows_lib.DESIRED:  # noqa: SIM109
+        which = int(kind == rows_lib.DESIRED)
+        row = address(goals[which]) + to * steps.shape[1]
+        for j in range(first, total):
+          at, _ = _find(run, starts, steps[which, j] + 1 - which)
+          copy(row + j * length, at, length)
+      elif kind == rows_lib.DISCOUNT:
+        for i in block:
+          if 0 < left[i] <= judged and goal[i] >= 0:
+            steps[2, ended] = i
+            ended += _is_zero(rows[i, left[i] - 1], to, length)
+  return total, ended, slot[rows_lib.KIND] == rows_lib.SLOT and not blank
 
 
 @inline
