@@ -107,6 +107,23 @@ np.testing.assert_equal(relabel.envs.Tabletop().reset().observation.shape, (6,))
 print(f'The wheel works with TensorFlow {tf.__version__}, NumPy {np.__version__}.')
 PYTHON
 
+# The wheel has brought Numba, and a second program compiles nothing.
+cat >sample.py <<'PYTHON'
+import relabel
+
+episodes = relabel.load('testdata/tabletop.npz')
+goals, layout = {'actor': relabel.Future()}, relabel.ConcatLayout(2)
+reward = relabel.SparseReward(0.1)
+relabel.GoalSampler(episodes, goals, layout=layout, reward=reward).sample(8)
+PYTHON
+python sample.py
+NUMBA_DEBUG_CACHE=1 python sample.py >cache.log
+grep -q 'data loaded' cache.log
+if grep 'data saved' cache.log; then
+  echo 'The code above was compiled again.' >&2
+  exit 1
+fi
+
 # Some tests, on the installed code: they and their helpers move in beside it.
 pip install --quiet --no-compile pytest hypothesis scipy
 package=$(python -c 'import relabel; print(relabel.__path__[0])')

@@ -92,7 +92,7 @@ def setup() -> pathlib.Path:
 
 def demo(args: list[str]) -> None:
   """Relabels a sample. Work on NumPy files needs no TensorFlow."""
-  packages = ['absl-py', 'dm-tree', 'lazy-loader', 'numpy', 'tqdm']
+  packages = ['absl-py', 'dm-tree', 'lazy-loader', 'numba', 'numpy', 'tqdm']
   if _ON_PINNED_PYTHON:
     packages += ['--constraint', str(_PINS)]
   python = environment('.venv-demo', packages)
