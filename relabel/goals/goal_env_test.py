@@ -223,6 +223,16 @@ class GoalEnvRewardTest(parameterized.TestCase):
       self.assertEqual(reward(_steps([[1], [2], [3]]))[1].sum(), radius + 1)
     self.assertEmpty(env.config['paid'])
 
+  def test_success_is_asked_however_long_it_has_matched_the_reward(self):
+    env = _env(
+      compute_reward=lambda a, d, info: (_gap(a, d) <= 1) - 1.0,
+      _is_success=lambda a, d: (_gap(a, d) <= 1) & (a[..., 0] != 0.5),
+    )
+    reward = relabel.GoalEnvReward(env)
+    for _ in range(100):
+      self.assertEqual(list(reward(_steps([[1], [2], [3]]))[1]), [1, 1, 0])
+    self.assertEqual(list(reward(_steps([[0.5], [2], [3]]))[1]), [0, 1, 0])
+
   def test_errors(self):
     with self.assertRaisesRegex(relabel.InputError, 'must list keys'):
       relabel.GoalEnvReward(_env(), infos='effort')

@@ -68,7 +68,7 @@ class GoalFunction:
     infos: tuple[str, ...] | None,
     settings: Mapping[str, Any] | None = None,
   ) -> None:
-    self._fn, self._settings = fn, dict(settings or {})
+    self._fn, self._settings = fn, tuple((settings or {}).items())
     self._name = name
     self._infos = infos
     # The ways to pass a batch that haven't failed, the quickest first.
@@ -117,7 +117,7 @@ class GoalFunction:
 
   def _stand_in(self, made: stand_ins.Made) -> Any:
     fn = stand_ins.of(self._fn, made)
-    for name, value in self._settings.items():
+    for name, value in self._settings:
       setattr(fn.__self__, name, stand_ins.of(value, made))
     return fn
 
@@ -185,10 +185,11 @@ class GoalFunction:
 
   def _all(self, fn: Any, batch: Batch, count: int, form: str) -> np.ndarray:
     # Copies, since the function may work in place.
-    args = [_copy(batch[0]), _copy(batch[1])]
-    if self._infos is not None:
-      args.append(self._batch_info(batch[2], count, form))
-    values = fn(*args)
+    achieved, desired = _copy(batch[0]), _copy(batch[1])
+    if self._infos is None:
+      values = fn(achieved, desired)
+    else:
+      values = fn(achieved, desired, self._batch_info(batch[2], count, form))
     if (
       self._trusted and type(values) is np.ndarray and values.shape == (count,)
     ):

@@ -30,10 +30,10 @@ _get = object.__getattribute__
 def of(value: Any, made: Made) -> Any:
   """Returns a stand-in; for a method, the same method of a stand-in."""
   kind: Any = type(value)
-  if kind is types.MethodType:
-    return kind(value.__func__, of(value.__self__, made))
   if kind in _FIXED:
     return value
+  if kind is types.MethodType:
+    return kind(value.__func__, of(value.__self__, made))
   key = id(value)
   if key not in made:
     made[key] = _maker(kind)(value, made)
@@ -70,9 +70,11 @@ def _maker(kind: Any) -> Callable[[Any, Made], Any]:
   except Exception:  # It is final, or part of its state is in C.
     return _copy
 
+  new, set_origin = object.__new__, vars(subclass)['__origin__'].__set__
+
   def make(value: Any, made: Made) -> Any:
-    result = object.__new__(subclass)
-    object.__setattr__(result, '__origin__', (value.__dict__, made))
+    result = new(subclass)
+    set_origin(result, (value.__dict__, made))
     return result
 
   return make
