@@ -1,13 +1,46 @@
 """A bounded, uniform sample of the goals that have been seen."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 
 from relabel.episodes import nest, ranges
 from relabel.goals import pool as pool_lib
 from relabel.goals import values
 
-# A larger reservoir changes in place, so it keeps the goals of a failed batch.
-_COPIED_BYTES = 1 << 20
+
+class _Seen(np.ndarray):
+  """How many goals a reservoir has seen, and how to undo all later changes.
+
+  The goals change in place, so an earlier state shares them with the current
+  one. Each count points to the next, and never back: the log lasts only as long
+  as someone keeps the earlier state.
+
+  Attributes:
+    later: The next count, if there is one.
+    replaced: What the step to `later` overwrote, as arrays, slots and goals.
+  """
+
+  later: '_Seen | None' = None
+  replaced: Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]] = ()
+
+  def rewind(self) -> None:
+    """Gives the reservoir the goals that it had at this count."""
+    counts = [self]
+    while (later := counts[-1].later) is not None:
+      counts.append(later)
+    for count in reversed(counts):
+      for array, slots, goals in count.replaced:
+        array[slots] = goals
+      count.replaced, count.later = (), None
+
+
+def rewind(state: dict[str, Any]) -> None:
+  """Undoes what its reservoirs took in since a shallow copy of a state."""
+  for value in state.values():
+    if hasattr(value, 'rewind'):
+      value.rewind()
 
 
 def add_and_draw(
@@ -33,7 +66,9 @@ def add_and_draw(
   arrivals = (
     pool.own_goal if desired else pool.achieved(owner, pool.frame(owner, k))
   )
-  seen = int(pool.state.get('seen', 0))
+  rewind(pool.state)
+  before: Any = pool.state.get('seen', 0)
+  seen = int(before)
   kept = pool.state.get('goals', nest.take(arrivals, owner[:0]))
 
   number = seen + np.arange(len(owner))
@@ -54,7 +89,11 @@ def add_and_draw(
   slot, arrival = np.divmod(writes[1:], period)
   final = np.diff(slot, append=capacity) != 0
   needed = min(seen + len(owner), capacity)
-  small = sum(old.nbytes for old in values.parts(kept)) <= _COPIED_BYTES
+  slot, arrival = slot[final], arrival[final]
+  after = np.array(seen + len(owner)).view(_Seen)
+  replaced: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+  if has_log := hasattr(before, 'rewind'):
+    before.replaced, before.later = replaced, after
   goals, parts = [], []
   for old, part in zip(values.parts(kept), values.parts(arrivals), strict=True):
     goal = np.empty((len(episode), *old.shape[1:]), old.dtype)
@@ -62,11 +101,13 @@ def add_and_draw(
     if len(old) < needed:
       room = min(2 * needed, capacity) - len(old)
       old = np.concatenate([old, np.zeros((room, *old.shape[1:]), old.dtype)])
-    elif small:
+    elif has_log:
+      replaced.append((old, slot, old[slot]))
+    else:  # The state has just been read from a checkpoint.
       old = old.copy()
-    old[slot[final]] = part[arrival[final]]
+    old[slot] = part[arrival]
     goals.append(goal)
     parts.append(old)
   kept = nest.pack(arrivals, parts)
-  pool.state.update(seen=np.array(seen + len(owner)), goals=kept)
+  pool.state.update(seen=after, goals=kept)
   return pool_lib.Copies(episode, pool._source.table(nest.pack(kept, goals)))

@@ -10,6 +10,7 @@ import numpy as np
 from relabel.episodes import episodes as episodes_lib
 from relabel.episodes import errors, ranges
 from relabel.episodes.episodes import Episodes
+from relabel.goals import reservoir
 from relabel.transforms import run as run_lib
 from relabel.transforms import summary as summary_lib
 
@@ -95,8 +96,11 @@ class Runner:
     }
 
   def restore(self, snapshot: dict[str, Any]) -> None:
+    """Goes back to a `snapshot`. Those taken after it are of no more use."""
     self.run = run_lib.Run(int(snapshot['seed']), self.run._chunk_bytes)
     self.run.restore(snapshot['run'])
+    for run in self.run.walk():
+      reservoir.rewind(run.state)
     self.totals = run_lib.counter(snapshot['totals'])
     self.fragments = run_lib.counter(snapshot['fragments'])
 
