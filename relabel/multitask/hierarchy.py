@@ -9,9 +9,7 @@ from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
 from relabel.goals import layouts, rewards, values
 from relabel.goals import source as source_lib
-from relabel.multitask import intake, stores
-from relabel.sampling import store as store_lib
-from relabel.sampling import store_source
+from relabel.multitask import intake, low_level, stores
 from relabel.transforms import rules
 
 
@@ -108,13 +106,14 @@ class HierarchyBuffer(stores.MultiStoreBuffer):
         )
       share = np.array(list(sizes.values())) / sum(sizes.values())
       counts = self._rng.multinomial(batch_size, share).tolist()
-      parts = [
-        self._low(level.stores[task], count, relabel_probability)
-        for task, count in zip(sizes, counts, strict=True)
-        if count
-      ]
-      order = self._rng.permutation(batch_size)
-    return nest.take(nest.concatenate(parts), order)
+      filled = [level.stores[task] for task in sizes]
+    how = self._layout, self._rules, self._period, relabel_probability
+    parts = [
+      low_level.LowLevelSampler(store, *how, self._rng).transitions(count)
+      for store, count in zip(filled, counts, strict=True)
+      if count
+    ]
+    return nest.take(nest.concatenate(parts), self._rng.permutation(batch_size))
 
   def sample_high(
     self,
@@ -145,30 +144,6 @@ class HierarchyBuffer(stores.MultiStoreBuffer):
     """Returns the high-level moves of each task that has any."""
     with self._lock:
       return self._stores['high-level'].num_steps()
-
-  def _low(
-    self, store: store_lib.Store, count: int, probability: float
-  ) -> stores.Transitions:
-    source = store_source.StoreSource(store, self._layout)
-    frame = store.draw_steps(self._rng, count)
-    goal = store.columns.extras['subgoal'][frame]
-    swap = self._rng.random(count) < probability
-    left = self._period - source.time(frame).astype(np.int64) % self._period
-    end = frame + np.minimum(left, source.usable_steps(frame))
-    goal[swap] = values.cast(source.achieved(end)[swap], goal)
-    # Rule 4 is left out: this reward can't tell whether the task was solved.
-    reward, success = self._rules.score(
-      source, frame, source_lib.Places.of(goal)
-    )
-    step = stores.transitions(store, frame)
-    step.discount[success & self._rules.cuts()] = 0
-    return stores.Transitions(
-      layouts.set_goal(self._layout, step.observation, goal),
-      step.action,
-      reward,
-      step.discount,
-      layouts.set_goal(self._layout, step.next_observation, goal),
-    )
 
   def _subgoals(self, source: source_lib.EpisodeSource) -> np.ndarray:
     """Returns the checked subgoals [num_frames, ...]."""

@@ -1,3 +1,4 @@
+import concurrent.futures
 import copy
 import operator
 import pathlib
@@ -162,6 +163,25 @@ class HierarchyBufferTest(parameterized.TestCase):
       buffer.sample_low()
     with self.assertRaisesRegex(relabel.InputError, 'task 0'):
       buffer.sample_high(0)
+
+  def test_another_thread_may_add_while_the_reward_runs(self):
+    firsts = iter(range(1000, 10**6, 100))
+
+    def reward(steps):
+      # Each call evicts the episode whose steps it is about to read.
+      pool.submit(buffer.add, walk(next(firsts), 6), 0).result(timeout=20)
+      return steps.achieved_goal[:, 0], np.zeros(len(steps), bool)
+
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+      buffer = multitask.HierarchyBuffer(
+        8, data.LINE, reward, period=2, subgoal=GIVEN, seed=0
+      )
+      buffer.add(walk(0, 6), 0)
+      batch = buffer.sample_low(64)
+    state, goal = batch.observation.T
+    np.testing.assert_equal(batch.next_observation[:, 0], state + 1)
+    np.testing.assert_equal(batch.reward, state + 1)
+    np.testing.assert_equal(goal, state // 2 * 2 + 1)
 
   def test_a_restored_buffer_draws_alike(self):
     stored = (ROOT / 'testdata/hierarchy_buffer_v1.npz').read_bytes()

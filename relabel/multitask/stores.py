@@ -1,8 +1,7 @@
 """A store for each task, and what the buffers that are made of them share."""
 
 import json
-import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from relabel.episodes import archive, errors, nest
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
-from relabel.sampling import forks, snapshots
+from relabel.sampling import forks, sampler, snapshots
 from relabel.sampling import store as store_lib
 
 _CHECKPOINT_VERSION = 1
@@ -46,6 +45,20 @@ def transitions(store: store_lib.Store, position: np.ndarray) -> Transitions:
   )
 
 
+def of_windows(batches: Sequence[Frames]) -> Transitions:
+  """Joins windows [N, 2, ...] into transitions [len(batches), N, ...]."""
+
+  def join(parts: Sequence[nest.Nest], time: int) -> nest.Nest:
+    columns = zip(*map(nest.flatten, parts), strict=True)
+    return nest.pack(
+      parts[0], [np.array([x[:, time] for x in each]) for each in columns]
+    )
+
+  steps = [(x.observation, x.action, x.reward, x.discount) for x in batches]
+  after = join([x.observation for x in batches], 1)
+  return Transitions._make((*join(steps, 0), after))
+
+
 def stack(parts: Sequence[nest.Nest]) -> nest.Nest:
   """Joins nests of one structure along a new first axis."""
   columns = zip(*map(nest.flatten, parts), strict=True)
@@ -66,6 +79,7 @@ class TaskStores:
     self.name = name
     self.capacity = errors.whole_number(f'The {name} capacity', capacity, 2)
     self.stores: dict[int, store_lib.Store] = {}
+    self._samplers: dict[int, sampler.Sampler] = {}
     self._like: tuple[Frames, dict[str, nest.Nest]] | None = None
 
   def prepare(self, episodes: Episodes) -> _Writes:
@@ -93,7 +107,8 @@ class TaskStores:
     for task, store, part in writes:
       if self._like is None:
         self._like = nest.take((part.frames, part.extras), np.arange(0))
-      store.add(part, part.extras)
+      with store.lock:
+        store.add(part, part.extras)
       self.stores[task] = store
 
   def num_steps(self) -> dict[int, int]:
@@ -116,8 +131,19 @@ class TaskStores:
       )
     return [self.stores[task] for task in wanted]
 
+  def samplers(
+    self, tasks: Tasks, make: Callable[[store_lib.Store], sampler.Sampler]
+  ) -> list[sampler.Sampler]:
+    """Returns a sampler on each store of `filled`, made at its first use."""
+    wanted = task_list(tasks)
+    for task, store in zip(wanted, self.filled(wanted), strict=True):
+      if task not in self._samplers:
+        self._samplers[task] = make(store)
+    return [self._samplers[task] for task in wanted]
+
   def clear(self, tasks: list[int] | None) -> None:
     for task in list(self.stores) if tasks is None else tasks:
+      self._samplers.pop(task, None)
       self.stores.pop(task, None)
 
   def snapshot(self) -> dict[str, Any]:
@@ -142,7 +168,11 @@ class TaskStores:
 
 
 class MultiStoreBuffer:
-  """Named `TaskStores` under one lock, with one random generator."""
+  """Named `TaskStores` under one lock, with one random generator.
+
+  No code of the user's runs under the lock. A writer also takes the lock of the
+  store that it changes, which is the only one that a `Sampler` takes.
+  """
 
   def __init__(
     self,
@@ -156,7 +186,7 @@ class MultiStoreBuffer:
     for name, stores in self._stores.items():
       self._settings[f'the {name} capacity'] = str(stores.capacity)
     self._rng = forks.generator(seed, self)
-    self._lock = threading.RLock()
+    self._lock = forks.lock()
 
   def clear(self, tasks: Tasks | None = None) -> None:
     """Forgets all that is stored for `tasks`; by default, for every task."""

@@ -9,6 +9,7 @@ from relabel.episodes.episodes import Episodes
 from relabel.goals import layouts, rewards
 from relabel.goals import source as source_lib
 from relabel.multitask import intake, stores
+from relabel.sampling import around, sampler
 from relabel.sampling import store as store_lib
 from relabel.transforms import rules
 
@@ -98,11 +99,10 @@ class TaskBuffer(stores.MultiStoreBuffer):
     """Returns uniform steps [task, batch_size, ...] of the replay stores."""
     errors.whole_number('batch_size', batch_size)
     with self._lock:
-      parts = [
-        stores.transitions(store, store.draw_steps(self._rng, batch_size))
-        for store in self._stores['replay'].filled(tasks)
-      ]
-    return stores.stack(parts)
+      samplers = self._stores['replay'].samplers(tasks, self._sampler)
+    return stores.of_windows(
+      [each.sample(batch_size, 2, judge_last=False)[0] for each in samplers]
+    )
 
   def sample_context(self, tasks: stores.Tasks, size: int = 64) -> np.ndarray:
     """Returns independent, uniform steps as float32 [task, size, features]."""
@@ -130,18 +130,18 @@ class TaskBuffer(stores.MultiStoreBuffer):
       float32 [task, size, features], with zeros after a short episode; and a
       float32 mask [task, size] that is 1 for real steps.
     """
-    time = np.arange(errors.whole_number('size', size))
-    parts, masks = [], []
+    offsets = range(errors.whole_number('size', size))
+    firsts, lefts = [], []
     with self._lock:
-      for store in self._stores['context'].filled(tasks):
-        (at,) = store.draw_steps(self._rng, 1)
-        before = int(store.columns.time[at])
-        steps = before + int(store.columns.steps_to_end[at])
-        first = at - before + self._rng.integers(max(steps - size, 0) + 1)
-        parts.append(self._features(store, first + np.minimum(time, steps - 1)))
-        parts[-1][steps:] = 0
-        masks.append(time < steps)
-    return np.stack(parts), np.array(masks, np.float32)
+      filled = self._stores['context'].filled(tasks)
+      for store in filled:
+        first, steps = self._draw_sequence(store, size)
+        firsts.append(first)
+        lefts.append(steps - 1)
+      frames, mask = around.ahead(np.array(firsts), np.array(lefts), offsets)
+      features = np.stack(list(map(self._features, filled, frames)))
+    features[~mask] = 0
+    return features, mask.astype(np.float32)
 
   def clear_context(self, tasks: stores.Tasks | None = None) -> None:
     """Empties the context stores of `tasks`; by default, of every task."""
@@ -151,6 +151,19 @@ class TaskBuffer(stores.MultiStoreBuffer):
     """Returns the steps in each replay or context store that has any."""
     with self._lock:
       return self._stores['context' if context else 'replay'].num_steps()
+
+  def _sampler(self, store: store_lib.Store) -> sampler.Sampler:
+    return sampler.Sampler(store, seed=self._rng)
+
+  def _draw_sequence(
+    self, store: store_lib.Store, size: int
+  ) -> tuple[int, int]:
+    """Returns where a sequence begins, and its episode's steps from there."""
+    at = store.draw_steps(self._rng, 1).item()
+    before = store.columns.time.item(at)
+    steps = before + store.columns.steps_to_end.item(at)
+    skipped = int(self._rng.integers(max(steps - size, 0) + 1))
+    return at - before + skipped, steps - skipped
 
   def _for_context(
     self, source: source_lib.EpisodeSource, bare: Episodes
