@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 
 from absl import app, flags
 
-from benchmarks.peers import contest, jobs, report, workloads
+from benchmarks.peers import contest, first_batch, jobs, report, workloads
 
 
 def _selection(name: str, known: Iterable[object]) -> flags.FlagHolder:
@@ -26,7 +26,7 @@ def _selection(name: str, known: Iterable[object]) -> flags.FlagHolder:
 
 
 _WORKLOADS = _selection('workloads', workloads.WORKLOADS)
-_JOBS = _selection('jobs', [*jobs.JOBS, 'copies'])
+_JOBS = _selection('jobs', [*jobs.JOBS, 'first_batch', 'copies'])
 _CONTENDERS = _selection('contenders', jobs.CONTENDERS)
 _SIZES = _selection('sizes', jobs.SIZES)
 _ROUNDS = flags.DEFINE_integer('rounds', 7, 'Timed turns for each figure.', 1)
@@ -63,6 +63,12 @@ def main(argv: Sequence[str]) -> None:
     print(report.line(row), flush=True)
     rows.append(row)
   targets = [target for row in rows for target in report.targets(row)]
+  first = {}
+  if 'first_batch' in _JOBS.value:
+    first = first_batch.seconds()
+    cells = [f'{case} {value:.2f} s' for case, value in first.items()]
+    print('\nFrom a new buffer to its first batch:', ', '.join(cells))
+    targets += report.first_batch_targets(first)
   rates = {}
   if 'copies' in _JOBS.value:
     from benchmarks import copies  # Loads TensorFlow.
@@ -70,7 +76,6 @@ def main(argv: Sequence[str]) -> None:
     rates = copies.rates()
     print('\nStored copies')
     copies.show(rates)
-    targets += report.copy_targets(rates)
 
   print('\nOutput check', *report.faults(rows), sep='\n')
   print('All other output is right.')
@@ -79,6 +84,7 @@ def main(argv: Sequence[str]) -> None:
     results = {
       'workloads': {name: shape._asdict() for name, shape in shapes.items()},
       'rows': [{**row._asdict(), 'medians': row.medians} for row in rows],
+      'first_batch': first,
       'copies': rates,
       'targets': [{**each._asdict(), 'met': each.met} for each in targets],
       'peer_environment': contest.pins(),

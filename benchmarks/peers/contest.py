@@ -163,8 +163,8 @@ def rows(
         for size in sizes if '{' in jobs.JOBS[job].title else [0]:
           entered = {name: workers[name] for name in names}
           if job == 'episode' and size in fastest:
-            both = (*jobs.OURS, fastest[size])
-            entered = {name: workers[name] for name in names if name in both}
+            kept = (*jobs.OURS, 'cpprb', fastest[size])
+            entered = {name: workers[name] for name in names if name in kept}
           if entered:
             row = _compete(entered, workload, job, size, rounds)
             if job == 'sample':

@@ -124,7 +124,7 @@ class _Environment:
 
 
 class Sparse(Relabel):
-  """The built-in reward, with which whole batches can be made ahead."""
+  """The built-in reward, with the same tolerance and values."""
 
   def reward(self) -> relabel.Reward:
     return relabel.SparseReward(workloads.TOLERANCE, None, 0, -1)

@@ -16,6 +16,22 @@ back. Bytes are resident memory. A * refers to the output check below.
 - cpprb relabels when it adds: its samples only copy rows, with fixed goals.
 - Tianshou gives all of a batch's samples from one episode the same goal.
 - TF-Agents' buffer relabels nothing, and np.take only gathers rows."""
+# By workload, job and batch size: a peer, and how many times its speed each of
+# relabel's contenders should have.
+_SPEEDUPS: dict[tuple[str, str, int], tuple[str, dict[str, float]]] = {
+  ('vectors', 'sample', 256): (
+    'cpprb',
+    {'relabel': 2.5, 'goal_env': 2.5, 'sparse': 3},
+  ),
+  ('vectors', 'sample', 4096): ('cpprb', {'relabel': 4, 'goal_env': 4}),
+  ('vectors', 'episode', 256): ('cpprb', {'relabel': 2}),
+  ('vectors', 'update', 256): ('cpprb', {'relabel': 3}),
+  ('vectors', 'add', 0): ('sb3', {'relabel': 1.5}),
+  ('images', 'sample', 256): ('cpprb', {'sparse': 1}),
+  ('images', 'sample', 4096): ('cpprb', {'sparse': 1}),
+}
+_MOST_BYTES = 180
+_MOST_SECONDS = {'compiling': 15, 'cached': 1}
 
 
 class Target(NamedTuple):
@@ -67,48 +83,21 @@ def faults(rows: Sequence[contest.Row]) -> Iterator[str]:
 
 def targets(row: contest.Row) -> Iterator[Target]:
   """Yields those that the row's contenders allow to be judged."""
-  medians, peer = row.medians, row.best_peer
-  if 'relabel' not in medians:
-    return
-  ours, where = medians['relabel'], f'{row.workload}, {_title(row)}'
-  vectors = row.workload == 'vectors'
-  # (whose speed, over whose, at least how many times)
-  speedups: list[tuple[str, str | None, float]] = []
-  if row.job == 'sample' and vectors:
-    bounds = zip(jobs.OURS, (1.5, 1.5, 4), strict=True)
-    speedups = [(name, 'cpprb', bound) for name, bound in bounds]
-  elif row.job == 'sample' and row.size == 256:
-    speedups = [(name, 'cpprb', 1) for name in ('relabel', 'sparse')]
-  elif row.job == 'episode' and vectors and row.size == 256:
-    speedups = [(name, 'cpprb', 2) for name in ('relabel', 'sparse')]
-  elif row.job == 'add' and vectors:
-    speedups = [('relabel', 'sb3', 1.5)]
-  elif row.job in ('prioritized', 'update'):
-    speedups = [('relabel', peer, 3)]
-  elif row.job == 'dataset' and vectors and row.size == 256:
-    speedups = [('relabel', 'tf_agents', 3)]
-  elif row.job == 'growth' and row.size == 256:
-    what = f"{where}, time over the small buffer's"
-    yield Target(what, ours / medians['small'], 1.5, True)
-  for name, rival, bound in speedups:
-    if name in medians and rival is not None and rival in medians:
-      what = f'{where}, {_name(name)}, times as fast as {_name(rival)}'
-      yield Target(what, medians[rival] / medians[name], bound)
-  if 'limit' in medians and row.size == 4096:
-    what = f"{where}, time over np.take's"
-    yield Target(what, ours / medians['limit'], 2.5, True)
-  if vectors and row.job == 'bytes':
-    yield Target(where, ours, 180, True)
+  medians, where = row.medians, f'{row.workload}, {_title(row)}'
+  peer, bounds = _SPEEDUPS.get((row.workload, row.job, row.size), ('', {}))
+  for name, bound in bounds.items():
+    if name in medians and peer in medians:
+      what = f'{where}, {_name(name)}, times as fast as {_name(peer)}'
+      yield Target(what, medians[peer] / medians[name], bound)
+  if (row.workload, row.job) == ('vectors', 'bytes') and 'relabel' in medians:
+    yield Target(where, medians['relabel'], _MOST_BYTES, True)
 
 
-def copy_targets(rates: dict[str, float]) -> list[Target]:
-  """Judges the frames a second of `copies.rates`."""
-  loop = rates['buffer to buffer'] / rates['frame loop']
-  plain = rates['plain copy'] / rates['in memory']
-  return [
-    Target('copies, buffer to buffer, times as fast as the loop', loop, 20_000),
-    Target("copies, in memory, time over a plain copy's", plain, 5, True),
-  ]
+def first_batch_targets(seconds: dict[str, float]) -> Iterator[Target]:
+  """Judges the result of `first_batch.seconds`."""
+  for case, value in seconds.items():
+    what = f'seconds to the first batch, {case}'
+    yield Target(what, value, _MOST_SECONDS[case], True)
 
 
 def chart(

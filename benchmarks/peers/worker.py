@@ -119,8 +119,8 @@ class Runner:
   ) -> float:
     """Alternates two calls, if time allows up to the end of an episode.
 
-    relabel draws ahead between the ends of episodes, so its calls differ in
-    cost, and only a mean over whole episodes is fair.
+    A buffer may put work off until an episode ends, so only a mean over whole
+    episodes is fair.
     """
     begin, spent, count = time.perf_counter(), 0.0, 0
     while True:
