@@ -6,6 +6,7 @@ import math
 import mmap
 import struct
 import zipfile
+import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -58,13 +59,20 @@ class Text:
     return result
 
 
-def open_all(paths: Any) -> list[Episodes]:
-  """Maps each file if all can be, and otherwise loads them as one."""
+def open_all(paths: Any, checksums: list[int] | None = None) -> list[Episodes]:
+  """Maps each file if all can be, and otherwise loads them as one.
+
+  Args:
+    paths: A path, a glob, or a list of them.
+    checksums: If given, it is extended by numbers that depend on the data. A
+      mapped file lists its own, so it isn't read for them.
+  """
+  listed: list[int] = [] if checksums is None else checksums
   paths, parts = files.expand(paths), []
   for shard, path in enumerate(paths):
     with files.naming(path):
       try:
-        part = _open(path)
+        part = _open(path, listed)
       except OSError as error:
         if error.errno != errno.EMFILE:
           raise
@@ -74,10 +82,24 @@ def open_all(paths: Any) -> list[Episodes]:
           '--output=data.npz, and sample that.'
         ) from None
     if part is None:
-      return [_load(paths)]
+      part = _load(paths)
+      if checksums is not None:
+        fields = part.frames, part.extras, part.facts
+        checksums += map(_checksum, nest.flatten(fields))
+      return [part]
     parts.append(episodes_lib.in_shard(part, shard) if paths[1:] else part)
     files.check_alike(path, part, paths[0], files.field_types(parts[0]))
   return parts
+
+
+def _checksum(column: np.ndarray) -> int:
+  total, rows = 0, max((1 << 20) // max(column[:1].nbytes, 1), 1)
+  for first in range(0, len(column), rows):
+    some = column[first : first + rows]
+    is_text = some.dtype.hasobject
+    data = repr(some.tolist()).encode() if is_text else some.tobytes()
+    total = zlib.crc32(data, total)
+  return total
 
 
 def _load(paths: list[str]) -> Episodes:
@@ -99,10 +121,10 @@ def _load(paths: list[str]) -> Episodes:
   raise errors.InputError(f"{paths[0]} doesn't fit into memory. {_CONVERT}")
 
 
-def _open(path: str) -> Episodes | None:
+def _open(path: str, checksums: list[int]) -> Episodes | None:
   """Returns None for anything unusual, which `load` then reads or explains."""
   try:
-    arrays = _arrays(path)
+    arrays = _arrays(path, checksums)
     if arrays.pop('format_version') not in (1, trajectories.VERSION):
       return None
     stored = json.loads(arrays.pop('structure').item())
@@ -130,7 +152,7 @@ def _open(path: str) -> Episodes | None:
     return None
 
 
-def _arrays(path: str) -> dict[str, np.ndarray]:
+def _arrays(path: str, checksums: list[int]) -> dict[str, np.ndarray]:
   """Returns read-only views of the members of an uncompressed `.npz`."""
   arrays: dict[str, np.ndarray] = {}
   with open(path, 'rb') as file, zipfile.ZipFile(file) as archive:
@@ -150,6 +172,7 @@ def _arrays(path: str) -> dict[str, np.ndarray]:
         raise ValueError('It is not as relabel writes it.')
       name = info.filename.removesuffix('.npy')
       arrays[name] = np.ndarray(shape, dtype, memory, file.tell())
+      checksums.append(info.CRC)
   return arrays
 
 

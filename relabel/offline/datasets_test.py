@@ -42,6 +42,39 @@ class DatasetsTest(parameterized.TestCase):
     for _ in range(5):
       reference.assert_same(nest.to_numpy(next(batches)), buffer.sample(16, 3))
 
+  @parameterized.product(files=[1, 3], stacked=[False, True])
+  def test_text_and_misaligned_columns(self, files, stacked):
+    episodes = data.lines(*[range(k, k + 5) for k in range(1, 31, 5)])
+    state, layout = episodes.observation, relabel.DictLayout()
+    observation = {
+      'achieved_goal': state[:, :1].astype(np.float64),
+      'desired_goal': state[:, 1:].astype(np.float64),
+      'pixels': state[:, :1].repeat(3, 1).astype(np.uint8),
+      'word': np.array([b'w' * int(x) for x in state[:, 0]], object),
+    }
+    if stacked:
+      observation = nest.map(lambda x: np.stack([x, x], 1), observation)
+      layout = relabel.StackedLayout(layout)
+    episodes = episodes.replace(observation=observation)
+    folder = self.create_tempdir().full_path
+    for i, some in enumerate(np.array_split(range(6), files)):
+      relabel.save(episodes[some], f'{folder}/{i}.npz')
+    hindsight = relabel.Hindsight(layout, data.MATCH, relabel.Future())
+    options = {'hindsight': hindsight, 'relabel_probability': 1, 'seed': 0}
+    (got, info), expected = [
+      nest.to_numpy(next(iter(relabel.as_dataset(x, 64, **options))))
+      for x in (f'{folder}/*.npz', episodes)
+    ]
+    reference.assert_same((got, info), expected)
+    frame = info.ids.reshape(64, -1)[:, :1] + np.arange(2)
+    for name in ('achieved_goal', 'pixels', 'word'):
+      np.testing.assert_equal(got.observation[name], observation[name][frame])
+    goal = got.observation['desired_goal'].reshape(64, -1)
+    distance = goal[:, 0] - state[frame[:, 0], 0]
+    np.testing.assert_equal(goal.min(1), goal.max(1))
+    self.assertEqual(set(distance), {1, 2, 3, 4})
+    np.testing.assert_equal(got.reward[:, 0], (distance == 1) - 1.0)
+
   def test_the_audit_runs(self):
     hindsight = relabel.Hindsight(
       data.LINE, relabel.SparseReward(0), relabel.Final()

@@ -1,5 +1,6 @@
 """A `Store` over episodes that stay where they are, in memory or in files."""
 
+import contextlib
 import os
 from collections.abc import Iterable
 from typing import Any
@@ -11,8 +12,8 @@ from relabel.episodes.episodes import Episodes
 from relabel.formats import files, mapped
 from relabel.goals import labels
 from relabel.goals import source as source_lib
-from relabel.sampling import forks, store_source
 from relabel.sampling import store as store_lib
+from relabel.sampling import store_source
 
 
 def is_source(source: Any) -> bool:
@@ -35,9 +36,12 @@ def resolve(source: Any) -> Episodes | list[str]:
   return [os.path.join(os.getcwd(), path) for path in files.expand(source)]
 
 
-def open_parts(source: Any) -> list[Episodes]:
-  """Returns the episodes of an `is_source`, in one part for each file."""
-  parts = [source] if isinstance(source, Episodes) else mapped.open_all(source)
+def open_parts(
+  source: Any, checksums: list[int] | None = None
+) -> list[Episodes]:
+  """Returns the episodes of an `is_source`, as `mapped.open_all` does."""
+  is_open = isinstance(source, Episodes)
+  parts = [source] if is_open else mapped.open_all(source, checksums)
   if not (parts := [part for part in parts if len(part)]):
     raise errors.InputError('There is nothing to sample. Pass some episodes.')
   return parts
@@ -111,7 +115,8 @@ class FixedStore(store_lib.Store):
     for column in (time, to_end):
       column.cumsum(out=column)
     self.parts = [part.frames for part in parts]
-    self.lock, frames = forks.lock(), join(self.parts)
+    self.lock = contextlib.nullcontext()  # Nothing ever writes to it.
+    self._starts, frames = starts, join(self.parts)
     self.columns = store_lib.Rows(
       frames, index or {}, time, to_end, filler.repeat(lengths)
     )
@@ -120,3 +125,6 @@ class FixedStore(store_lib.Store):
     self.like = nest.take(frames, np.arange(0))
     sample = nest.flatten(nest.take(frames, np.arange(1)))
     self.row_bytes = sum(leaf.nbytes for leaf in sample)
+
+  def first_ids(self) -> np.ndarray:
+    return self._starts

@@ -1,34 +1,34 @@
 """`GoalSampler`: goal-conditioned NumPy batches, straight from files."""
 
 import operator
-import os
-import secrets
-import sys
-import threading
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from relabel.episodes import errors, nest, ranges, versions
+from relabel.episodes import errors, nest
 from relabel.goals import layouts, strategies, values
 from relabel.goals import rewards as rewards_lib
 from relabel.goals.source import Places
 from relabel.goals.steps import Steps
-from relabel.offline import fixed_store, intake
+from relabel.offline import columns, fixed_store, intake, streams
 from relabel.offline import rows as rows_lib
-from relabel.sampling import store_source
+from relabel.sampling import around, store_source
 from relabel.transforms import hindsight as hindsight_lib
 from relabel.transforms import rules as rules_lib
 from relabel.transforms import runner
 
-# Positions are drawn for so many rows at a time.
-_AHEAD = 16384
-_STATE_VERSION = 1
-_STATE = ('version', 'frames', 'seed', 'worker', 'block', 'size', 'used')
-# What a sampler makes from its arguments.
-_OPENED = ('_store', '_starts', '_facts', '_extras', '_scored')
-_OWN = ('_draw', '_drawn', '_lock')  # No two samplers share these.
+# What a sampler makes from its arguments, and a pickle leaves out.
+_OPENED = (
+  '_store',
+  '_facts',
+  '_extras',
+  '_scored',
+  '_draw',
+  '_observation',
+  '_action',
+  '_outcome',
+)
 
 
 class Goal(NamedTuple):
@@ -37,7 +37,7 @@ class Goal(NamedTuple):
   Attributes:
     observation: The whole observation of each goal's frame.
     offset: int64 [B], how many frames after t that is; -1 for a goal from
-      anywhere, from the past, or from no frame.
+      anywhere or from the past, and for one that a strategy gave as an array.
     subgoal: The observation min(`subgoal_steps`, offset) frames after t. For an
       offset of -1 it is `subgoal_steps` after t, clipped to the episode.
     reward: [B], that of step t under the goal.
@@ -111,8 +111,6 @@ class GoalSampler:
     extras: The names, or paths like `infos/goal`, of the extras to give.
   """
 
-  _drawn: Any  # The block: its settings, its rows, its tables.
-
   def __init__(
     self,
     source: Any,
@@ -137,8 +135,7 @@ class GoalSampler:
         "goals must name its strategies, as in {'actor': relabel.Future()}."
       )
     for strategy in goals.values():
-      errors.instance('strategy', strategy)
-      strategies.check_draws(strategy)
+      rows_lib.check(strategy)
     sizes = {'history': history, 'chunk': chunk, 'subgoal_steps': subgoal_steps}
     self._history, self._chunk, self._subgoal_steps = [
       None if size is None else errors.whole_number(name, size)
@@ -176,11 +173,9 @@ class GoalSampler:
     self._names = [
       [x] if isinstance(x, str) else list(x) for x in (facts, extras)
     ]
-    self._seed, self._worker = runner.resolve_seed(seed), _torch_worker()
-    self._pid, self._is_chosen = os.getpid(), False  # By `for_worker`.
-    # The number of the block of rows, its batches' size, and how many are used.
-    self._block = self._size = self._used = 0
-    self._open()
+    seed = runner.resolve_seed(seed)
+    self._stream = streams.Stream(seed, streams.torch_worker())
+    self._checksums = self._open()
     self._num_frames = self._store.num_frames
 
   def sample(self, batch_size: int | None = None) -> GoalBatch:
@@ -188,31 +183,40 @@ class GoalSampler:
     count = errors.whole_number(
       'batch_size', self.batch_size if batch_size is None else batch_size
     )
-    with self._lock:
-      rows, tables = self._next_rows(count)
-    frames, step = self._store.columns.frames, rows.step
+    rows = self._draw(self._stream.here().next_key(), count)
+    step = rows.step
     before, after, acted = step, step + 1, step
     history_mask = action_mask = None
+    index = self._store.columns
     if self._history:
-      back, time = np.arange(self._history)[::-1], rows.time[:, None]
-      history_mask = back <= time
-      before = step[:, None] - np.minimum(back, time)
-      after = after[:, None] - np.minimum(back, time + 1)
+      back, time = range(1 - self._history, 1), index.time.take(step)
+      before, history_mask = around.before(step, time, back)
+      after, _ = around.before(after, time + 1, back)
     if self._chunk:
-      ahead, left = np.arange(self._chunk), rows.steps_left[:, None]
-      action_mask = ahead < left
-      acted = step[:, None] + np.minimum(ahead, left - 1)
+      left = index.steps_to_end.take(step) - 1
+      acted, action_mask = around.ahead(step, left, range(self._chunk))
     facts = {}
     if self._facts:
-      episode = self._starts.searchsorted(step, side='right') - 1
+      episode = self._store.first_ids().searchsorted(step, side='right') - 1
       facts = nest.take(self._facts, episode)
+
+    # A column that is decoded on demand is asked only once for all of these.
+    wanted = [before, after]
+    for name, goal in rows.goals.items():
+      if rows.tables[name] is None:
+        wanted.append(goal.frame)
+      if self._subgoal_steps:
+        wanted.append(goal.subgoal)
+    observation, next_observation, *others = self._observation.take(*wanted)
+    shown = iter(others)
+    ((reward, discount),) = self._outcome.take(step)
     return GoalBatch(
-      nest.take(frames.observation, before),
-      nest.take(frames.observation, after),
-      nest.take(frames.action, acted),
-      nest.take(frames.reward, step),
-      nest.take(frames.discount, step),
-      {name: self._goal(rows, name, tables[name]) for name in rows.goals},
+      observation,
+      next_observation,
+      self._action.take(acted)[0],
+      reward,
+      discount,
+      {name: self._goal(rows, name, shown, discount) for name in rows.goals},
       history_mask,
       action_mask,
       facts,
@@ -230,65 +234,50 @@ class GoalSampler:
     It shares this one's data. Workers of a PyTorch `DataLoader` that inherit it
     still draw batches of their own.
     """
-    key = [errors.whole_number('index', index, 0)]
-    seeds = np.random.SeedSequence(self._seed, spawn_key=key)
+    index = errors.whole_number('index', index, 0)
+    seed = streams.key('worker', self._stream.seed, index)
     other = object.__new__(type(self))
     vars(other).update(vars(self))
-    other._seed = int(seeds.generate_state(1, np.uint64)[0]) >> 1
-    other._pid, other._is_chosen = os.getpid(), True
-    other._worker = other._block = other._size = other._used = 0
-    other._start()
+    other._stream = streams.Stream(seed, is_chosen=True)
+    other._draw = rows_lib.Drawer(self._store, self._goals, self._subgoal_steps)
     return other
 
   @property
   def state(self) -> dict[str, int]:
     """A few integers. Assign them to a like sampler to resume from here."""
-    with self._lock:
-      self._notice_worker()
-      numbers = self._seed, self._worker, self._block, self._size, self._used
-    head = _STATE_VERSION, self._num_frames
-    return dict(zip(_STATE, head + numbers, strict=True))
+    return self._stream.here().state(self._num_frames)
 
   @state.setter
   def state(self, state: Mapping[str, int]) -> None:
-    if not isinstance(state, Mapping) or 'version' not in state:
-      raise errors.InputError("Assign what a sampler's `state` gave.")
-    versions.check('the state', state['version'], _STATE_VERSION)
-    _, frames, *numbers = [
-      errors.whole_number(
-        f"The state's {k}", np.array(state.get(k)).tolist(), 0
-      )
-      for k in _STATE
-    ]
-    if frames != self._num_frames:
-      raise errors.InputError(
-        f'The state is that of a sampler of {frames:,} frames, but this one '
-        f'has {self._num_frames:,}. Resume on the same data.'
-      )
-    with self._lock:
-      self._seed, self._worker, self._block, self._size, self._used = numbers
-      self._pid, self._drawn = os.getpid(), None
+    self._stream = self._stream.resumed(state, self._num_frames)
 
   def __getstate__(self) -> dict[str, Any]:
     """Leaves out the data, unless it came as `Episodes`: files are reopened."""
-    return {**vars(self), **dict.fromkeys(_OPENED + _OWN)}
+    stream = self._stream.here().arguments()
+    return {**vars(self), **dict.fromkeys(_OPENED), '_stream': stream}
 
   def __setstate__(self, state: dict[str, Any]) -> None:
-    vars(self).update(state)
-    self._open()
+    vars(self).update(state, _stream=streams.Stream(*state['_stream']))
+    checksums = self._open()
     if self._store.num_frames != self._num_frames:
       raise errors.InputError(
         f'The files had {self._num_frames:,} frames when the sampler was made, '
         f'and now have {self._store.num_frames:,}. Make a new sampler.'
       )
+    if checksums != self._checksums:
+      raise errors.InputError(
+        'The files hold other data than when the sampler was made. Make a new '
+        'sampler.'
+      )
 
-  def _open(self) -> None:
-    parts = fixed_store.open_parts(self._source)
+  def _open(self) -> list[int]:
+    """Opens the source, and returns the checksums of any files."""
+    checksums: list[int] = []
+    parts = fixed_store.open_parts(self._source, checksums)
     if self._hindsight:
       parts, self._terminate = intake.prepare(parts, self._hindsight)
     store = fixed_store.FixedStore(parts, fixed_store.index(parts))
     self._store = store
-    self._starts = ranges.starts(store.lengths)
     facts, extras = self._names
     self._facts = nest.concatenate(
       [_pick('fact', p.facts, facts) for p in parts]
@@ -299,105 +288,107 @@ class GoalSampler:
     self._scored = store_source.StoreSource(
       store, self._layout or rows_lib.WholeFrames()
     )
-    self._start()
-
-  def _start(self) -> None:
-    self._draw = rows_lib.Drawer(self._store, self._goals, self._subgoal_steps)
-    self._lock, self._drawn = threading.Lock(), None
-
-  def _notice_worker(self) -> None:
-    """Gives a copy in another process draws of its own."""
-    if self._pid != os.getpid():
-      self._worker = _torch_worker() or (
-        self._worker if self._is_chosen else secrets.randbits(63)
+    self._draw = rows_lib.Drawer(store, self._goals, self._subgoal_steps)
+    self._observation, self._action, self._outcome = [
+      columns.Columns(
+        field(store.columns.frames), list(map(field, store.parts))
       )
-      self._pid, self._drawn = os.getpid(), None
+      for field in (
+        operator.attrgetter('observation'),
+        operator.attrgetter('action'),
+        operator.attrgetter('reward', 'discount'),
+      )
+    ]
+    return checksums
 
-  def _next_rows(self, count: int) -> tuple[rows_lib.Rows, Any]:
-    """A block's rows depend on the seed, the worker and its number alone."""
-    self._notice_worker()
-    settings = list(map(strategies.plan_of, self._goals.values()))
-    batches = 1 if None in settings else max(_AHEAD // count, 1)
-    if count != self._size or self._used >= batches:
-      self._drawn = None
-      self._block, self._size, self._used = self._block + 1, count, 0
-    if self._drawn is None or self._drawn[0] != settings:
-      rng = np.random.default_rng([self._seed, self._worker, self._block])
-      self._drawn = settings, *self._draw(rng, batches * count)
-    part = slice(self._used * count, (self._used + 1) * count)
-    self._used += 1
-    return nest.map(operator.itemgetter(part), self._drawn[1]), self._drawn[2]
-
-  def _goal(self, rows: rows_lib.Rows, name: str, table: Any) -> Goal:
-    if not rows.into_filler.any():
-      return self._drawn_goal(rows.step, rows.goals[name], table)
-    result = self._own_goal(rows.step)
-    if len(rest := (~rows.into_filler).nonzero()[0]):
-      places = nest.take(rows.goals[name], rest)
-      drawn = self._drawn_goal(rows.step[rest], places, table)
-      for whole, part in zip(result, drawn, strict=True):
-        if whole is not None:
-          for a, b in zip(nest.flatten(whole), nest.flatten(part), strict=True):
-            a[rest] = b
-    return result
-
-  def _own_goal(self, step: np.ndarray) -> Goal:
-    """Returns the goals of terminal steps whose next frame is unknown."""
-    frames = self._store.columns.frames
-    observation = nest.take(frames.observation, step)
-    offset, subgoal = np.zeros(len(step), np.int64), None
-    reward = discount = None
-    if self._subgoal_steps:
-      subgoal = nest.take(frames.observation, step)
-    if isinstance(self._reward, str):
-      reward, discount = np.zeros((2, len(step)), np.float32)
-    elif self._reward is not None:
-      reward, discount = nest.take((frames.reward, frames.discount), step)
-    if self._layout is not None:  # The stored reward is for the stored goal.
-      offset -= 1
-      for achieved, desired in zip(
-        nest.flatten(self._layout.achieved(observation)),
-        nest.flatten(self._layout.desired(observation)),
-        strict=True,
-      ):
-        achieved[...] = desired
-    return Goal(observation, offset, subgoal, reward, discount)
-
-  def _drawn_goal(
-    self, step: np.ndarray, rows: rows_lib.GoalRows, table: Any
+  def _goal(
+    self,
+    rows: rows_lib.Rows,
+    name: str,
+    shown: Iterator[Any],
+    stored: np.ndarray,
   ) -> Goal:
-    frames = self._store.columns.frames
-    observation = nest.take(
-      frames.observation if table is None else table, rows.row
-    )
-    subgoal = reward = discount = None
-    if self._subgoal_steps:
-      subgoal = nest.take(frames.observation, rows.subgoal)
+    """Returns the goals of one name.
+
+    Args:
+      rows: What was drawn.
+      name: The name.
+      shown: Gives the goals, unless they are in a table, and then any subgoals.
+      stored: The stored discounts of the steps.
+    """
+    step, ends = rows.step, rows.into_filler
+    goal, table = rows.goals[name], rows.tables[name]
+    if table is None:
+      observation = next(shown)
+    else:
+      observation = nest.take(table, goal.row)
+      if len(ends):
+        _put(observation, ends, self._observation.take(step[ends])[0])
+    subgoal = next(shown) if self._subgoal_steps else None
+    reward = discount = None
     if isinstance(self._reward, str):
-      success = rows.row == step if table is None else rows.offset == 0
-      reward = success.astype(np.float32) - 1
-      discount = (~(success & self._terminate)).astype(np.float32)
+      success = goal.frame == step
+      if table is not None:  # A goal from no known frame is compared by value.
+        same = _equal_rows(observation, self._observation.take(step)[0])
+        success |= same & (goal.frame < 0)
+      miss = (~success).astype(np.float32)
+      reward, discount = 0 - miss, miss if self._terminate else miss + success
+      if len(ends):
+        discount[ends] = 0
     elif self._reward is not None:
-      source, discount = self._scored, nest.take(frames.discount, step)
-      goal = Places(rows.row)
+      places = Places(goal.frame)
       if table is not None:
-        found = source.layout.achieved(observation)  # type: ignore[union-attr]
-        goal = Places.of(values.cast(values.convert(found), source.no_goals))
-      rules = rules_lib.Rules(self._reward, self._terminate)
-      if self._layout is None:  # With no stored goal, every termination stands.
-        reward, success = rules.score(source, step, goal)
-        discount[success & rules.cuts()] = 0
-      else:
-        reward, _ = rules.judge(Steps(source, step, goal), discount)
-    return Goal(observation, rows.offset, subgoal, reward, discount)
+        found = self._scored.layout.achieved(observation)  # type: ignore[union-attr]
+        places = self._scored.table(values.convert(found))
+      reward, discount = self._score(step, places, ends, stored.copy())
+      if len(ends) and self._layout is not None:
+        ends = _show_stored_goals(self._layout, observation, ends)
+        goal.offset[ends] = -1
+        reward[ends] = self._outcome.take(step[ends])[0][0]
+    return Goal(observation, goal.offset, subgoal, reward, discount)
+
+  def _score(
+    self, step: np.ndarray, goal: Places, ends: np.ndarray, discount: np.ndarray
+  ) -> tuple[np.ndarray, np.ndarray]:
+    """Returns rewards and discounts. The steps at `ends` lead into filler."""
+    rules = rules_lib.Rules(self._reward, self._terminate)  # type: ignore[arg-type]
+    after = step + 1
+    after[ends] -= 1  # No reward reads filler: such a step stays in frame t.
+    steps = Steps(self._scored, step, goal, next_frame=after)
+    if self._layout is None:  # With no stored goal, every termination stands.
+      reward, success = rules.score_steps(steps)
+      discount[success & rules.cuts()] = 0
+    else:
+      discount[ends] = 1  # Or `judge` would read filler to see why they ended.
+      reward, _ = rules.judge(steps, discount)
+      discount[ends] = 0
+    return reward, discount
 
 
-def _torch_worker() -> int:
-  """Returns a number from a `DataLoader` worker's seed; elsewhere 0."""
-  # PyTorch seeds its workers anew at each epoch, from its own seed.
-  torch_data: Any = sys.modules.get('torch.utils.data')
-  info = torch_data and torch_data.get_worker_info()
-  return info.seed + 1 if info else 0
+def _show_stored_goals(
+  layout: layouts.Layout, observation: nest.Nest, rows: np.ndarray
+) -> np.ndarray:
+  """Makes rows achieve their desired goal. Returns those where that worked."""
+  edited = nest.take(observation, rows)
+  desired = nest.map(np.copy, values.convert(layout.desired(edited)))
+  achieved = values.convert(layout.achieved(edited))
+  for slot, part in zip(*map(values.parts, (achieved, desired)), strict=True):
+    if slot.flags.writeable:  # This has no effect on a goal that is computed.
+      slot[...] = part
+  achieved = values.convert(layout.achieved(edited))
+  done = _equal_rows(achieved, desired).nonzero()[0]
+  _put(observation, rows[done], nest.take(edited, done))
+  return rows[done]
+
+
+def _equal_rows(one: nest.Nest, other: nest.Nest) -> np.ndarray:
+  pairs = zip(nest.flatten(one), nest.flatten(other), strict=True)
+  return np.all([(a == b).all(tuple(range(1, a.ndim))) for a, b in pairs], 0)
+
+
+def _put(whole: nest.Nest, rows: np.ndarray, new: nest.Nest) -> None:
+  for column, part in zip(nest.flatten(whole), nest.flatten(new), strict=True):
+    column[rows] = part
 
 
 def _pick(kind: str, found: dict[str, Any], names: list[str]) -> dict[str, Any]:

@@ -7,7 +7,9 @@ import pathlib
 import pickle
 import subprocess
 import sys
+import threading
 import types
+from concurrent import futures
 from unittest import mock
 
 import hypothesis
@@ -54,7 +56,25 @@ def _in_loader(make, worker_seed, queue):
 
 class _NextFrame:
   def draw(self, pool, step):
-    return relabel.Copies(pool.episodes, pool.achieved(pool.episodes, step + 1))
+    return relabel.Copies(pool.episodes, pool.at(pool.episodes, step + 1))
+
+
+class _Gathered:
+  def __init__(self, ahead, copied):
+    self.ahead, self.copied = ahead, copied
+
+  def draw(self, pool, step):
+    goal = pool.achieved(pool.episodes, step + self.ahead)
+    return relabel.Copies(pool.episodes, goal.copy() if self.copied else goal)
+
+
+class _Computed:
+  """`data.LINE`, with an achieved goal that is no view."""
+
+  desired, set_goal = data.LINE.desired, data.LINE.set_goal
+
+  def achieved(self, observation):
+    return data.LINE.achieved(observation) + 0
 
 
 class GoalSamplerTest(parameterized.TestCase):
@@ -255,27 +275,121 @@ class GoalSamplerTest(parameterized.TestCase):
       np.testing.assert_equal(said, words[batch.ids])
       self.assertIn(b'flip pot upright which is in sink', said.tolist())
 
-  def test_resumes_from_a_state_of_version_1(self):
-    state = json.loads((_DATA / 'goal_sampler_v1.json').read_text())
-    first, resumed = [
-      relabel.GoalSampler(_DATA / 'tabletop.npz', {'goal': _VALUE}, seed=seed)
-      for seed in (7, 0)
-    ]
+  def _resumed(self, version, seed=0):
+    path = _DATA / f'goal_sampler_v{version}.json'
+    sampler = relabel.GoalSampler(
+      _DATA / 'tabletop.npz', {'goal': _VALUE}, seed=seed
+    )
+    sampler.state = state = json.loads(path.read_text())
+    return sampler, state
+
+  def test_a_state_of_version_1_starts_a_fixed_stream_of_its_own(self):
+    sampler, state = self._resumed(1)
+    self.assertEqual(sampler.state['version'], 2)
+    seen = [_ids(sampler)]
+    self.assertEqual(seen[0], _ids(self._resumed(1, seed=5)[0]))
+    for name in ('seed', 'worker', 'block', 'used'):
+      sampler.state = {**state, name: state[name] + 1}
+      seen.append(_ids(sampler))
+    self.assertLen(set(map(tuple, seen)), 5)
+    with self.assertRaisesRegex(relabel.InputError, "state's used"):
+      sampler.state = {**state, 'used': -1}
+
+  def test_resumes_from_a_state_of_version_2(self):
+    resumed, state = self._resumed(2)
+    first = relabel.GoalSampler(
+      _DATA / 'tabletop.npz', {'goal': _VALUE}, seed=7
+    )
     for _ in range(3):
       first.sample(4)
-    resumed.state = state
+    self.assertEqual(first.state, state)
     batch = resumed.sample(4)
     np.testing.assert_equal(batch, first.sample(4))
     # What came next when the state was saved.
-    self.assertEqual(batch.ids.tolist(), [410, 60, 246, 202])
-    self.assertEqual(batch.goals['goal'].offset.tolist(), [-1, 10, 6, -1])
+    self.assertEqual(batch.ids.tolist(), [213, 58, 444, 43])
+    self.assertEqual(batch.goals['goal'].offset.tolist(), [-1, 18, 1, 0])
     for pattern, bad in {
-      'Upgrade relabel': {**state, 'version': 2},
-      "state's frames": {'version': 1},
-      "state's used": {**state, 'used': -1},
+      'Upgrade relabel': {**state, 'version': 3},
+      "state's frames": {'version': 2},
+      "state's batch": {**state, 'batch': -1},
     }.items():
       with self.assertRaisesRegex(relabel.InputError, pattern):
         resumed.state = bad
+
+  @parameterized.product(ahead=(0, 1), copied=(False, True))
+  def test_a_goal_given_as_an_array(self, ahead, copied):
+    goals = {'g': _Gathered(ahead, copied)}
+    batch = relabel.GoalSampler(_numbered(9), goals, reward='ogbench').sample()
+    goal = batch.goals['g']
+    np.testing.assert_equal(goal.observation[:, 0], batch.ids + ahead)
+    self.assertEqual((set(goal.offset), set(goal.reward)), ({-1}, {-ahead}))
+
+  def test_desired_goals_are_refused(self):
+    desired = relabel.AnyDesired()
+    mixture = relabel.Mixture({desired: 1, relabel.Preset([[0, 0]]): 1})
+    for strategy in (desired, mixture):
+      with self.assertRaisesRegex(relabel.InputError, 'Use AnyEpisode'):
+        relabel.GoalSampler(_numbered(9), {'g': strategy}).sample()
+
+  @parameterized.parameters(
+    (None, 2, 0, 0), (_Computed(), 2, 0, 0), (data.LINE, 7, -1, -1)
+  )
+  def test_a_step_into_filler_is_paid_for_the_goal_shown(
+    self, layout, shown, offset, reward
+  ):
+    episodes = data.line([0, 1, 2, 2], goal=7, discount=0)
+    batch = relabel.GoalSampler(
+      episodes.replace(facts={'filler': [True]}),
+      {'g': relabel.Future()},
+      reward=data.MATCH,
+      layout=layout,
+      seed=0,
+    ).sample()
+    goal, last = batch.goals['g'], batch.ids == 2
+    got = goal.observation[:, 0], goal.offset, goal.reward, goal.discount
+    self.assertEqual(
+      [set(x[last]) for x in got], [{shown}, {offset}, {reward}, {0}]
+    )
+
+  def test_a_fork_while_a_thread_samples(self):
+    inside, done = threading.Event(), threading.Event()
+
+    class Waits(_NextFrame):
+      def draw(self, pool, step):
+        if not inside.is_set():
+          inside.set()
+          done.wait(60)
+        return super().draw(pool, step)
+
+    sampler = relabel.GoalSampler(_numbered(500), {'g': Waits()}, seed=0)
+    threading.Thread(target=sampler.sample).start()
+    self.addCleanup(done.set)
+    self.assertTrue(inside.wait(60))
+    context = multiprocessing.get_context('fork')
+    queue = context.Queue()
+    context.Process(
+      target=_in_child, args=(sampler, queue), daemon=True
+    ).start()
+    self.assertLen(queue.get(timeout=30), 32)
+
+  def test_threads_share_one_stream(self):
+    shared, alone = [
+      relabel.GoalSampler(_numbered(500), {}, seed=0) for _ in range(2)
+    ]
+    with futures.ThreadPoolExecutor(4) as threads:
+      seen = list(threads.map(_ids, [shared] * 200))
+    self.assertEqual(sorted(seen), sorted(_ids(alone) for _ in range(200)))
+
+  @parameterized.parameters('npz', 'mat')
+  def test_a_pickle_refuses_a_replaced_file(self, suffix):
+    path = f'{self.create_tempdir().full_path}/x.{suffix}'
+    relabel.save(data.line([0, 1, 2]), path)
+    pickled = pickle.dumps(sampler := relabel.GoalSampler(path, {}))
+    relabel.save(data.line([0, 1, 2]), path)
+    self.assertEqual(_ids(pickle.loads(pickled)), _ids(sampler))
+    relabel.save(data.line([0, 5, 2]), path)
+    with self.assertRaisesRegex(relabel.InputError, 'other data'):
+      pickle.loads(pickled)
 
   @parameterized.parameters(_VALUE, _NextFrame())
   def test_resumes(self, strategy):
@@ -357,7 +471,7 @@ class GoalSamplerTest(parameterized.TestCase):
       with self.assertRaisesRegex(relabel.InputError, 'batch_size'):
         sampler.sample(size)
       sampler.sample(np.int64(2))
-    self.assertEqual(json.loads(json.dumps(sampler.state))['size'], 2)
+    self.assertEqual(json.loads(json.dumps(sampler.state))['batch'], 2)
 
   def test_an_observation_reward_needs_a_layout(self):
     given = _numbered(9), {'goal': relabel.Future(max_distance=1)}
@@ -373,7 +487,9 @@ class GoalSamplerTest(parameterized.TestCase):
     script = (
       'import sys, relabel;'
       "goals = {'a': relabel.Future()};"
-      "next(iter(relabel.GoalSampler('testdata/tabletop.npz', goals)));"
+      "sampler = relabel.GoalSampler('testdata/tabletop.npz', goals);"
+      "assert 'numba' not in sys.modules;"
+      'next(iter(sampler));'
       "assert 'tensorflow' not in sys.modules"
     )
     root = relabel.__path__[0] + '/..'

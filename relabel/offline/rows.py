@@ -6,9 +6,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relabel.episodes import errors, nest
-from relabel.goals import values
-from relabel.offline import fixed_store
-from relabel.sampling import store_source
+from relabel.goals import plans, strategies, values
+from relabel.goals.source import Places
+from relabel.offline import columns, fixed_store, streams
+from relabel.sampling import forks, store_source
+from relabel.sampling.windows import GOAL, START
+
+_NO_ROWS = np.arange(0)
+_NO_DESIRED = (
+  "A GoalSampler's goals are whole frames, and a desired goal is none. "
+  'Use AnyEpisode, or as_dataset with a Hindsight.'
+)
+# A child that is forked in the middle of an import would wait for ever for it.
+_LOADING = forks.lock()
 
 
 class WholeFrames:
@@ -27,14 +37,16 @@ class GoalRows(NamedTuple):
   """Where the goals of one name are.
 
   Attributes:
-    row: [B], their frames, or rows of the strategy's own table.
+    frame: [B], the frame that each goal is, or -1 if that isn't known.
     offset: [B], as in the batch.
-    subgoal: [B], the frames of the subgoals, if there are any.
+    subgoal: [B], the frames of the subgoals.
+    row: [B], the goals' frames, or their rows in the strategy's own table.
   """
 
-  row: np.ndarray
+  frame: np.ndarray
   offset: np.ndarray
-  subgoal: Any = ()
+  subgoal: np.ndarray
+  row: np.ndarray
 
 
 class Rows(NamedTuple):
@@ -42,18 +54,16 @@ class Rows(NamedTuple):
 
   Attributes:
     step: [B], frame t.
-    time: [B], t.
-    steps_left: [B], the steps of its episode from t on.
-    into_filler: [B], whether the step is terminal and its next frame unknown.
-      No strategy draws for such a step, and its `goals` mean nothing.
     goals: Those of each name.
+    tables: For each name, any goals that are no stored frames.
+    into_filler: The rows of terminal steps whose next frame is unknown.
+      No strategy draws for such a step. Its goals are its own frame.
   """
 
   step: np.ndarray
-  time: np.ndarray
-  steps_left: np.ndarray
-  into_filler: np.ndarray
   goals: dict[str, GoalRows]
+  tables: dict[str, values.Goals]
+  into_filler: np.ndarray
 
 
 class _Frames(store_source.StoreSource):
@@ -62,6 +72,19 @@ class _Frames(store_source.StoreSource):
   def achieved(self, frame: np.ndarray) -> values.Goals:
     return super().achieved(frame % self.store.capacity)
 
+  def drawn(self, goal: np.ndarray) -> tuple[np.ndarray, Places]:
+    if (goal < -1).any():
+      raise errors.InputError(_NO_DESIRED)
+    return super().drawn(goal)
+
+
+def check(strategy: Any) -> None:
+  """Raises unless a strategy can draw whole observations as goals."""
+  errors.instance('strategy', strategy)
+  strategies.check_draws(strategy)
+  if (plan := strategies.plan_of(strategy)) and plan.has_desired:
+    raise errors.InputError(_NO_DESIRED)
+
 
 class Drawer:
   """Draws rows, with the strategies and the draws that buffers use."""
@@ -69,23 +92,30 @@ class Drawer:
   def __init__(
     self,
     store: fixed_store.FixedStore,
-    strategies: Mapping[str, Any],
+    goals: Mapping[str, Any],
     subgoal_steps: int | None,
   ) -> None:
-    self._source = _Frames(store, WholeFrames())
+    self._store, self._source = store, _Frames(store, WholeFrames())
     self._source.elsewhere = store.capacity
-    self._strategies, self._subgoal_steps = strategies, subgoal_steps
-    self._states: dict[str, Any] = {name: {} for name in strategies}
+    self._goals = goals
+    self._subgoal_steps = min(subgoal_steps or 0, store.capacity)
+    self._states: dict[str, Any] = {name: {} for name in goals}
+    self._has_filler = bool(store.columns.filler.any())
+    self._is_loaded = False
 
-  def __call__(
-    self, rng: np.random.Generator, count: int
-  ) -> tuple[Rows, dict[str, values.Goals]]:
-    """Returns rows, and the tables of any goals that are no stored frames."""
+  def __call__(self, key: int, count: int) -> Rows:
+    """Returns the rows that `key` fixes."""
+    if not self._is_loaded:
+      self._load()
     size = count
-    for _ in range(8):
-      rows, tables = self._try(rng, size)
-      if len(rows.step) >= count:
-        return nest.map(lambda column: column[:count], rows), tables
+    if self._has_filler or self._source.unsafe is not None:
+      size += count // 16 + 8  # Some steps will probably get no goal.
+    for attempt in range(8):
+      rows = self._try(
+        streams.key(key, attempt) if attempt else key, size, count
+      )
+      if len(rows.step) == count:
+        return rows
       size = min(
         2 * size * count // (len(rows.step) + 1) + 64, 64 * count + 4096
       )
@@ -95,49 +125,76 @@ class Drawer:
       'that give nearly every step a goal.'
     )
 
-  def _try(self, rng: np.random.Generator, count: int) -> tuple[Rows, Any]:
-    """Draws steps, and leaves out those that lack a goal."""
-    store, ahead = self._source.store, self._subgoal_steps
-    drawn = store.draw_steps(rng, count)
-    kept = (self._source.usable_steps(drawn) > 0).nonzero()[0]
-    step = drawn.take(kept)
-    time, left = self._source.time(step), self._source.usable_steps(step)
-    goals, tables, complete = {}, {}, np.ones(len(step), bool)
-    for name, strategy in self._strategies.items():
-      state = self._states[name]
-      found, places = self._source.ask(strategy, state, rng, step, step >= 0)
-      row = np.full(len(step), -1)
-      row[found], tables[name] = places.row, places.table
-      complete &= row >= 0
-      frame = np.full(len(step), -1)
-      frame[found] = places.frames()
-      if places.table is None:
-        row -= store.capacity * (row >= store.capacity)
-      offset = frame - step
-      offset[(offset < 0) | (offset > left)] = -1
-      goals[name] = GoalRows(row, offset)
-      if ahead:
-        reach = np.minimum(np.where(offset < 0, left, offset), ahead)
-        goals[name] = GoalRows(row, offset, step + reach)
-    into_filler = np.zeros(count, bool)
-    if len(kept) < count:
-      into_filler = nest.take(store.columns.frames.discount, drawn) == 0
-      into_filler[kept] = False
-      if self._source.unsafe is not None:  # Its frame serves as its goal.
-        into_filler &= ~self._source.unsafe[drawn]
-      goals = nest.map(lambda x: _spread(x, kept, count), goals)
-      complete = _spread(complete, kept, count) | into_filler
-      time = _spread(time, kept, count)
-      time[into_filler] = self._source.time(drawn[into_filler])
-    to_end = store.columns.steps_to_end.take(drawn)
-    rows = Rows(drawn, time, to_end, into_filler, goals)
-    if not complete.all():
-      rows = nest.take(rows, complete.nonzero()[0])
-    return rows, tables
+  def _load(self) -> None:
+    """Loads Numba and the compiled loops, while any fork waits."""
+    with _LOADING:
+      step = self._store.draw_steps(np.random.default_rng(0), 1)
+      self._locate(step, step)
+      columns.Columns(step, [step]).take(step[:0])
+    self._is_loaded = True
 
+  def _try(self, key: int, size: int, count: int) -> Rows:
+    """Draws `size` steps, and keeps up to `count` that have all their goals."""
+    store, windows = self._store, np.empty((4, size), np.int64)
+    chances, step = np.empty((2, size), np.float32), windows[START]
+    goals, tables, missing, has_steps = {}, {}, 0, False
+    if not self._goals:
+      store.draw(key, None, 0.0, windows, chances)
+    for number, (name, strategy) in enumerate(self._goals.items()):
+      plan, tables[name] = strategies.plan_of(strategy), None
+      if plan is not None:
+        if plan.has_desired:  # A mixture's weights may have been edited.
+          raise errors.InputError(_NO_DESIRED)
+        plan = plans.marking(plan, store.capacity)
+      own = streams.key(key, 'goal', number) if number else key
+      store.draw(own, plan, 1.0, windows, chances, has_steps)
+      has_steps = True
+      if plan is None:
+        goals[name], tables[name] = self._ask(name, own, step)
+        missing += 1
+      else:
+        goals[name], lacking = self._locate(step, windows[GOAL])
+        missing += lacking
+    if not missing and size == count:
+      return Rows(step, goals, tables, _NO_ROWS)
 
-def _spread(column: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
-  """Returns [count], with `column` at `rows` and zeros elsewhere."""
-  result = np.zeros(count, column.dtype)
-  result[rows] = column
-  return result
+    complete = self._source.usable_steps(step) > 0
+    into_filler = ~complete
+    ends = step[into_filler]
+    terminal = nest.take(store.columns.frames.discount, ends) == 0
+    if self._source.unsafe is not None:  # Its frame serves as its goal.
+      terminal &= ~self._source.unsafe[ends]
+    into_filler[~complete] = terminal
+    ends = ends[terminal]
+    for goal in goals.values():
+      complete &= goal.row >= 0
+      if len(ends):
+        goal.frame[into_filler] = goal.subgoal[into_filler] = ends
+        goal.offset[into_filler] = 0
+    kept = (complete | into_filler).nonzero()[0][:count]
+    step, goals = nest.take((step, goals), kept)
+    return Rows(step, goals, tables, into_filler[kept].nonzero()[0])
+
+  def _ask(
+    self, name: str, key: int, step: np.ndarray
+  ) -> tuple[GoalRows, values.Goals]:
+    """Calls a strategy's `draw`. Also returns its table of goals, if any."""
+    rng, wanted = np.random.default_rng(key), np.ones(len(step), bool)
+    found, places = self._source.ask(
+      self._goals[name], self._states[name], rng, step, wanted
+    )
+    frame, row = np.full((2, len(step)), -1, np.int64)
+    frame[found], row[found] = places.frames(), places.row
+    goal, _ = self._locate(step, frame)
+    if places.table is None or not len(found):
+      return goal, None
+    return goal._replace(row=row), places.table
+
+  def _locate(self, step: np.ndarray, goal: np.ndarray) -> tuple[GoalRows, int]:
+    """Also returns how many of the goals are no frames."""
+    index, out = self._store.columns, np.empty((3, len(step)), np.int64)
+    missing = columns.kernels().locate(
+      step, goal, index.steps_to_end, index.filler, self._subgoal_steps, out
+    )
+    frame = out[0]
+    return GoalRows(frame, out[1], out[2], frame), missing
