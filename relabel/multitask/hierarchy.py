@@ -10,6 +10,7 @@ from relabel.episodes.episodes import Episodes
 from relabel.goals import layouts, rewards, values
 from relabel.goals import source as source_lib
 from relabel.multitask import intake, low_level, stores
+from relabel.sampling import store as store_lib
 from relabel.transforms import rules
 
 
@@ -106,11 +107,10 @@ class HierarchyBuffer(stores.MultiStoreBuffer):
         )
       share = np.array(list(sizes.values())) / sum(sizes.values())
       counts = self._rng.multinomial(batch_size, share).tolist()
-      filled = [level.stores[task] for task in sizes]
-    how = self._layout, self._rules, self._period, relabel_probability
+      samplers = level.samplers(sizes, self._low_sampler)
     parts = [
-      low_level.LowLevelSampler(store, *how, self._rng).transitions(count)
-      for store, count in zip(filled, counts, strict=True)
+      each.transitions(count, relabel_probability)
+      for each, count in zip(samplers, counts, strict=True)
       if count
     ]
     return nest.take(nest.concatenate(parts), self._rng.permutation(batch_size))
@@ -144,6 +144,11 @@ class HierarchyBuffer(stores.MultiStoreBuffer):
     """Returns the high-level moves of each task that has any."""
     with self._lock:
       return self._stores['high-level'].num_steps()
+
+  def _low_sampler(self, store: store_lib.Store) -> low_level.LowLevelSampler:
+    return low_level.LowLevelSampler(
+      store, self._layout, self._rules, self._period, self._rng
+    )
 
   def _subgoals(self, source: source_lib.EpisodeSource) -> np.ndarray:
     """Returns the checked subgoals [num_frames, ...]."""

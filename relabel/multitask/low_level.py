@@ -1,5 +1,6 @@
 """Samples the steps of a hierarchy's low level, scored under their subgoals."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -27,15 +28,19 @@ class LowLevelSampler(sampler.Sampler):
     layout: layouts.Layout,
     rules: rules_lib.Rules,
     period: int,
-    relabel_probability: float,
     rng: np.random.Generator,
   ) -> None:
-    super().__init__(store, None, relabel_probability, seed=rng)
+    super().__init__(store, seed=rng)
     self._layout, self._rules, self._period = layout, rules, period
+    self._with_layout = store_source.StoreSource(store, layout)
 
-  def transitions(self, count: int) -> stores.Transitions:
+  def transitions(
+    self, count: int, relabel_probability: float
+  ) -> stores.Transitions:
     """Returns uniform steps [count, ...]."""
-    batch: Any = self.sample(count)
+    own = copy.copy(self)  # Another thread may ask with another probability.
+    own.relabel_probability = relabel_probability
+    batch: Any = own.sample(count)
     return batch
 
   def _make(
@@ -48,7 +53,9 @@ class LowLevelSampler(sampler.Sampler):
     chances: np.ndarray,
   ) -> tuple[Any, Places]:
     store, layout, frame = source.store, self._layout, windows[START]
-    source = store_source.StoreSource(store, layout)
+    source = self._with_layout
+    if store is not self.store:  # `Sampler` has made a copy to read.
+      source = store_source.StoreSource(store, layout)
     goal = store.columns.extras['subgoal'][frame]
     swap = (self.rng.random(len(frame)) < self.relabel_probability).nonzero()[0]
     if len(at := frame[swap]):

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from relabel.sampling import store as store_lib
 _CHECKPOINT_VERSION = 1
 
 Tasks = int | Iterable[int]
+_Sampler = TypeVar('_Sampler', bound=sampler.Sampler)
 _Writes = list[tuple[int, store_lib.Store, Episodes]]
 
 
@@ -45,18 +46,21 @@ def transitions(store: store_lib.Store, position: np.ndarray) -> Transitions:
   )
 
 
-def of_windows(batches: Sequence[Frames]) -> Transitions:
-  """Joins windows [N, 2, ...] into transitions [len(batches), N, ...]."""
-
-  def join(parts: Sequence[nest.Nest], time: int) -> nest.Nest:
-    columns = zip(*map(nest.flatten, parts), strict=True)
-    return nest.pack(
-      parts[0], [np.array([x[:, time] for x in each]) for each in columns]
-    )
-
-  steps = [(x.observation, x.action, x.reward, x.discount) for x in batches]
-  after = join([x.observation for x in batches], 1)
-  return Transitions._make((*join(steps, 0), after))
+def sample(samplers: Sequence[sampler.Sampler], count: int) -> Transitions:
+  """Returns transitions [len(samplers), count, ...]."""
+  joined: list[np.ndarray] = []
+  for index, each in enumerate(samplers):
+    frames, _ = each.sample(count, 2, judge_last=False)
+    step = (frames.observation, frames.action, frames.reward, frames.discount)
+    parts = [x[:, 0] for x in nest.flatten(step)]
+    parts += [x[:, 1] for x in nest.flatten(frames.observation)]
+    joined = joined or [
+      np.empty((len(samplers), *x.shape), x.dtype) for x in parts
+    ]
+    # Each batch is copied at once, while it is still in the processor's cache.
+    for column, part in zip(joined, parts, strict=True):
+      column[index] = part
+  return Transitions._make(nest.pack((*step, frames.observation), joined))
 
 
 def stack(parts: Sequence[nest.Nest]) -> nest.Nest:
@@ -79,7 +83,7 @@ class TaskStores:
     self.name = name
     self.capacity = errors.whole_number(f'The {name} capacity', capacity, 2)
     self.stores: dict[int, store_lib.Store] = {}
-    self._samplers: dict[int, sampler.Sampler] = {}
+    self._samplers: dict[int, Any] = {}
     self._like: tuple[Frames, dict[str, nest.Nest]] | None = None
 
   def prepare(self, episodes: Episodes) -> _Writes:
@@ -132,8 +136,8 @@ class TaskStores:
     return [self.stores[task] for task in wanted]
 
   def samplers(
-    self, tasks: Tasks, make: Callable[[store_lib.Store], sampler.Sampler]
-  ) -> list[sampler.Sampler]:
+    self, tasks: Tasks, make: Callable[[store_lib.Store], _Sampler]
+  ) -> list[_Sampler]:
     """Returns a sampler on each store of `filled`, made at its first use."""
     wanted = task_list(tasks)
     for task, store in zip(wanted, self.filled(wanted), strict=True):

@@ -100,9 +100,7 @@ class TaskBuffer(stores.MultiStoreBuffer):
     errors.whole_number('batch_size', batch_size)
     with self._lock:
       samplers = self._stores['replay'].samplers(tasks, self._sampler)
-    return stores.of_windows(
-      [each.sample(batch_size, 2, judge_last=False)[0] for each in samplers]
-    )
+    return stores.sample(samplers, batch_size)
 
   def sample_context(self, tasks: stores.Tasks, size: int = 64) -> np.ndarray:
     """Returns independent, uniform steps as float32 [task, size, features]."""
