@@ -6,6 +6,7 @@ relabel_package(
         "//relabel/episodes",
         "//relabel/goals",
         "//relabel/learned",
+        "//relabel/sampling",
         "//relabel/transforms",
     ],
 )

@@ -16,6 +16,7 @@ from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
 from relabel.goals import source as source_lib
 from relabel.planning import vectors
+from relabel.sampling import around
 from relabel.transforms import runner
 
 UNKNOWN = -1
@@ -94,8 +95,7 @@ class Table(source_lib.EpisodeSource):
 
     They are oldest first. The episode's first stands in for those that don't.
     """
-    back, time = np.arange(count, 0, -1), self.time(frame)[:, None]
-    return frame[:, None] - np.minimum(back, time), back <= time
+    return around.before(frame, self.time(frame), range(-count, 0))
 
   def spreads(self, frame: np.ndarray) -> tuple[Spread, Spread, Spread]:
     """Returns those of these steps' observations, changes and actions."""
@@ -223,7 +223,7 @@ class Windows:
   @property
   def next_observations(self) -> nest.Nest:
     """[N, H, ...]; entry k follows from `actions[:, k]`."""
-    return nest.take(self._table.frames.observation, self._ahead() + 1)
+    return nest.take(self._table.frames.observation, self._ahead(1))
 
   @property
   def task(self) -> np.ndarray:
@@ -240,9 +240,11 @@ class Windows:
     """[N], t, counted from the episode's first stored frame."""
     return self._table.time(self._frame)
 
-  def _ahead(self) -> np.ndarray:
-    """Returns the frames [N, H] at which the steps ahead begin."""
-    return self._frame[:, None] + np.arange(self.horizon)
+  def _ahead(self, first: int = 0) -> np.ndarray:
+    """Returns the H frames [N, H] from t + `first` on."""
+    left = self._table.usable_steps(self._frame)
+    offsets = range(first, first + self.horizon)
+    return around.ahead(self._frame, left, offsets)[0]
 
   def statistics(self) -> Statistics:
     """Returns those of the steps ahead, each counted once."""
