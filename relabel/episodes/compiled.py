@@ -4,7 +4,10 @@ A loop fills arrays that its caller made, and returns at most numbers. So it
 counts no references, and runs no Python that Ctrl-C could break.
 """
 
+import inspect
 import os
+import pathlib
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -33,10 +36,26 @@ if hasattr(os, 'register_at_fork'):
 
 def loop(function: Callable[..., Any]) -> Any:
   """Compiles a function at its first call, and caches the code on disk."""
+  # The name is part of the cache's key.
+  function.__qualname__ += f'_{_imports_checksum(function):08x}'
   try:
     return numba.njit(**_OPTIONS, cache=True)(function)
   except RuntimeError:  # Neither the package nor the user's cache is writable.
     return numba.njit(**_OPTIONS)(function)
+
+
+def _imports_checksum(function: Callable[..., Any]) -> int:
+  """Sums up what a loop takes from other files, which Numba doesn't watch."""
+  files, checksum = {__file__}, 0
+  for name, value in function.__globals__.items():
+    module = inspect.getmodule(getattr(value, 'py_func', value))
+    if isinstance(value, int):
+      checksum = zlib.crc32(f'{name}={value}'.encode(), checksum)
+    elif module and module.__name__.startswith('relabel.'):
+      files.add(inspect.getfile(module))
+  for path in sorted(files):
+    checksum = zlib.crc32(pathlib.Path(path).read_bytes(), checksum)
+  return checksum
 
 
 @inline
@@ -48,6 +67,7 @@ def uniform(key: int, draw: int) -> float:
   x = np.uint64(key) + np.uint64(draw) * np.uint64(0x9E3779B97F4A7C15)
   x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
   x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+  x ^= x >> np.uint64(31)
   # With fewer bits than a float has, a product with a count stays below it.
   return np.int64(x >> np.uint64(16)) * 2.0**-48  # type: ignore[return-value]
 

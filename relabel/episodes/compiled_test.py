@@ -69,6 +69,17 @@ def _run(code, *folders, **settings):
 
 
 class LoadingTest(absltest.TestCase):
+  def test_a_change_in_another_file_is_never_served_from_the_cache(self):
+    folder = pathlib.Path(self.create_tempdir())
+    (folder / 'loops.py').write_text(
+      _LOOP.replace('@', 'from numbers_ import DRAW\n@').replace('1)', 'DRAW)')
+    )
+    drawn = set()
+    for draw in (1, 22):
+      (folder / 'numbers_.py').write_text(f'DRAW = {draw}')
+      drawn.add(_run(_DRAW, folder)[0])
+    self.assertLen(drawn, 2)
+
   def test_importing_and_help_do_not_load_numba(self):
     words = _run(_HELP)
     self.assertIn('--input', ' '.join(words))

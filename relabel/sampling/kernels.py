@@ -237,7 +237,7 @@ def gather(
           row = out + i * size * width + to
           for t in range(min(left[i] + 1, size)):
             copy(row + t * width, at + t * stride, length)
-      elif kind == rows_lib.ACHIEVED or kind == rows_lib.DESIRED:  # noqa: SIM109
+      elif kind == rows_lib.ACHIEVED or kind == rows_lib.DESIRED:
         which = int(kind == rows_lib.DESIRED)
         row = address(goals[which]) + to * steps.shape[1]
         for j in range(first, total):
