@@ -1,6 +1,7 @@
 """Cuts a stream of frames into episodes without inventing a transition."""
 
 import collections
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -74,6 +75,13 @@ def split(
   )
   ends_run[row_ends[row_lengths > 0]] = True
   last = ends_run.nonzero()[0]
+  if last_step is not None:
+    step_type, final = _read_last_step(last_step, frames, len(row_lengths))
+  if len(last) == 1 and is_plain_episode(frames):  # As after each collection.
+    frames, more = nest.take((frames, extras or {}), np.arange(len(kind)))
+    facts = {name: np.zeros(1, bool) for name in ('filler', 'headless')}
+    counts = collections.Counter[str]()
+    return Split(frames, last + 1, more, facts, counts, 0 * last)
   size = np.diff(last, prepend=-1)
   first = last - size + 1
 
@@ -82,7 +90,6 @@ def split(
   at_row_end = row_ends[row] == last
   closed = np.zeros(len(last), bool)
   if last_step is not None:
-    step_type, final = _read_last_step(last_step, frames, len(row_lengths))
     closed = _closable(~whole & at_row_end, after[last], step_type[row])
     _check_rewards(last_step, frames, last[closed], row[closed])
   filler = ~whole & ~closed & (after[last] == LAST)
@@ -132,13 +139,17 @@ def split(
 def is_plain_episode(frames: Frames) -> bool:
   """Says whether `split` has nothing to mend or count in an unbroken run."""
   kind = frames.step_type
-  return bool(
-    kind[0] == FIRST
-    and kind[-1] == LAST
+  return (
+    kind.item(0) == FIRST
+    and kind.item(-1) == LAST
     and frames.discount.ndim == 1
-    and frames.discount[-1] != 0
-    and not (_can_mark(frames) and np.signbit(frames.reward[-1]))
+    and frames.discount.item(-1) != 0
+    and not (_can_mark(frames) and _is_minus_zero(frames.reward.item(-1)))
   )
+
+
+def _is_minus_zero(value: float) -> bool:
+  return value == 0 and math.copysign(1, value) < 0
 
 
 def mark_filler(frames: Frames, boundaries: np.ndarray) -> Frames:

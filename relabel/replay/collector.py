@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from relabel.episodes import episodes as episodes_lib
-from relabel.episodes import errors, fragments, nest, ranges
+from relabel.episodes import errors, fragments, matching, nest, ranges
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import FIRST, LAST, MID, Frames
@@ -16,7 +16,6 @@ from relabel.replay import infos as infos_lib
 _MAX_STEPS = 100_000
 _MAX_BYTES = 1 << 30
 _TYPE = operator.attrgetter('dtype', 'shape')
-_TO_BYTES = np.ndarray.tobytes
 # A row; a range of the history; whether to make its last frame a boundary.
 _Span = tuple[int, int, int, bool]
 
@@ -44,8 +43,10 @@ class Collector:
   _columns: list[np.ndarray]
   _starts: list[int]
   _end: int  # How much of the history is in use.
-  _as_bytes: bool
+  _as_bytes: bool  # Whether a frame's bytes are a record of the history.
+  _raw: bytes  # The bytes of the latest frame, if they were copied as such.
   _types: Any  # Those of the latest frame, which were checked.
+  _match: matching.Matcher  # Knows frames with those types, and is quick.
   _expected: Any  # Its next step types, as a list.
   _all_mid: Any  # What those are in the middle of all episodes.
   _next_type: int  # Their position among the leaves.
@@ -71,33 +72,42 @@ class Collector:
     self._reused: set[int] = set()  # Leaves that were changed in place.
     self.restore({})
 
-  def observe(self, frame: Any, leaves: list[Any]) -> Episodes | None:
+  def observe(self, frame: Any, leaves: Any = None) -> Episodes | None:
     """Takes one frame of each row, and returns the episodes that it ends.
 
     Args:
-      frame: Anything with the frame's nests. Only the first one is read.
-      leaves: Its leaves, arrays or tensors, with or without a batch axis.
+      frame: A `Trajectory` of arrays or tensors, with or without a batch axis.
+      leaves: If given, they take the place of the frame's own leaves.
     """
     if self.interrupted:
       cut = self.reset()
       self.observe(frame, leaves)  # Alone, it is no step.
       return cut
     if self._infos:
-      frame = frames_lib.as_frames(nest.pack(frame, leaves))
+      frame = frames_lib.as_frames(
+        nest.pack(frame, leaves) if leaves else frame
+      )
       if (infos := self._infos(frame)) is None:
         return None
       frame = frame._replace(policy_info=(frame.policy_info, infos))
-      leaves = nest.flatten(frame)
-    arrays = tuple(map(np.asarray, leaves))
-    if (types := list(map(_TYPE, arrays))) != self._types:
-      self._check(frame, arrays)
-      self._types = types
-    self._refuse_reuse(arrays)
+      leaves = None
+    if leaves or (arrays := self._match(frame)) is None:
+      arrays = tuple(map(np.asarray, leaves or nest.flatten(frame)))
+      if (types := list(map(_TYPE, arrays))) != self._types:
+        self._check(frame, arrays)
+        self._types, self._match = types, matching.matcher(frame)
+    # Usually the last frame's arrays are as they were, which is quick to see.
+    if self._reused or not self._raw or b''.join(self._before) != self._raw:
+      self._refuse_reuse(arrays)
     if self._end == len(self._history):
       self._make_room()
     end = self._end
-    if self._as_bytes:  # Three times as fast, if nothing needs a cast.
-      raw = b''.join(map(_TO_BYTES, arrays))
+    try:
+      raw = b''.join(arrays) if self._as_bytes else b''
+    except TypeError:  # An array is not contiguous.
+      raw = b''
+    self._before, self._raw = arrays, raw
+    if raw:  # Several times as fast as NumPy's assignment.
       at = end * len(raw)
       self._bytes[at : at + len(raw)] = raw
     else:
@@ -142,6 +152,7 @@ class Collector:
     self.interrupted = True  # Until the last line.
     self._history, self._end, self._starts = np.zeros(0), 0, [0]
     self._types, self._expected, self._first_cut = None, None, 0
+    self._raw, self._match = b'', matching.nothing
     self._before: Any = ()  # The arrays of the latest frame, not copies.
     if snapshot:
       frames, sizes = Frames(*snapshot['frames']), snapshot['sizes']
@@ -299,7 +310,7 @@ class Collector:
 
     A driver makes a frame after the step, so that frame was spoilt already.
     """
-    before, self._before = self._before, arrays
+    before = self._before
     for i in self._observations if before else ():
       if np.may_share_memory(before[i], arrays[i]) and (
         (i in self._reused or self._has_changed(i, before[i]))
