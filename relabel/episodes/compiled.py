@@ -24,13 +24,20 @@ _intrinsic: Any = extending.intrinsic
 # A function that only compiled code calls.
 inline: Any = numba.njit(**_OPTIONS, forceinline=True, no_cpython_wrapper=True)
 
+_compiler = compiler_lock.global_compiler_lock
+
+
+def _release() -> None:
+  if _compiler.is_locked():  # It isn't if the fork began before this import.
+    _compiler.release()
+
+
 if hasattr(os, 'register_at_fork'):
   # A child would wait for ever for a compiler that another thread was using.
-  _compiler = compiler_lock.global_compiler_lock
   os.register_at_fork(
     before=_compiler.acquire,
-    after_in_parent=_compiler.release,
-    after_in_child=_compiler.release,
+    after_in_parent=_release,
+    after_in_child=_release,
   )
 
 

@@ -91,7 +91,7 @@ def join(parts: list[nest.Nest]) -> nest.Nest:
 
 
 class FixedStore(store_lib.Store):
-  """Is always full, and can only be read. It takes 9 bytes a frame.
+  """Is always full, and can only be read. It takes 12 bytes a frame.
 
   Args:
     parts: Episodes with the same fields.
@@ -108,7 +108,8 @@ class FixedStore(store_lib.Store):
     self.capacity = self.num_frames = self.end = int(lengths.sum())
     self.oldest, self.num_steps = 0, self.end - len(lengths)
     # Both count by one within an episode. No temporary is larger than they are.
-    time, to_end = np.ones((2, self.end), np.int32)
+    time, to_end, is_filler = store_lib.blank_index(self.end)
+    time[:], is_filler[:] = 1, filler.repeat(lengths)
     starts = ranges.starts(lengths)
     time[starts] = 1 - np.append(1, lengths[:-1])
     to_end[:], to_end[starts] = -1, lengths - 1
@@ -117,9 +118,7 @@ class FixedStore(store_lib.Store):
     self.parts = [part.frames for part in parts]
     self.lock = contextlib.nullcontext()  # Nothing ever writes to it.
     self._starts, frames = starts, join(self.parts)
-    self.columns = store_lib.Rows(
-      frames, index or {}, time, to_end, filler.repeat(lengths)
-    )
+    self.columns = store_lib.Rows(frames, index or {}, time, to_end, is_filler)
     infos = [part.extras.get('infos') for part in parts]
     self.infos = join(infos) if isinstance(infos[0], dict) else {}
     self.like = nest.take(frames, np.arange(0))

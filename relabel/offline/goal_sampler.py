@@ -189,11 +189,11 @@ class GoalSampler:
     history_mask = action_mask = None
     index = self._store.columns
     if self._history:
-      back, time = range(1 - self._history, 1), index.time.take(step)
+      back, time = range(1 - self._history, 1), index.time[step]
       before, history_mask = around.before(step, time, back)
       after, _ = around.before(after, time + 1, back)
     if self._chunk:
-      left = index.steps_to_end.take(step) - 1
+      left = index.steps_to_end[step] - 1
       acted, action_mask = around.ahead(step, left, range(self._chunk))
     facts = {}
     if self._facts:

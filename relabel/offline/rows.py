@@ -9,7 +9,8 @@ from relabel.episodes import errors, nest
 from relabel.goals import plans, strategies, values
 from relabel.goals.source import Places
 from relabel.offline import columns, fixed_store, streams
-from relabel.sampling import forks, store_source
+from relabel.sampling import store as store_lib
+from relabel.sampling import store_source
 from relabel.sampling.windows import GOAL, START
 
 _NO_ROWS = np.arange(0)
@@ -17,8 +18,6 @@ _NO_DESIRED = (
   "A GoalSampler's goals are whole frames, and a desired goal is none. "
   'Use AnyEpisode, or as_dataset with a Hindsight.'
 )
-# A child that is forked in the middle of an import would wait for ever for it.
-_LOADING = forks.lock()
 
 
 class WholeFrames:
@@ -127,7 +126,7 @@ class Drawer:
 
   def _load(self) -> None:
     """Loads Numba and the compiled loops, while any fork waits."""
-    with _LOADING:
+    with store_lib.LOADING:
       step = self._store.draw_steps(np.random.default_rng(0), 1)
       self._locate(step, step)
       columns.Columns(step, [step]).take(step[:0])

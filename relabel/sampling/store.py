@@ -19,13 +19,16 @@ from relabel.sampling import rows as rows_lib
 
 # A frame's time, steps to the end and filler flag share a cache line.
 _INDEX = np.dtype('i4,i4,?', align=True)
+# A child that is forked in the middle of an import would wait for ever for it.
+LOADING = forks.lock()
 _NO_GOALS = plans.of(plans.CURRENT)
 
 
 @functools.cache
 def kernels() -> Any:
   """Returns the module `kernels`. Numba is loaded at the first call."""
-  from relabel.sampling import kernels
+  with LOADING:
+    from relabel.sampling import kernels
 
   return kernels
 
@@ -110,8 +113,7 @@ class Store:
       ],
     )
     self.parts = [frames]
-    index = np.ndarray(self.capacity, _INDEX, _zeros((self.capacity, 12)))
-    self.columns = Rows(frames, {}, index['f0'], index['f1'], index['f2'])
+    self.columns = Rows(frames, {}, *blank_index(self.capacity))
     self.declare(extras or {})
     self.infos: dict[str, np.ndarray] = {}
     self.oldest = self.end = self.num_steps = self.num_frames = 0
@@ -331,6 +333,12 @@ class Store:
       steps -= int(np.count_nonzero(to_end[part]))
       frames -= int(np.count_nonzero(time[part] | to_end[part]))
     self.set_counts(stop, self.end, steps, frames)
+
+
+def blank_index(count: int) -> list[np.ndarray]:
+  """Returns zeros for the last three columns of `Rows`."""
+  index = np.ndarray(count, _INDEX, _zeros((count, _INDEX.itemsize)))
+  return [index['f0'], index['f1'], index['f2']]
 
 
 def _zeros(shape: tuple[int, int]) -> np.ndarray:

@@ -63,11 +63,11 @@ class StoreSource(source_lib.Source):
     return self._read('desired', frame)
 
   def time(self, frame: np.ndarray) -> np.ndarray:
-    return self.store.columns.time.take(frame)
+    return self.store.columns.time[frame]
 
   def usable_steps(self, frame: np.ndarray) -> np.ndarray:
     rows = self.store.columns
-    return rows.steps_to_end.take(frame) - rows.filler.take(frame)
+    return rows.steps_to_end[frame] - rows.filler[frame]
 
   @property
   def achieved_column(self) -> values.Goals | None:
