@@ -10,10 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 from relabel.episodes import episodes as episodes_lib
-from relabel.episodes import errors, nest
+from relabel.episodes import errors
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
 from relabel.replay import collector as collector_lib
+from relabel.replay import tf_data
 from relabel.transforms import audit
 
 # Beyond either of these, the oldest of the episodes set aside are dropped.
@@ -40,7 +41,7 @@ class Adder(tf.train.experimental.PythonState):
         self._observe_op(trajectory)
         return ()
       with self._lock:
-        ended = self._collector.observe(trajectory, nest.flatten(trajectory))
+        ended = self._collector.observe(trajectory)
         if ended is not None:
           self._take(ended, in_graph=False)
       return ()
@@ -139,7 +140,7 @@ class Adder(tf.train.experimental.PythonState):
       with self._lock:
         return fn(*arrays)
 
-    return tf.nest.flatten(tf.numpy_function(locked, inputs, dtypes))
+    return tf.nest.flatten(tf_data.callback(locked, inputs, dtypes))
 
 
 def _bytes(episodes: Episodes) -> int:

@@ -1,8 +1,11 @@
 """Tests of `as_dataset` against plain loops, and of its n-step targets."""
 
 import collections
+import contextlib
+import itertools
 import tempfile
 import threading
+from concurrent import futures
 from unittest import mock
 
 import hypothesis
@@ -18,7 +21,7 @@ from tf_agents.trajectories import trajectory
 
 import relabel
 from relabel.episodes import nest
-from relabel.replay import datasets, internals
+from relabel.replay import internals
 from relabel.testing import buffers, data, reference
 
 LIKE = data.line([0, 1]).frames
@@ -147,63 +150,96 @@ class DatasetTest(parameterized.TestCase):
         states = next(batches)[0].observation[:, 0, 0].numpy()
         self.assertEqual(set(states), {first})
 
-  @parameterized.product(stock=(True, False), clear=(True, False))
-  def test_keeps_nothing_that_was_read_during_a_write(self, stock, clear):
+  def test_leaves_out_a_frame_that_add_batch_is_still_writing(self):
     buffer = buffers.uniform(LIKE)
     batches = iter(relabel.as_dataset(buffer, 64, seed=0))
+    relabel.add_episodes(buffer, data.line(range(50, 60)))
+    buffer.clear()
     scatter = gen_resource_variable_ops.resource_scatter_update
-    cursor = internals.ring(buffer).cursor  # num_frames() would take the lock.
+    frames = data.line([10, 11, 12]).frames
+    buffers.fill(buffer, data.cut(frames, [0, 1]))
+
+    def pairs():
+      return set(map(tuple, next(batches)[0].observation[..., 0].numpy()))
+
     during = []
 
     def read_first(*args, **kwargs):
-      # Once in the last write, after its cursor has moved.
-      if cursor() == (2 if clear else 4) and not during:
-        during.append(next(batches))
+      during.append(pairs())
       return scatter(*args, **kwargs)
 
-    relabel.add_episodes(buffer, data.line([10, 11]))
-    for _ in range(20):
-      next(batches)
-    if clear:
-      buffer.clear()
-    with (
-      mock.patch.object(tf.raw_ops, 'ResourceScatterUpdate', read_first),
-      mock.patch.object(
-        gen_resource_variable_ops, scatter.__name__, read_first
-      ),
+    with mock.patch.object(
+      gen_resource_variable_ops, scatter.__name__, read_first
     ):
-      if stock:
-        buffers.fill(buffer, data.line([20, 21]).frames)
-      else:
-        relabel.add_episodes(buffer, data.line([20, 21]))
-    self.assertLen(during, 1)
-    for _ in range(5):
-      pairs = set(map(tuple, next(batches)[0].observation[..., 0].numpy()))
-      self.assertEqual(pairs, {(20, 21)} if clear else {(10, 11), (20, 21)})
+      buffers.fill(buffer, data.cut(frames, [2]))
+    self.assertEqual(during, [{(10, 11)}] * 7)
+    self.assertEqual(pairs(), {(10, 11), (11, 12)})
 
-  @parameterized.parameters(True, False)
-  def test_batches_that_were_read_together_are_fair_and_whole(self, in_graph):
+  @parameterized.product(
+    way=('py', 'py_bulk', 'bulk', 'add_batch', 'graph', 'earlier_graph'),
+    clear=(True, False),
+  )
+  def test_no_false_move_beside_another_thread(self, way, clear):
+    buffer = py_buffer(LIKE, 9) if 'py' in way else buffers.uniform(LIKE, 1, 9)
+
+    def add(frame):
+      buffer.add_batch(frame)
+
+    add = tf.function(add) if 'graph' in way else add
+    if way == 'earlier_graph':
+      add(data.cut(data.line([0, 1]).to_trajectory(), [1]))
+    batches = iter(relabel.as_dataset(buffer, 64))
+    stop = threading.Event()
+
+    def write():
+      for first in itertools.count(100, 100):
+        episode = data.line(range(first, first + 4 + first % 3))
+        if clear:
+          buffer.clear()
+        if 'bulk' in way:
+          relabel.add_episodes(buffer, episode)
+        else:
+          for t in range(episode.num_frames):
+            add(data.cut(episode.to_trajectory(), [t]))
+        if stop.wait(1e-3):
+          return
+
+    with futures.ThreadPoolExecutor() as pool:
+      writer, episodes = pool.submit(write), set()
+      try:
+        while len(episodes) < 15 and not writer.done():
+          with contextlib.suppress(relabel.InputError):  # It was just cleared.
+            windows = next(batches)[0]
+            state = windows.observation[..., 0].numpy()
+            np.testing.assert_array_equal(state[:, 1], state[:, 0] + 1)
+            np.testing.assert_array_equal(
+              windows.action[:, 0], state[:, 0] % 100
+            )
+            episodes.update(state[:, 0] // 100)
+      finally:
+        stop.set()
+      writer.result()
+
+  def test_a_tf_buffer_is_read_with_no_python_callback(self):
     buffer = buffers.uniform(LIKE)
-    observer = relabel.RelabelObserver(buffer)
-    observe = tf.function(lambda x: observer(x)) if in_graph else observer
-    frames = data.lines([0, 1], range(10, 19)).to_trajectory()
-    for t in range(11):
-      observe(data.cut(frames, [t]))
-    sampler = datasets.RingSampler(internals.ring(buffer), 16, 2, None, 0)
-    batches = [sampler.sample() for _ in range(200)]
-    self.assertTrue(
-      np.may_share_memory(batches[-1][1].ids.base, batches[-2][1].ids)
+    relabel.RelabelObserver(
+      buffer, relabel.Hindsight(data.LINE, data.MATCH, relabel.Future(1))
     )
-    self.assertLen({info.ids.tobytes() for _, info in batches}, 200)
-    windows, info = nest.concatenate(batches)
-    state = windows.observation[..., 0]
-    np.testing.assert_array_equal(state[:, 1], state[:, 0] + 1)
-    np.testing.assert_array_equal(
-      state[:, 0], np.r_[0, 1, 10:19].take(info.ids)
-    )
-    counts = collections.Counter(state[:, 0])
-    self.assertCountEqual(counts, [0, *range(10, 18)])
-    self.assertGreater(stats.chisquare(list(counts.values())).pvalue, 1e-3)
+    for dataset in (relabel.as_dataset(buffer, 8), buffer.as_dataset(8, 2)):
+      graph = dataset._as_serialized_graph(
+        external_state_policy=tf.data.experimental.ExternalStatePolicy.IGNORE
+      ).numpy()
+      self.assertIn(b'ResourceGather', graph)
+      self.assertNotIn(b'PyFunc', graph)
+
+  def test_rare_steps_are_found_in_a_large_buffer(self):
+    buffer = buffers.uniform(LIKE, 1, 20_000)
+    frames = data.line([10, 11, 12]).frames
+    stream = data.cut(frames, np.r_[0:3, [2] * 19_997][None])
+    internals.ring(buffer).write(nest.flatten(stream), 20_000)
+    windows, info = draw(buffer, 64)
+    self.assertEqual(set(windows.observation[:, 0, 0]), {10, 11})
+    np.testing.assert_array_equal(info.probabilities, 0.5)
 
   @parameterized.parameters(True, False)
   def test_no_torn_window_beside_a_writer(self, is_tf):
@@ -216,8 +252,6 @@ class DatasetTest(parameterized.TestCase):
         observer.add(data.line(range(first, first + 7)))
 
     batches = iter(relabel.as_dataset(buffer, 64))
-    for _ in range(100):  # After a quiet time, reads are at their largest.
-      next(batches)
     writer = threading.Thread(target=write)
     writer.start()
     for windows, _ in batches:

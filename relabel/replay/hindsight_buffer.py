@@ -172,7 +172,7 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
 
   def _num_frames(self) -> Any:
     core = self._state.core
-    count = tf.numpy_function(lambda: np.int64(core.num_frames), [], tf.int64)
+    count = tf_data.callback(lambda: np.int64(core.num_frames), [], tf.int64)
     return tf.reshape(count, [])
 
   def _clear(self) -> None:
@@ -209,7 +209,7 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     sequence_preprocess_fn: Any = None,
     num_parallel_calls: int | None = None,
   ) -> tf.data.Dataset:
-    del num_parallel_calls  # Batches are drawn one at a time, under a lock.
+    del num_parallel_calls  # Batches are drawn one at a time.
     if sequence_preprocess_fn is not None:
       raise errors.InputError(
         'sequence_preprocess_fn is not supported. Map over the dataset, or '
@@ -333,4 +333,4 @@ def _call(fn: Callable[..., None], *arguments: Any) -> None:
   if tf.executing_eagerly():
     fn(*arguments)
   else:
-    tf.numpy_function(fn, arguments, [])
+    tf_data.callback(fn, arguments, [])

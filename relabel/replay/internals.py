@@ -6,6 +6,7 @@ buffers are read elsewhere, by their variables' names: see `relabel.formats`.
 """
 
 import abc
+import functools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,7 +21,7 @@ from tf_agents.replay_buffers import (
 
 from relabel.episodes import nest
 from relabel.episodes.frames import LAST, Frames
-from relabel.replay import specs, tf_data
+from relabel.replay import ring_windows, specs, tf_data
 
 _TFUniform = tf_uniform_replay_buffer.TFUniformReplayBuffer
 _PyUniform = py_uniform_replay_buffer.PyUniformReplayBuffer
@@ -56,7 +57,7 @@ class Ring(abc.ABC):
 
   def _inherits(self, *names: str) -> bool:
     return all(
-      getattr(getattr(self._buffer, name), '__func__', None)
+      getattr(_unsealed(getattr(self._buffer, name)), '__func__', None)
       is getattr(self._base, name)
       for name in names
     )
@@ -69,22 +70,17 @@ class Ring(abc.ABC):
   def gather(self, positions: np.ndarray, fields: Sequence[str]) -> Frames:
     """Returns new arrays for the leaves of those fields, and () for others."""
 
-  def settled(self, positions: np.ndarray, ids: np.ndarray) -> bool:
-    """Says whether those frames, below the cursor, are completely written."""
-    return True  # Where writers and readers share a lock.
-
-  def changed(self) -> bool:
-    """Says whether anything may have been written since the last call."""
-    return True
-
   def newest(self, count: int) -> Frames:
     """Returns the newest frames [rows, n <= count, ...], oldest first."""
     return self.gather(self._up_to(self.cursor(), count)[0], Frames._fields)
 
-  def is_open(self) -> bool:
-    """Says whether a row ends in the middle of an episode."""
-    last = self.gather(self._up_to(self.cursor(), 1)[0], ['step_type'])
-    return bool((last.step_type != LAST).any())
+  def is_open(self, cursor: int) -> bool:
+    """Says whether a row ends at `cursor` in the middle of an episode."""
+    if not cursor:
+      return False
+    first, size = (cursor - 1) % self.length, self.rows * self.length
+    last = self.gather(np.arange(first, size, self.length), ['step_type'])
+    return last.step_type.tolist() != [LAST] * self.rows
 
   def _up_to(self, end: Any, count: Any, ops: Any = np) -> tuple[Any, Any]:
     """Returns the positions and ids [rows, n <= count] of frames to `end`."""
@@ -116,7 +112,7 @@ class TFRing(Ring):
         _SEALS[buffer] = tf.compat.v1.Variable(
           np.int64(-1), trainable=False, collections=[], use_resource=True
         )
-    self._seal, self._seen = _SEALS[buffer], np.zeros(0)
+    self._seal = _SEALS[buffer]
     # A table from a `table_fn` of the user's is used by its methods alone.
     self._raw = buffer.table_fn is table.Table
     tables = (buffer._data_table, buffer._id_table) if self._raw else ()
@@ -125,18 +121,66 @@ class TFRing(Ring):
   def cursor(self) -> int:
     return read_int(self._last_id) + 1
 
-  def changed(self) -> bool:
-    # A refill or a restore may leave the last id's value as it was. But a write
-    # moves a variable to new memory while anyone holds a read of it (see
-    # TensorFlow's resource_var.h). Where reads are copies, this is always True.
-    now = np.asarray(_read_op(self._last_id))
-    if np.may_share_memory(now, self._seen):
-      return False
-    # The last id moves before the frames. Only a seal shows that they are in.
-    if self._raw and self.plain:
-      sealed = np.asarray(_read_op(self._seal.handle))
-      self._seen = sealed if np.may_share_memory(now, sealed) else self._seen
-    return True
+  def seal_other_writes(self) -> None:
+    """Makes this buffer's `add_batch`, `clear` and restores set the seal."""
+    buffer = self._buffer
+    if '_clear' in vars(buffer):
+      return
+
+    def seal() -> Any:
+      return self._locked(lambda: self._seal.assign(buffer._last_id.value()))
+
+    def sealing(method: Callable[..., Any]) -> Callable[..., Any]:
+      @tf.autograph.experimental.do_not_convert
+      def call(*args: Any, **kwargs: Any) -> Any:
+        result = method(*args, **kwargs)
+        is_op = isinstance(result, tf.Operation)
+        with tf.control_dependencies([result] if is_op else []):
+          seal()
+        return result
+
+      vars(call)['unsealed'] = method
+      return call
+
+    with tf.init_scope():
+      if tf.executing_eagerly():
+        last_id = buffer._last_id
+        last_id._restore_from_tensors = sealing(last_id._restore_from_tensors)
+        buffer._add_batch = sealing(buffer._add_batch)
+        buffer._clear = sealing(buffer._clear)
+        seal()
+
+  def view(self, use: Callable[[ring_windows.View], Any]) -> Any:
+    """Returns the ops of `use(view)`, which run under the buffer's lock.
+
+    The lock keeps out `clear` and bulk writes. `add_batch` holds it only to
+    move the last id, so the newest frame may be half written. That frame is
+    therefore left out unless the seal shows that its write has ended.
+    """
+
+    def read(positions: Any, fields: Sequence[str]) -> Frames:
+      if not self._raw:
+        leaves = tf.nest.flatten(self._buffer._data_table.read(positions))
+        return self._frames(leaves.__getitem__, fields)
+      return self._frames(
+        lambda i: self._columns[i].sparse_read(positions), fields
+      )
+
+    def locked() -> Any:
+      end = last = self._buffer._last_id.value()
+      if tf.compat.v1.executing_eagerly_outside_functions():
+        sealed = tf.equal(self._seal.value(), last)
+        # After a refill, an old seal could match the last id again.
+        self._seal.assign(tf.where(sealed, last, -1), read_value=False)
+        end = last + tf.cast(sealed, tf.int64)
+      oldest = tf.maximum(last + (1 - self.length), 0)
+      end = tf.maximum(end, oldest)
+      ops = ring_windows.GRAPH
+      return use(
+        ring_windows.View(ops, self.rows, self.length, oldest, end, read)
+      )
+
+    return self._locked(locked)
 
   def newest(self, count: int) -> Frames:
     return self._locked(lambda: Ring.newest(self, count))
@@ -158,16 +202,10 @@ class TFRing(Ring):
     leaves = tf.nest.flatten(self._buffer._data_table.read(where))
     return self._frames(lambda i: leaves[i].numpy(), fields)
 
-  def settled(self, positions: np.ndarray, ids: np.ndarray) -> bool:
-    where = tf_data.to_tensor(positions)
-    if self._raw:
-      return np.array_equal(_read(self._columns[-1], where), ids)
-    return np.array_equal(self._buffer._id_table.read(where), ids)
+  def write(self, leaves: list[Any], advance: int) -> int:
+    """Advances and returns the cursor, with leaves [rows, n, ...] before it."""
 
-  def write(self, leaves: list[Any], advance: int) -> None:
-    """Advances the cursor, and puts leaves [rows, n <= length] before it."""
-
-    def write() -> None:
+    def write() -> int:
       end = self.cursor() + advance
       positions, ids = self._up_to(end, leaves[0].shape[1])
       last, where, *values = map(
@@ -178,6 +216,7 @@ class TFRing(Ring):
         tf.raw_ops.AssignVariableOp(resource=self._last_id, value=last)
         if not self._raw:
           self._write_tables(where, values[:-1], values[-1])
+          self._seal.assign(last)
           return
         for column, value in zip(self._columns, values, strict=True):
           tf.raw_ops.ResourceScatterUpdate(
@@ -186,8 +225,9 @@ class TFRing(Ring):
         tf.raw_ops.AssignVariableOp(resource=self._seal.handle, value=last)
 
       _finish(store)
+      return end
 
-    self._locked(write)
+    return self._locked(write)
 
   def write_op(self, leaves: list[Any], advance: Any) -> Any:
     buffer = self._buffer
@@ -230,24 +270,41 @@ class PyRing(Ring):
     self.rows, self.length = 1, int(buffer.capacity)
 
   def cursor(self) -> int:
-    # `item_count` would do, but for `clear`, which resets only these two.
     with self._buffer._lock:
-      state = self._buffer._np_state
-      size, position, added = state.size, state.cur_id, state.item_count
+      return self._cursor()
+
+  def gather(self, positions: np.ndarray, fields: Sequence[str]) -> Frames:
+    with self._buffer._lock:
+      return self._gather(positions, fields)
+
+  def view(self, use: Callable[[ring_windows.View], Any]) -> Any:
+    """Returns `use(view)`, which runs under the buffer's lock."""
+    with self._buffer._lock:
+      end, ops = self._cursor(), ring_windows.NUMPY
+      oldest = max(end - self.length, 0)
+      read = functools.partial(self._gather, end=end)
+      return use(ring_windows.View(ops, 1, self.length, oldest, end, read))
+
+  def _cursor(self) -> int:
+    # `item_count` would do, but `clear` resets only the size and then the
+    # position. It takes no lock, so the two are read in the opposite order.
+    state = self._buffer._np_state
+    position, size, added = state.cur_id, state.size, state.item_count
     if size < self.length:
       return int(size)
     return int(added - (added - position) % self.length)
 
-  def gather(self, positions: np.ndarray, fields: Sequence[str]) -> Frames:
+  def _gather(
+    self, positions: np.ndarray, fields: Sequence[str], end: int = 0
+  ) -> Frames:
     buffer, storage = self._buffer, self._buffer._storage
-    with buffer._lock:
-      if self.plain:
-        return self._frames(
-          lambda i: storage._array(i).take(positions, 0), fields
-        )
-      # Only frames that were written can be decoded.
-      written = np.minimum(positions, buffer.size - 1).flat
-      rows = [tf.nest.flatten(buffer._decode(storage.get(p))) for p in written]
+    if self.plain:
+      return self._frames(
+        lambda i: storage._array(i).take(positions, 0), fields
+      )
+    # Only frames that were written can be decoded.
+    written = np.minimum(positions, (end or buffer.size) - 1).flat
+    rows = [tf.nest.flatten(buffer._decode(storage.get(p))) for p in written]
     like = nest.flatten(self.spec.empty)
 
     def stack(i: int) -> np.ndarray:
@@ -256,7 +313,7 @@ class PyRing(Ring):
 
     return self._frames(stack, fields)
 
-  def write(self, leaves: list[Any], advance: int) -> None:
+  def write(self, leaves: list[Any], advance: int) -> int:
     """As `TFRing.write`."""
     state = self._buffer._np_state
     with self._buffer._lock:
@@ -272,6 +329,7 @@ class PyRing(Ring):
         state.cur_id = np.int64(end % self.length)
 
       _finish(store)
+    return self.cursor()
 
 
 def ring(buffer: Any) -> TFRing | PyRing | None:
@@ -283,6 +341,10 @@ def ring(buffer: Any) -> TFRing | PyRing | None:
 
 def read_int(handle: Any) -> int:
   return int(_read_op(handle))
+
+
+def _unsealed(method: Any) -> Any:
+  return getattr(method, 'unsealed', method)
 
 
 def _read_op(handle: Any) -> Any:

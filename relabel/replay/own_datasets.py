@@ -71,7 +71,7 @@ class _Sampler:
     sequence_preprocess_fn: Any = None,
     num_parallel_calls: int | None = None,
   ) -> tf.data.Dataset:
-    del num_parallel_calls  # Batches are drawn one at a time, under a lock.
+    del num_parallel_calls  # Batches are drawn one at a time.
     if sequence_preprocess_fn is not None:  # As in both uniform buffers.
       raise NotImplementedError('sequence_preprocess_fn is not supported.')
     return tf_data.Endless(self._op(sample_batch_size, num_steps, True))

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,10 @@ from relabel.episodes import errors, nest
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.frames import Frames
 from relabel.sampling import windows
+
+# TensorFlow's constructor of tensors reads a Python property. If Ctrl-C comes
+# just then, the constructor raises a TypeError with these words in its place.
+_LOST_INTERRUPT = 'to have a `_handle` attribute but it did not'
 
 
 def sample_op(
@@ -44,7 +49,7 @@ def sample_op(
   def op() -> tuple[Any, windows.SampleInfo]:
     if tf.executing_eagerly():
       return pack(list(map(_constructor(), leaves())))
-    return pack(typed(tf.numpy_function, leaves, [], specs))
+    return pack(typed(callback, leaves, [], specs))
 
   return op
 
@@ -58,9 +63,17 @@ class Endless(dataset_ops.UnaryUnchangedStructureDataset):
     # Reading ahead is the user's choice: it makes a seeded run differ.
     options.experimental_optimization.inject_prefetch = False
     options.experimental_optimization.map_parallelization = False
-    dataset = tf.data.Dataset.from_tensors(0).repeat().map(call)
+    mapped = tf.data.Dataset.from_tensors(0).repeat().map(call)
+    self._op, self._mapped = op, mapped  # The map's graph holds callbacks.
+    # `op` gets a thread of its own. In TensorFlow's shared pool, it and a
+    # collector could take the threads that a reward's `tf.function` waits for.
+    variant = tf.raw_ops.PrivateThreadPoolDataset(
+      input_dataset=mapped._variant_tensor,
+      num_threads=1,
+      **mapped._flat_structure,
+    )
+    dataset = dataset_ops._VariantDataset(variant, mapped.element_spec)
     dataset = dataset.with_options(options)
-    self._op = op
     super().__init__(dataset, dataset._variant_tensor)
 
   def __iter__(self) -> Any:
@@ -68,8 +81,54 @@ class Endless(dataset_ops.UnaryUnchangedStructureDataset):
     if tf.executing_eagerly() and hasattr(iterator, '_next_internal'):
       # The way through the runtime and back into Python costs several times as
       # much as a batch, and `op` does the same without it.
-      iterator._next_internal = self._op
+      iterator._next_internal = functools.partial(_interruptible, self._op)
     return iterator
+
+
+def _interruptible(op: Callable[[], Any]) -> Any:
+  """Calls `op`, and raises a Ctrl-C in it as a `KeyboardInterrupt`."""
+  try:
+    return op()
+  except (SystemError, TypeError) as error:
+    # Python raises a SystemError from an error that compiled code ignored.
+    cause: BaseException | None = error
+    while isinstance(cause, SystemError):
+      cause = cause.__cause__
+    if isinstance(cause, KeyboardInterrupt) or _LOST_INTERRUPT in str(cause):
+      raise KeyboardInterrupt from None
+    raise
+
+
+def traced(op: Callable[[], Any]) -> Callable[[], Any]:
+  """Traces `op`, and returns a quick way to run its graph eagerly."""
+  function = tf.function(lambda: op(), autograph=False).get_concrete_function()
+  pack = nest.packer(function.structured_outputs)
+  # A call of `function` itself spends longer on nests than the graph runs.
+  flat, inputs = function._inference_function, function.captured_inputs
+  return lambda: pack(list(flat.call_flat(*inputs)))
+
+
+def callback(fn: Callable[..., Any], inputs: Any, dtypes: Any) -> Any:
+  """Is `tf.numpy_function`, but frees `fn` with the graphs that call it.
+
+  TensorFlow keeps a callback for as long as the process lives, and with it the
+  whole buffer that the callback reads.
+
+  Args:
+    fn: Maps arrays to arrays.
+    inputs: The tensors that it gets.
+    dtypes: The types of its results.
+  """
+  if not tf.inside_function():
+    return tf.numpy_function(fn, inputs, dtypes)
+  graph = tf.compat.v1.get_default_graph()
+  while graph.building_function:
+    graph.relabel_callbacks = (*getattr(graph, 'relabel_callbacks', ()), fn)
+    graph = graph.outer_graph
+  if not tf.compat.v1.executing_eagerly_outside_functions():
+    return tf.numpy_function(fn, inputs, dtypes)  # A `Session` runs it.
+  weak: Any = weakref.ref(fn)
+  return tf.numpy_function(lambda *arrays: weak()(*arrays), inputs, dtypes)
 
 
 def types(like: Frames, *outer: int | None) -> list[tf.TensorSpec]:
@@ -78,9 +137,9 @@ def types(like: Frames, *outer: int | None) -> list[tf.TensorSpec]:
   return [tf.TensorSpec((*outer, *x.shape[1:]), x.dtype) for x in leaves]
 
 
-def typed(callback: Any, fn: Any, inputs: list[Any], specs: Any) -> list[Any]:
+def typed(caller: Any, fn: Any, inputs: list[Any], specs: Any) -> list[Any]:
   """Calls the like of `tf.numpy_function`, and gives its results shapes."""
-  values = callback(fn, inputs, [spec.dtype for spec in specs])
+  values = caller(fn, inputs, [spec.dtype for spec in specs])
   for value, spec in zip(values, specs, strict=True):
     value.set_shape(spec.shape)
   return values

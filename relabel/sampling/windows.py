@@ -1,6 +1,5 @@
 """Windows: a fixed number of frames from one episode, padded past its end."""
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -100,18 +99,3 @@ def pad(windows: Frames, steps: np.ndarray, discount: float) -> None:
   for column in nest.flatten((windows.action, windows.policy_info)):
     nest.put_rows(column, padding, nest.take_rows(column, last))
   frames_lib.mark_boundaries(windows, padding, discount)
-
-
-def real_frames(steps: np.ndarray, size: int) -> np.ndarray:
-  """Returns where the first `steps` [B] frames of windows lie, end to end."""
-  return _masks(size + 1, bool).take(steps, axis=0).ravel().nonzero()[0]
-
-
-def mask(steps: np.ndarray, num_steps: int) -> np.ndarray:
-  """Returns `SampleInfo.mask`."""
-  return _masks(num_steps, np.float32).take(steps, axis=0)
-
-
-@functools.lru_cache(8)
-def _masks(num_steps: int, dtype: type) -> np.ndarray:
-  return np.tri(num_steps + 1, num_steps - 1, -1, dtype)
