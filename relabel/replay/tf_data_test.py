@@ -87,27 +87,31 @@ def in_graph(add):
   return step
 
 
+def use_and_drop(name, observed):
+  """Returns a weak reference to a filled buffer, and its only iterator."""
+  buffer = BUFFERS[name]()
+  add = buffer.add_batch
+  if observed:
+    transform = None if name == 'hindsight' else HINDSIGHT
+    add = relabel.RelabelObserver(buffer, transform).__call__
+  if name != 'py' or observed:
+    add = in_graph(add)
+  for t in range(6):
+    add(data.cut(EPISODE.to_trajectory(), [t]))
+  if name != 'py':
+    tf.function(buffer.num_frames)()
+  # The frames of a HindsightReplayBuffer lie in its core.
+  alive = weakref.ref(buffer._state.core if name == 'hindsight' else buffer)
+  dataset = (
+    buffer.as_dataset(8, 2) if observed else relabel.as_dataset(buffer, 8)
+  )
+  return alive, iter(dataset.prefetch(1))
+
+
 class TfDataTest(parameterized.TestCase):
   @parameterized.product(name=list(BUFFERS), observed=(False, True))
   def test_a_deleted_buffer_is_freed_with_its_last_user(self, name, observed):
-    buffer = BUFFERS[name]()
-    add = buffer.add_batch
-    if observed:
-      transform = None if name == 'hindsight' else HINDSIGHT
-      add = relabel.RelabelObserver(buffer, transform).__call__
-    if name != 'py' or observed:
-      add = in_graph(add)
-    for t in range(6):
-      add(data.cut(EPISODE.to_trajectory(), [t]))
-    if name != 'py':
-      tf.function(buffer.num_frames)()
-    # The frames of a HindsightReplayBuffer lie in its core.
-    alive = weakref.ref(buffer._state.core if name == 'hindsight' else buffer)
-    dataset = (
-      buffer.as_dataset(8, 2) if observed else relabel.as_dataset(buffer, 8)
-    )
-    batches = iter(dataset.prefetch(1))
-    del buffer, add, dataset
+    alive, batches = use_and_drop(name, observed)
     gc.collect()
     for _ in range(3):
       element = next(batches)
