@@ -139,15 +139,14 @@ class RingSink(Sink):
 
   def _write(self, flush: bool) -> None:
     ring, cursor = self._ring, self._ring.cursor()
-    if self.cursor < 0 and not ring.is_open():
+    if self.cursor < 0 and not ring.is_open(cursor):
       self.cursor = cursor  # There is nothing to mend.
-    self._or_undo(
+    self.cursor = self._or_undo(
       lambda: ring.write(
         *self._plan(cursor, lambda: ring.newest(2), flush, True)
       ),
       lambda: ring.cursor() != cursor,
     )
-    self.cursor = ring.cursor()
 
   def write_op(self, callback: Callback, like: Frames) -> Any:
     def plan(cursor: np.ndarray, *tail: np.ndarray) -> list[Any]:
@@ -211,7 +210,8 @@ class AddBatchSink(Sink):
     self.in_graph = any(_holds_tensors(part) for part in parts)
 
   def _write(self, flush: bool) -> None:
-    if self._ring and self.cursor < 0 and self._ring.is_open():
+    ring = self._ring
+    if ring and self.cursor < 0 and ring.is_open(ring.cursor()):
       errors.warn(
         'A row of the target buffer ends in the middle of an episode, which '
         "can't be closed through add_batch. Sample it with relabel.as_dataset, "
