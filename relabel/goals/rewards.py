@@ -72,15 +72,24 @@ class SparseReward(reprs.AsCode):
       success = distances.near_images(*images, self.tolerance)  # type: ignore[call-arg]
     else:
       goals = steps.achieved_goal, steps.desired_goal
-      if plain and distances.are_few_floats(*goals):
-        result = np.empty(len(goals[0])), np.empty(len(goals[0]), bool)
-        pays = float(self.success_reward), float(self.failure_reward)
-        _compiled().pay(*goals, float(self.tolerance), *pays, *result)  # type: ignore[arg-type]
-        return result
+      if distances.are_few_floats(*goals) and (paid := self._pay(*goals)):
+        return paid
       _, success = distances.measure(*goals, self.dims, self.tolerance)
     rewards = np.array([self.failure_reward, self.success_reward])
     index = np.asarray(success).view(np.uint8)
     return rewards.take(index, mode='clip'), success
+
+  def _pay(
+    self, achieved: np.ndarray, desired: np.ndarray, dtype: Any = float
+  ) -> tuple[np.ndarray, np.ndarray] | None:
+    """Scores goals that `are_few_floats`; None if only some entries count."""
+    tolerance, count = self.tolerance, len(achieved)
+    if self.dims is not None or type(tolerance) is not float:
+      return None
+    reward, success = np.empty(count, dtype), np.empty(count, bool)
+    high, low = float(self.success_reward), float(self.failure_reward)
+    _compiled().pay(achieved, desired, tolerance, high, low, reward, success)
+    return reward, success
 
 
 class DistanceReward(reprs.AsCode):
@@ -202,9 +211,7 @@ def score(
     )
   values = one_for_each(result[0], count, 'reward')
   success = one_for_each(result[1], count, 'success')
-  if success.dtype.kind == 'b' and _fits_float32(values, dtype):
-    return values.astype(dtype), success.copy()
-  if not np.isfinite(values).all():
+  if 0 in np.isfinite(values).tobytes():  # Quicker than `all`.
     step = np.isfinite(values).argmin()
     raise errors.InputError(
       f'The reward function returned {values[step]} for step '
@@ -217,20 +224,17 @@ def score(
       f'{success[(success != 0) & (success != 1)][0]}. Compare it with a '
       'threshold.'
     )
+  if values.dtype == dtype:
+    return values.copy(), success.astype(bool)
   with np.errstate(over='ignore', invalid='ignore'):
     cast = values.astype(dtype)
   lost = np.isinf(cast) if dtype.kind == 'f' else cast != values
-  if lost.any():
+  if 1 in lost.tobytes():
     raise errors.InputError(
       f"The stored rewards are {dtype}, which can't hold the new reward "
       f'{values[lost][0]}. Store rewards as float32, and keep within its range.'
     )
   return cast, success.astype(bool)
-
-
-def _fits_float32(values: np.ndarray, dtype: np.dtype) -> bool:
-  """Rules out NaN and overflow in one call, which saves a tenth of a batch."""
-  return dtype.char in 'fd' and abs(float(np.vdot(values, values))) < 1e38
 
 
 def one_for_each(values: Any, count: int, what: str) -> np.ndarray:

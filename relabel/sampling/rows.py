@@ -8,7 +8,7 @@ import numpy as np
 from relabel.episodes import frames as frames_lib
 from relabel.episodes import nest
 from relabel.episodes.frames import LAST, Frames
-from relabel.goals import layouts, values
+from relabel.goals import distances, layouts, values
 
 # A run is a row of integers: what it is for, its first byte in the result, its
 # size, and from FROM on, for each part of the store, an address and a stride.
@@ -62,6 +62,7 @@ class Reader:
     fields: For `kernels.finish`.
     marks: The same.
     goal_bytes: The size of a goal that is gathered for the reward, or 0.
+    few_floats: Whether those goals, and the rewards, suit a compiled reward.
   """
 
   def __init__(
@@ -109,7 +110,7 @@ class Reader:
     ]
     ends = [self._run(DISCOUNT, model.discount, ())]
     self.plain = self.runs = np.array(_merged(copies) + ends)
-    self.goal_bytes = 0
+    self.goal_bytes, self.few_floats = 0, False
     if moves := self._goal_runs(model):
       if not self.goal_bytes and moves[0][KIND] != PADDING:
         for slot in moves[::2]:
@@ -185,6 +186,9 @@ class Reader:
         (x.shape[1:], x.dtype, at) for x, at in zip(like, before, strict=False)
       ]
       single = isinstance(ours.achieved, np.ndarray)
+      self.few_floats = distances.are_few_floats(*ours[:2]) and (
+        model.reward.dtype in (np.float32, np.float64)
+      )
       self._pack_goal = None if single else nest.packer(ours.desired)
       for kind in (ACHIEVED, DESIRED):
         for x, each, at in zip(like, achieved, before, strict=False):

@@ -68,6 +68,7 @@ class Sampler:
     self.gamma = windows_lib.check_gamma(gamma)
     is_shared = isinstance(seed, np.random.Generator)
     self.rng = seed if is_shared else forks.generator(seed, self)
+    self._random_bits = self.rng.bit_generator.random_raw
     self._state: dict[str, Any] = {}  # The strategy's.
     self._source = store_source.StoreSource(store, None)
 
@@ -102,7 +103,7 @@ class Sampler:
       source = self._source = store_source.StoreSource(store, layout)
     windows = np.empty((4, count), np.int64)
     chances = np.empty((2, count), np.float32)
-    key = self.rng.bit_generator.random_raw() >> 1
+    key = self._random_bits() >> 1
     with store.lock:
       if self.priorities:
         self.priorities.draw(~key, self.importance_exponent, windows, chances)
@@ -170,13 +171,15 @@ class Sampler:
 
     reward, success, terminate = _NO_BYTES, _NO_FLAGS, False
     if total and rules:
-      new = Places(listed[1, :total], goal.table)
-      steps = Steps(source, listed[0, :total], new)
-      if goal_bytes:
-        steps.achieved_goal, steps.desired_goal = reader.goals(
-          goals, room, total
-        )
-      reward, success = rules.score_steps(steps)
+      pair = reader.goals(goals, room, total) if goal_bytes else None
+      scored = pair and reader.few_floats and rules.score_goals(source, *pair)
+      if not scored:
+        new = Places(listed[1, :total], goal.table)
+        steps = Steps(source, listed[0, :total], new)
+        if pair:
+          steps.achieved_goal, steps.desired_goal = pair
+        scored = rules.score_steps(steps)
+      reward, success = scored
       reward, terminate = reward.view(np.uint8), rules.cuts()
       if ended:
         which = listed[2, :ended]

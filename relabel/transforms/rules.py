@@ -12,6 +12,7 @@ only copies bytes, a sampler moves them as it gathers the rows.
 """
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
@@ -86,7 +87,7 @@ class Rules:
 
   def cuts(self) -> bool:
     """Says whether a success ends a copy, with discount 0."""
-    if self.terminate:
+    if self.terminate and hasattr(self.reward, 'unknown_success'):
       self._require_success()
     return self.terminate
 
@@ -118,6 +119,19 @@ class Rules:
       success &= ~crash
       reward[crash] = np.minimum(reward[crash], stored[frame[crash]])
     return reward, success
+
+  def score_goals(
+    self, source: Source, achieved: np.ndarray, desired: np.ndarray
+  ) -> tuple[np.ndarray, np.ndarray] | None:
+    """Does `score_steps` where a compiled reward says it all; else None."""
+    reward: Any = self.reward
+    if (
+      type(reward).__call__ is not rewards.SparseReward.__call__
+      or self.keep_other_rewards
+      or source.unsafe is not None
+    ):
+      return None
+    return reward._pay(achieved, desired, source.frames.reward.dtype)
 
   def score(
     self, source: Source, frame: np.ndarray, goal: Places | None = None
