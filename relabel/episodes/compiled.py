@@ -21,8 +21,9 @@ _OPTIONS: Any = {'nogil': True, 'error_model': 'numpy', '_nrt': False}
 _OPTIONS['no_cfunc_wrapper'] = True
 # Callers leave out an intrinsic's first argument, which no type can express.
 _intrinsic: Any = extending.intrinsic
+_njit: Any = numba.njit  # Its stub lacks some options.
 # A function that only compiled code calls.
-inline: Any = numba.njit(**_OPTIONS, forceinline=True, no_cpython_wrapper=True)
+inline = _njit(**_OPTIONS, forceinline=True, no_cpython_wrapper=True)
 
 _compiler = compiler_lock.global_compiler_lock
 
@@ -117,8 +118,8 @@ def copy(context: Any, to: Any, at: Any, size: Any) -> Any:
       excess = builder.sub(size, number(half))
       with builder.if_then(builder.icmp_unsigned('<=', excess, number(half))):
         for skip in (number(0), excess):
-          pair = [builder.gep(x, [skip]) for x in (into, out_of)]
-          cgutils.raw_memcpy(builder, *pair, number(half), 1)
+          a, b = (builder.gep(x, [skip]) for x in (into, out_of))
+          cgutils.raw_memcpy(builder, a, b, number(half), 1)
         builder.branch(done)
     cgutils.raw_memcpy(builder, into, out_of, size, 1)
     builder.branch(done)

@@ -228,7 +228,7 @@ def packer(model: Nest) -> Callable[[Sequence[Any]], Nest]:
       parts = [plan(x) for x in (places.values() if kind is dict else places)]
       pick: Any = operator.itemgetter(*parts) if parts[1:] else None
       pick = pick or operator.itemgetter(
-        slice(*parts, parts[0] + 1) if parts else slice(0)
+        slice(parts[0], parts[0] + 1) if parts else slice(0)
       )
       makers.append((tuple(places) if kind is dict else kind, pick))
     else:

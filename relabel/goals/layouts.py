@@ -274,7 +274,7 @@ class StackedLayout(Editable):
     if each[0] is None:
       return None
     slots = [slot for frame in each for slot in frame.slots]
-    return Views(*each[-1][:2], slots, [slots[0][0]])
+    return Views(each[-1].achieved, each[-1].desired, slots, [slots[0][0]])
 
   def newest(self, observation: nest.Nest) -> nest.Nest:
     """Returns a view of the newest frame of each stack."""

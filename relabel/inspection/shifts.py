@@ -72,5 +72,5 @@ def _unexplained(x: np.ndarray, y: np.ndarray) -> np.ndarray:
   x, y = (a[:, a.std(axis=0) > 0] for a in (x, y))
   x, y = ((a - a.mean(axis=0)) / a.std(axis=0) for a in (x, y))
   ridge = 1e-6 * len(x) * np.eye(x.shape[1])
-  error = y - x @ np.linalg.solve(x.T @ x + ridge, x.T @ y)
+  error: np.ndarray = y - x @ np.linalg.solve(x.T @ x + ridge, x.T @ y)
   return (error * error).mean(axis=0)

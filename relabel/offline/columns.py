@@ -58,7 +58,8 @@ class _Column:
         piece.reshape(index.shape + self._shape)
         for piece, index in zip(pieces, indices, strict=True)
       ]
-    result, take = [], kernels().take
+    result: list[Any] = []
+    take = kernels().take
     for index in indices:
       memory = np.empty(index.size * self._size, np.uint8)
       take(self._table, self._size, index.ravel(), memory)

@@ -136,7 +136,8 @@ class Drawer:
     """Draws `size` steps, and keeps up to `count` that have all their goals."""
     store, windows = self._store, np.empty((4, size), np.int64)
     chances, step = np.empty((2, size), np.float32), windows[START]
-    goals, tables, missing, has_steps = {}, {}, 0, False
+    tables: dict[str, Any] = {}
+    goals, missing, has_steps = {}, 0, False
     if not self._goals:
       store.draw(key, None, 0.0, windows, chances)
     for number, (name, strategy) in enumerate(self._goals.items()):

@@ -103,7 +103,7 @@ class Collector:
       self._make_room()
     end = self._end
     try:
-      raw = b''.join(arrays) if self._as_bytes else b''
+      raw = b''.join(arrays) if self._as_bytes else b''  # type: ignore[arg-type]
     except TypeError:  # An array is not contiguous.
       raw = b''
     self._before, self._raw = arrays, raw
@@ -153,7 +153,7 @@ class Collector:
     self._history, self._end, self._starts = np.zeros(0), 0, [0]
     self._types, self._expected, self._first_cut = None, None, 0
     self._raw, self._match = b'', matching.nothing
-    self._before: Any = ()  # The arrays of the latest frame, not copies.
+    self._before = ()  # The arrays of the latest frame, not copies.
     if snapshot:
       frames, sizes = Frames(*snapshot['frames']), snapshot['sizes']
       self._allocate(nest.map(lambda x: x[:, 0], frames), int(sizes.max()))

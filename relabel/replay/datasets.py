@@ -90,7 +90,8 @@ class RingSampler:
     """Returns NumPy windows [count, num_steps, ...]."""
     if not isinstance(self._ring, internals.TFRing):
       return self._draw()
-    frames, info = nest.map(lambda x: x.numpy(), self.tensors())
+    # Tracing a graph would take longer than the few batches drawn this way.
+    frames, info = nest.map(lambda x: x.numpy(), self._draw())
     return Frames(*frames), info
 
   def tensors(self) -> tuple[Any, windows_lib.SampleInfo]:

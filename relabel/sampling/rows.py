@@ -95,7 +95,7 @@ class Reader:
     self.starts = np.cumsum([0, *sizes[:-1]]) if parts[1:] else None
 
     self.marks = np.zeros((2, self.width), np.uint8)
-    records = np.ndarray(2, self._row, self.marks)
+    records: Any = np.ndarray(2, self._row, self.marks)
     model = self._pack([records[name] for name in self._names])
     model.next_step_type[0] = LAST
     frames_lib.mark_boundaries(model, np.array([1]), padding)
@@ -119,7 +119,7 @@ class Reader:
 
   def frames(self, rows: np.ndarray) -> Frames:
     """Returns the fields [B, size, ...] of rows [B, size, width], as views."""
-    records = np.ndarray(rows.shape[:2], self._row, rows)
+    records: Any = np.ndarray(rows.shape[:2], self._row, rows)
     leaves = list(map(records.__getitem__, self._names))
     if self._later:
       for i, column in self._later.items():
@@ -134,7 +134,7 @@ class Reader:
     """Returns the achieved and the desired goals that `gather` collected."""
     if self._pack_goal is None:
       ((shape, dtype, _),) = self._goal_parts
-      both = np.ndarray((2, room, *shape), dtype, memory)
+      both: Any = np.ndarray((2, room, *shape), dtype, memory)
       return [both[0, :count], both[1, :count]]
     return [
       self._pack_goal(
@@ -153,7 +153,7 @@ class Reader:
       isinstance(x, np.ndarray) for x in nest.flatten(stored)
     ):
       return []
-    found = [layouts.views(self.layout, x) for x in stored]
+    found: Any = [layouts.views(self.layout, x) for x in stored]
     if found[0] is None:
       return []
     # A field that is fetched later needs its shape here, but takes no bytes.
@@ -167,7 +167,7 @@ class Reader:
     ours: Any = layouts.views(self.layout, shown.observation)
     achieved = list(
       zip(*[values.parts(x.achieved) for x in found], strict=True)
-    )  # type: ignore[union-attr]
+    )
     like = values.parts(ours.achieved)
     if not values.same_types(ours.achieved, ours.desired) or not all(
       self._place(x) and is_bytes(x) and x.dtype == like[part].dtype
@@ -176,7 +176,7 @@ class Reader:
       return []
     runs = [self._run(PADDING, x, ()) for x in ours.padding]
     for k, (slot, part) in enumerate(ours.slots):
-      own = [x.slots[k][0] for x in found]  # type: ignore[union-attr]
+      own = [x.slots[k][0] for x in found]
       runs += [self._run(SLOT, slot, achieved[part]), self._run(OWN, slot, own)]
     sizes = [x[:1].nbytes for x in like]
     if sum(sizes) <= _WIDE:

@@ -102,7 +102,7 @@ class Store:
       [x if x.dtype.kind != 'O' else np.zeros((0, 0)) for x in leaves]
     )
     self.row_bytes = row.itemsize
-    packed = np.ndarray(
+    packed: Any = np.ndarray(
       self.capacity, row, _zeros((self.capacity, row.itemsize))
     )
     frames = nest.pack(
@@ -337,7 +337,7 @@ class Store:
 
 def blank_index(count: int) -> list[np.ndarray]:
   """Returns zeros for the last three columns of `Rows`."""
-  index = np.ndarray(count, _INDEX, _zeros((count, _INDEX.itemsize)))
+  index: Any = np.ndarray(count, _INDEX, _zeros((count, _INDEX.itemsize)))
   return [index['f0'], index['f1'], index['f2']]
 
 

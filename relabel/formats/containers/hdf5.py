@@ -152,7 +152,7 @@ def member(group: Any, key: str, name: str) -> Any:
     # Each part of the path is checked, since it may lead to another file.
     *parents, key = link.path.rstrip('/').split('/')
     group = group.file if link.path.startswith('/') else group
-    for parent in filter(None, parents):
+    for parent in [x for x in parents if x]:
       group = None if group is None else subgroup(group, parent)
     if group is None or not key or not holds(group, key):
       break
@@ -253,7 +253,8 @@ def _elsewhere(name: str) -> errors.InputError:
 
 
 def _is_text(dtype: np.dtype) -> bool:
-  return (dtype.metadata or {}).get('vlen') in (bytes, str)
+  metadata: Any = dtype.metadata or {}
+  return metadata.get('vlen') in (bytes, str)
 
 
 def _column(name: str, dataset: Any, limit: int) -> columns.Column:

@@ -200,7 +200,7 @@ def _episodes(
   if isinstance(reward, np.ndarray) and reward.shape[1:] in ((), (1,)):
     fields['reward'] = assembly.numbers('reward', reward).copy()
     fields['reward'][last] += 0  # Minus zero would mark a filler.
-    ends_in_step = (
+    ends_in_step = bool(
       is_foreign
       and not is_closed
       and reward[-1:].any()

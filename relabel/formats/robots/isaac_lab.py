@@ -21,7 +21,7 @@ def _detect(source: base.Input) -> bool:
     return False
   with hdf5.reading('its index'):
     names = itertools.islice(demos.numbered(data, 'demo'), 8)
-    groups = filter(None, (hdf5.subgroup(data, name) for name in names))
+    groups = (x for name in names if (x := hdf5.subgroup(data, name)))
     return any(hdf5.subgroup(group, 'initial_state') for group in groups)
 
 

@@ -103,7 +103,9 @@ class Meta:
   def facts(self, index: int) -> dict[str, np.ndarray]:
     """Returns an episode's id and its success flags, as arrays [1]."""
     record = self.episodes[index]
-    flags = {k: np.array([record.get(k)], v) for k, v in self._flags.items()}
+    flags: dict[str, np.ndarray] = {
+      k: np.array([record.get(k)], v) for k, v in self._flags.items()
+    }
     return {'id': np.array([index], np.int64), **flags}
 
   def warn_of_rest(self) -> None:
