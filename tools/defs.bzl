@@ -10,7 +10,7 @@ _LAYERS = [
     ["multitask"],
     ["replay"],
     ["formats"],
-    ["envs", "offline"],
+    ["envs", "offline", "online"],
     ["inspection", "learned"],
     ["planning"],
     ["jobs"],

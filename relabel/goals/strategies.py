@@ -132,6 +132,10 @@ class Future(_Random):
     max_distance: int | None = None,
   ) -> None:
     super().__init__(num_goals)
+    if gamma == 1:
+      raise errors.InputError(
+        'gamma must be below 1. For goals drawn uniformly, leave it out.'
+      )
     if gamma is not None:
       gamma = errors.number('gamma', gamma, 1e-9, 1 - 1e-9)
     self.gamma = gamma

@@ -52,6 +52,8 @@ class Collector:
   _next_type: int  # Their position among the leaves.
   _first_cut: int  # Until the history is longer, no episode is cut.
 
+  _before: Any
+
   def __init__(
     self,
     max_steps: int | None,

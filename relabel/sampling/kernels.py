@@ -197,7 +197,8 @@ def gather(
   for begin in range(0, count, _AHEAD):
     block, first = range(begin, min(begin + _AHEAD, count)), total
     for i in block:
-      left[i] = to_end[start[i]] - (filler[start[i]] & (goal[i] >= 0))
+      # A writer may have put a boundary frame here since the draw.
+      left[i] = max(to_end[start[i]] - (filler[start[i]] & (goal[i] >= 0)), 0)
       for t in range(judged):
         steps[0, total], steps[1, total] = start[i] + t, goal[i]
         total += (goal[i] >= 0) & (t < left[i])

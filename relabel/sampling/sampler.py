@@ -116,8 +116,8 @@ class Sampler:
     try:
       batch, goal = self._make(source, plan, size, judged, windows, chances)
     except Exception:
-      if not attempts or store.state is before:
-        raise
+      if not attempts or store.kept(before, windows[: GOAL + 1]).all():
+        raise  # No torn frame can be the cause.
       return self._sample(count, size, judged, attempts - 1)
     if not attempts or store.state is before:
       return batch

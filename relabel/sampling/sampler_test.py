@@ -87,6 +87,32 @@ class WritersTest(parameterized.TestCase):
       windows, _ = core.sample(64, 2)
       self.assert_true_moves(windows, isinstance(strategy, relabel.Future))
 
+  def test_a_torn_window_spoils_no_other(self):
+    filler = data.line([900, 901], goal=-1, discount=0)
+    filler = filler.replace(facts={'filler': [True]})
+
+    class Interrupted(relabel.Future):
+      def draw(self, pool, step):
+        copies = super().draw(pool, step)
+        if waiting:
+          core.add([waiting.pop(), filler])
+        return copies
+
+    waiting, core = [filler], _core(strategy=Interrupted(), capacity=20)
+    windows, _ = core.sample(256, 2)
+    whole = windows.observation[:, 0, 0] < 900
+    self.assert_true_moves(data.cut(windows, whole))
+
+  def test_an_eviction_elsewhere_hides_no_error(self):
+    def reward(steps):
+      calls.append(core.add([_walk(9)]))
+      raise ZeroDivisionError
+
+    calls, core = [], _core(reward, capacity=20, exponent=1)
+    core.update_priorities([16], [1e20])  # A step of the newest episode.
+    self.assertRaises(ZeroDivisionError, core.sample, 4, 2)
+    self.assertLen(calls, 1)
+
   def test_a_fork_while_a_thread_samples(self):
     core, done = _core(exponent=1), threading.Event()
     core.sample(2, 2)

@@ -1,0 +1,1 @@
+"""Hindsight for plain Gymnasium loops, with no TensorFlow."""
