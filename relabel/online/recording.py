@@ -1,0 +1,41 @@
+"""Records the steps of a Gymnasium environment as whole episodes."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from relabel.episodes import errors
+from relabel.episodes.episodes import Episodes
+
+
+def wrap(
+  env: Any,
+  add: Callable[[Episodes], Any],
+  *,
+  infos: Iterable[str] = (),
+  max_episode_steps: int | None = None,
+) -> Any:
+  """Returns `env` in a Gymnasium wrapper that records every step.
+
+  Args:
+    env: A Gymnasium environment: a single one, or a vector one in any autoreset
+      mode.
+    add: Gets the episodes as they end, in arrays of their own. If it raises, it
+      must have stored none: each episode of that call is then offered alone,
+      and the error goes on to the caller.
+    infos: The keys of each step's info to keep, in `extras['infos']`.
+    max_episode_steps: Cuts longer episodes into truncated ones of this many
+      steps. By default the cut comes after 100,000 steps, with a warning.
+  """
+  import gymnasium
+
+  from relabel.online import recording_wrappers as wrappers
+
+  names = (infos,) if isinstance(infos, str) else tuple(infos)
+  if isinstance(env, gymnasium.vector.VectorEnv):
+    return wrappers.RecordVectorSteps(env, add, names, max_episode_steps)
+  if isinstance(env, gymnasium.Env):
+    return wrappers.RecordSteps(env, add, names, max_episode_steps)
+  raise errors.InputError(
+    f'Expected a Gymnasium environment, but got a {type(env).__name__}. Pass '
+    'the result of gymnasium.make or gymnasium.make_vec.'
+  )
