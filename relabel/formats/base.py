@@ -22,7 +22,7 @@ from typing import NamedTuple, TypeVar
 
 from relabel.episodes import errors
 from relabel.episodes.episodes import Episodes
-from relabel.formats import columns, support
+from relabel.formats import cameras, columns, support
 from relabel.formats.containers import npz, pickles
 
 _T = TypeVar('_T')
@@ -70,6 +70,8 @@ class Options:
       format.
     dataset: The files that are read together with this one. Only a format with
       a `file_per_episode` is given them.
+    catalog: If given, a format that `lists_cameras` enters its cameras there,
+      and gives frame numbers in place of their pixels.
   """
 
   boundary_terminates: bool = False
@@ -83,6 +85,7 @@ class Options:
   episode_rows: int | None = None
   previous_actions: bool | None = None
   dataset: Dataset | None = None
+  catalog: cameras.Catalog | None = None
 
   def __post_init__(self) -> None:
     if self.autoreset not in (None, *AUTORESETS):
@@ -203,6 +206,7 @@ class Format(NamedTuple):
       that is refused.
     file_per_episode: Whether its writers save each episode as a file, so that
       a folder of such files is read like a glob of them.
+    lists_cameras: Whether it obeys `Options.catalog`.
   """
 
   name: str
@@ -219,3 +223,4 @@ class Format(NamedTuple):
   finds_ends: bool = False
   convention_is_open: bool = False
   file_per_episode: bool = False
+  lists_cameras: bool = False

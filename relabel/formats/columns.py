@@ -14,9 +14,13 @@ class Column:
 
   Attributes:
     parts: If it has no shape because its rows differ in length, those rows.
+    place: If it is a dataset of an HDF5 file, its full name there.
+    is_decoded: Whether that dataset holds each row as a JPEG or PNG file.
   """
 
   parts: Sequence[np.ndarray] = ()
+  place = ''
+  is_decoded = False
 
   def __init__(
     self,

@@ -1,5 +1,6 @@
 """Opens an `.npz` of ours in place, through a memory map."""
 
+import dataclasses
 import errno
 import json
 import math
@@ -7,7 +8,7 @@ import mmap
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -60,15 +61,28 @@ class Text:
 
 
 def open_all(paths: Any, checksums: list[int] | None = None) -> list[Episodes]:
-  """Maps each file if all can be, and otherwise loads them as one.
+  """Maps each file if all can be, and otherwise loads them as one."""
+  paths = files.expand(paths)
+  if parts := map_all(paths, checksums):
+    return parts
+  part = load(paths, base.Options())
+  if checksums is not None:
+    checksums += checksums_of(part)
+  return [part]
+
+
+def map_all(
+  paths: list[str], checksums: list[int] | None = None
+) -> list[Episodes]:
+  """Maps each file, or returns no episodes unless all can be mapped.
 
   Args:
-    paths: A path, a glob, or a list of them.
+    paths: What `files.expand` gave.
     checksums: If given, it is extended by numbers that depend on the data. A
       mapped file lists its own, so it isn't read for them.
   """
   listed: list[int] = [] if checksums is None else checksums
-  paths, parts = files.expand(paths), []
+  parts = []
   for shard, path in enumerate(paths):
     with files.naming(path):
       try:
@@ -82,14 +96,16 @@ def open_all(paths: Any, checksums: list[int] | None = None) -> list[Episodes]:
           '--output=data.npz, and sample that.'
         ) from None
     if part is None:
-      part = _load(paths)
-      if checksums is not None:
-        fields = part.frames, part.extras, part.facts
-        checksums += map(_checksum, nest.flatten(fields))
-      return [part]
+      return []
     parts.append(episodes_lib.in_shard(part, shard) if paths[1:] else part)
     files.check_alike(path, part, paths[0], files.field_types(parts[0]))
   return parts
+
+
+def checksums_of(episodes: Episodes) -> list[int]:
+  """Returns a number for each array of episodes in memory."""
+  fields = episodes.frames, episodes.extras, episodes.facts
+  return list(map(_checksum, nest.flatten(fields)))
 
 
 def _checksum(column: np.ndarray) -> int:
@@ -102,10 +118,17 @@ def _checksum(column: np.ndarray) -> int:
   return total
 
 
-def _load(paths: list[str]) -> Episodes:
+def load(
+  paths: list[str],
+  options: base.Options,
+  reduce: Callable[[Episodes], Episodes] = lambda chunk: chunk,
+) -> Episodes:
+  """Loads what can't be mapped, with `reduce` applied to each chunk."""
+
   def watched(chunks: Iterable[base.Chunk]) -> Iterator[Episodes]:
     total = 0
-    for episodes, _ in chunks:
+    for chunk in chunks:
+      episodes = reduce(chunk.episodes)
       size = episodes_lib.frame_bytes(episodes) * episodes.num_frames
       if total <= _LARGE_BYTES < total + size:
         errors.warn(f'{paths[0]} is being loaded into memory. {_CONVERT}')
@@ -113,7 +136,7 @@ def _load(paths: list[str]) -> Episodes:
       yield episodes
 
   # A reader holds a few chunks at once, on top of what has been loaded.
-  options = base.Options(chunk_bytes=2 << 20)
+  options = dataclasses.replace(options, chunk_bytes=2 << 20)
   try:
     return episodes_lib.join(watched(files.read_all(paths, options)))
   except MemoryError:

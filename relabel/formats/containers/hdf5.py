@@ -65,7 +65,7 @@ class Index:
     """Returns the datasets under a group. None of their rows is read."""
     h5py = support.require('h5py', 'hdf5')
     table: columns.Table = {}
-    groups = [('', root)]
+    groups, top = [('', root)], root.name.rstrip('/')
     for prefix, group in groups:  # The list grows.
       for key in group:
         name = f'{prefix}{key}'
@@ -80,6 +80,7 @@ class Index:
         elif isinstance(item, h5py.Dataset):
           column = table[name] = _column(name, item, self._limit)
           if column.shape:
+            column.place = f'{top}/{name}'
             size = math.prod(column.shape) * item.dtype.itemsize
             if item.dtype.hasobject:
               self._check_heaps()

@@ -11,6 +11,7 @@ import numpy as np
 
 from relabel.episodes import errors
 from relabel.formats import support
+from relabel.formats.containers import decoders
 
 _DEPTH_BITS = 12
 _TOLERANCE = 1e-4  # The seconds by which LeRobot lets a frame miss its row.
@@ -44,10 +45,13 @@ class _Index(NamedTuple):
   period: float  # The usual seconds between frames.
   bits: int  # In each channel of a pixel.
   is_whole: bool
+  size: tuple[int, int]  # The height and the width.
 
 
 class Video:
-  """An MP4 file, which may hold many episodes. It is open only during a call.
+  """An MP4 file, which may hold many episodes.
+
+  It is a `cameras.Reel`, whose rows are the frames in the order of showing.
 
   Attributes:
     path: Where it is.
@@ -64,7 +68,7 @@ class Video:
     # With the format fixed, a playlist can't lead to other files or to hosts.
     with (
       support.reading(self.name),
-      open(self.path, 'rb') as file,
+      open(self.path, 'rb', buffering=0) as file,
       av.open(file, format='mp4') as container,
     ):
       streams = container.streams.video
@@ -96,7 +100,37 @@ class Video:
         float(gap) * float(tick),
         stream.format.components[0].bits if stream.format else 8,
         count >= stream.frames,
+        (stream.height, stream.width),
       )
+
+  @property
+  def frame_type(self) -> tuple[tuple[int, ...], np.dtype]:
+    """The shape and the dtype of a decoded frame."""
+    if self.depth is not None and self._index.bits > 8:
+      return (*self._index.size, 1), np.dtype(np.uint16)
+    return (*self._index.size, 3), np.dtype(np.uint8)
+
+  def opened(self) -> contextlib.AbstractContextManager[Any]:
+    """Borrows a decoder for `read`, which stays open for later calls."""
+    # A decoder holds up to 16 frames for reference, and the file's index.
+    size = 32 * math.prod(self._index.size) + 64 * len(self._index.ticks)
+    return decoders.POOL.borrowed(self, size, self._unthreaded)
+
+  @contextlib.contextmanager
+  def _unthreaded(self) -> Iterator[tuple[Any, Any]]:
+    """Opens a decoder without threads, which decode ahead in vain at a seek."""
+    with self._opened() as (container, stream):
+      stream.codec_context.thread_count = 1
+      yield container, stream
+
+  def read(self, file: Any, rows: list[int]) -> Iterator[np.ndarray]:
+    """Decodes strictly rising rows, with a decoder from `opened`."""
+    with support.reading(self.name):
+      yield from self._decode(file, self._index.ticks[rows].tolist())
+
+  def rows(self, ticks: np.ndarray) -> np.ndarray:
+    """Returns the rows of the frames that are shown at `ticks`."""
+    return self._index.ticks.searchsorted(ticks)
 
   @property
   def has_depths(self) -> bool:
@@ -149,28 +183,37 @@ class Video:
 
   def images(self, ticks: Iterable[int]) -> Iterator[np.ndarray]:
     """Decodes the frames that are shown at strictly rising ticks."""
+    with self._opened() as (container, stream):
+      stream.thread_type = 'AUTO'
+      yield from self._decode((container, stream), ticks)
+
+  def _decode(
+    self, file: tuple[Any, Any], ticks: Iterable[int]
+  ) -> Iterator[np.ndarray]:
     index, layout, table = self._index, 'rgb24', None
     if self.depth is not None and index.bits > 8:
       layout = f'gray{index.bits}le'
       table = self.depth.millimeters() if self.has_depths else None
-    with self._opened() as (container, stream):
-      stream.thread_type = 'AUTO'
-      frames: Iterator[Any] = iter(())
-      frame: Any = None
-      for tick in ticks:
-        key = int(index.keys.searchsorted(tick, 'right')) - 1
-        # Seeking pays only if it skips a whole run from keyframe to keyframe.
-        if frame is None or (key > 0 and index.keys[key - 1] > frame.pts):
-          frame, frames = self._seek(container, stream, key, tick)
-        while frame is not None and frame.pts < tick:
-          frame = next(frames, None)
-        if frame is None or frame.pts != tick or frame.is_corrupt:
-          raise ValueError(
-            f"its frame at {tick * index.tick:.3f} s can't be decoded"
-          )
-        image = frame.to_ndarray(format=layout)
-        image = image if table is None else table[image]
-        yield image.reshape(frame.height, frame.width, -1)
+    # Each frame would otherwise set up a conversion of colors of its own.
+    colors = support.require('av.video.reformatter', 'lerobot')
+    convert = colors.VideoReformatter().reformat
+    near = 1.5 * index.period / index.tick
+    frames: Iterator[Any] = iter(())
+    frame: Any = None
+    for tick in ticks:
+      key = int(index.keys.searchsorted(tick, 'right')) - 1
+      # Seeking pays if it skips a frame.
+      if frame is None or (key >= 0 and index.keys[key] > frame.pts + near):
+        frame, frames = self._seek(*file, key, tick)
+      while frame is not None and frame.pts < tick:
+        frame = next(frames, None)
+      if frame is None or frame.pts != tick or frame.is_corrupt:
+        raise ValueError(
+          f"its frame at {tick * index.tick:.3f} s can't be decoded"
+        )
+      image = convert(frame, format=layout).to_ndarray()
+      image = image if table is None else table[image]
+      yield image.reshape(frame.height, frame.width, -1)
 
   def _seek(
     self, container: Any, stream: Any, key: int, tick: int

@@ -104,7 +104,7 @@ def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
     raise support.NoStepsError('It has no steps. Leave the file out.')
   if (success := _success(file, options.dataset)) is not None:
     demo.facts['success'] = success
-  return demos.chunks(iter([demo]), 1, options)
+  return demos.chunks(file, iter([demo]), 1, options)
 
 
 def _read_plain(
@@ -130,6 +130,7 @@ FORMAT = base.Format(
   _read,
   names=steps.NAMES,
   finds_ends=True,
+  lists_cameras=True,
   file_per_episode=True,
 )
 PLAIN = episodic.FORMAT._replace(

@@ -15,7 +15,7 @@ import numpy as np
 from relabel.episodes import errors
 from relabel.formats import base, columns, conventions, support
 from relabel.formats.containers import hdf5
-from relabel.formats.robots import steps
+from relabel.formats.robots import demo_cameras, steps
 
 _LANGUAGE = ('language_instruction', 'instruction', 'language_raw', 'task')
 
@@ -215,13 +215,15 @@ def read_groups(
         yield column.read_all()
 
   empty = collections.Counter(lone_boundary=len(names) - len(flags))
-  for chunk in chunks(described(), len(flags), options, convention, rewards):
+  demos = described()
+  for chunk in chunks(file, demos, len(flags), options, convention, rewards):
     chunk.episodes.fragments += empty
     empty.clear()
     yield chunk
 
 
 def chunks(
+  file: File,
   demos: Iterator[Demo],
   total: int,
   options: base.Options,
@@ -229,7 +231,14 @@ def chunks(
   rewards: Callable[[], Iterator[np.ndarray]] | None = None,
 ) -> Iterator[base.Chunk]:
   """Reads the rows of `total` episodes. See `steps.chunks`."""
-  return steps.chunks(map(_read, demos), total, options, convention, rewards)
+
+  def read(demo: Demo) -> tuple[steps.Arrays, dict[str, Any]]:
+    if catalog := options.catalog:
+      fields = demo_cameras.numbered(demo.fields, file.source.path, catalog)
+      demo = demo._replace(fields=fields)
+    return _read(demo)
+
+  return steps.chunks(map(read, demos), total, options, convention, rewards)
 
 
 def _read(demo: Demo) -> tuple[steps.Arrays, dict[str, Any]]:

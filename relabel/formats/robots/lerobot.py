@@ -1,5 +1,6 @@
 """LeRobot datasets of versions 2 and 3: Parquet rows, with videos beside."""
 
+import contextlib
 import io
 import os
 import re
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from relabel.episodes import assembly, errors
-from relabel.formats import base, conventions, support
+from relabel.formats import base, columns, conventions, support
 from relabel.formats.arrays import ends
 from relabel.formats.containers import arrow, videos
 from relabel.formats.robots import lerobot_meta, steps
@@ -33,8 +34,27 @@ def _images(meta: Meta, column: Any) -> Iterator[np.ndarray]:
       yield np.asarray(image.convert('RGB') if image.mode == 'P' else image)
 
 
+class _Stills:
+  """An episode's images in Parquet as a `cameras.Reel`, held still encoded."""
+
+  path = ''
+
+  def __init__(self, meta: Meta, name: str, column: Any) -> None:
+    self.name, self._meta, self._column = name, meta, column
+
+  def opened(self) -> contextlib.AbstractContextManager[Any]:
+    return contextlib.nullcontext()
+
+  def read(self, file: Any, rows: list[int]) -> Iterator[np.ndarray]:
+    with reading(self.name):
+      for row in rows:
+        yield from _images(self._meta, self._column.slice(row, 1))
+
+
 def _cameras(meta: Meta, chosen: list[int], options: base.Options) -> list[str]:
   """Returns the videos to decode, and warns of the others."""
+  if options.catalog and options.catalog.keys is not None:
+    return meta.videos  # Only those that the keys name are opened.
   absent: dict[str, str] = {}
   for key in meta.videos:
     for index in chosen:
@@ -166,9 +186,12 @@ def _episodes(
   tables: Iterator[tuple[int, Any]],
   cameras: list[str],
   named: dict[str, str],
+  options: base.Options,
 ) -> Iterator[tuple[steps.Arrays, dict[str, Any]]]:
   """Yields each episode's arrays and facts. The first one fills in `named`."""
   roles: dict[str, str | None] = {}
+  catalog = options.catalog
+  listed: dict[str, str] = {}
   for index, table in tables:
     if is_first := not roles:
       keys = [key for key in table.column_names if key not in meta.videos]
@@ -180,11 +203,28 @@ def _episodes(
       roles.update(dict.fromkeys(cameras, 'video'))
       is_worded = meta.has_tasks and 'task' not in roles
       named |= _naming(source, roles | ({'task': 'array'} if is_worded else {}))
-    arrays, rows = {}, len(table)
+      if catalog:
+        listed = _listed(named, roles, options.videos)
+        cameras = [key for key in cameras if key in named.values()]
+    rows = len(table)
+    # A camera that is not wanted keeps its name, for a message to list.
+    arrays = {
+      key: np.zeros(rows, np.int64)
+      for key, field in listed.items()
+      if catalog and not catalog.wants(field)
+    }
     for key, role in roles.items():
-      with reading(f'{key} of episode {index}'):
+      with reading(place := f'{key} of episode {index}'):
         if role == 'array':
           arrays[key] = arrow.array(key, table[key].combine_chunks())
+        elif key in arrays:
+          continue
+        elif role == 'image' and catalog and key in listed:
+          stills = _Stills(meta, place, table[key])
+          (first,) = stills.read(None, [0])
+          arrays[key] = catalog.add(
+            listed[key], stills, np.arange(rows), first.shape, first.dtype
+          )
         elif role == 'image':
           arrays[key] = videos.stacked(key, _images(meta, table[key]), rows)
     times = arrays.get('timestamp')
@@ -192,8 +232,16 @@ def _episodes(
       is_time = times.dtype.kind in 'iuf' and times.size == rows
       times = times.ravel().astype(float) if is_time else None
     for key in cameras:
+      if key in arrays:
+        continue
       clip = meta.clip(index, key, times)
-      arrays[key] = clip.read()
+      if catalog and key in listed:
+        video = clip.video
+        arrays[key] = catalog.add(
+          listed[key], video, video.rows(clip.ticks), *video.frame_type
+        )
+      else:
+        arrays[key] = clip.read()
       if is_first and clip.video.depth and not clip.video.has_depths:
         errors.warn(
           f"{key} is marked as a depth map, but lacks LeRobot's 12-bit codes. "
@@ -210,6 +258,31 @@ def _episodes(
     yield _marks(source, arrays) | fields, facts
 
 
+def _listed(
+  named: dict[str, str], roles: dict[str, str | None], all_videos: bool
+) -> dict[str, str]:
+  """Returns the field of each camera that a `cameras.Catalog` can hold.
+
+  Args:
+    named: The column of each field. Videos among the extras are removed from
+      it, unless `all_videos`.
+    roles: What each column holds.
+    all_videos: `Options.videos`.
+  """
+  for field, key in list(named.items()):
+    is_extra = field.startswith('extras/')
+    if is_extra and roles.get(key) == 'video' and not all_videos:
+      del named[field]
+  roots = ['extras']
+  if 'next_observations' not in columns.roots(named):  # Those compare pixels.
+    roots.append('observations')
+  return {
+    key: field
+    for field, key in named.items()
+    if roles.get(key) in ('image', 'video') and field.split('/')[0] in roots
+  }
+
+
 def _check_order(index: int, frame_index: np.ndarray) -> None:
   if (np.diff(frame_index.reshape(-1)) != 1).any():
     raise errors.InputError(
@@ -220,7 +293,7 @@ def _check_order(index: int, frame_index: np.ndarray) -> None:
 
 
 def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
-  meta = Meta(source.path)
+  meta = Meta(os.path.abspath(source.path))
   if not (chosen := meta.chosen(options.split)):
     raise errors.InputError(
       'Its metadata lists no episodes to read. Copy its meta folder again, or '
@@ -237,7 +310,7 @@ def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
       yield arrow.array(key, table[key].combine_chunks())
 
   tables = _tables(meta, chosen, files)
-  episodes = _episodes(source, meta, tables, cameras, named)
+  episodes = _episodes(source, meta, tables, cameras, named, options)
   return steps.chunks(
     episodes, len(chosen), options, conventions.LEAVES, rewards
   )
@@ -250,4 +323,5 @@ FORMAT = base.Format(
   _read,
   names=steps.NAMES,
   has_splits=True,
+  lists_cameras=True,
 )

@@ -55,5 +55,10 @@ def _read(source: base.Input, options: base.Options) -> Iterator[base.Chunk]:
 
 
 FORMAT = base.Format(
-  'maniskill', 'a ManiSkill HDF5 file', _detect, _read, names=steps.NAMES
+  'maniskill',
+  'a ManiSkill HDF5 file',
+  _detect,
+  _read,
+  names=steps.NAMES,
+  lists_cameras=True,
 )

@@ -203,4 +203,5 @@ FORMAT = base.Format(
   _read,
   names=steps.NAMES,
   has_splits=True,
+  lists_cameras=True,
 )
