@@ -56,6 +56,7 @@ nav:
       - episodes.md
       - observers.md
       - hindsight_buffer.md
+      - goal_buffer.md
       - offline.md
       - buffers.md
       - gymnasium.md

@@ -18,6 +18,57 @@ if grep -E '_test\.py|^relabel/testing/|^bin/' contents; then
   echo 'The wheel must not hold the files above.' >&2
   exit 1
 fi
+
+# GoalBuffer without TensorFlow, with the packages that the manual names.
+read -ra light < <(sed -n 's/^\$ pip install \(absl-py .*\)/\1/p' "$root/docs/installing.md")
+python -m venv light
+light/bin/pip install --quiet --no-compile "${light[@]}"
+light/bin/pip install --quiet --no-compile --no-deps relabel-*.whl
+light/bin/python - <<'PYTHON'
+import importlib.util
+
+import gymnasium
+import numpy as np
+
+import relabel
+
+
+class Line(gymnasium.Env):
+  action_space = gymnasium.spaces.Discrete(2)
+  observation_space = gymnasium.spaces.Dict(
+    achieved_goal=gymnasium.spaces.Box(-20, 20),
+    desired_goal=gymnasium.spaces.Box(-20, 20),
+  )
+
+  def reset(self, *, seed=None, options=None):
+    super().reset(seed=seed)
+    self.at, self.goal = np.float32(self.np_random.integers(-2, 3, (2, 1)))
+    return {'achieved_goal': self.at, 'desired_goal': self.goal}, {}
+
+  def step(self, action):
+    self.at = self.at + np.float32(2 * action - 1)
+    reward = float(self.compute_reward(self.at, self.goal, {}))
+    observation = {'achieved_goal': self.at, 'desired_goal': self.goal}
+    return observation, reward, False, False, {}
+
+  def compute_reward(self, achieved, desired, info):
+    return (abs(achieved - desired).sum(-1) < 0.5) - 1.0
+
+
+assert importlib.util.find_spec('tensorflow') is None
+buffer = relabel.GoalBuffer(100)
+env = buffer.record(gymnasium.wrappers.TimeLimit(Line(), 10))
+env.reset(seed=0)
+for _ in range(10):
+  env.step(env.action_space.sample())
+buffer.save('line.zip')
+batch = relabel.GoalBuffer.load('line.zip', buffer.hindsight).sample(64)
+after = batch.next_observation
+paid = Line().compute_reward(after['achieved_goal'], after['desired_goal'], {})
+np.testing.assert_array_equal(batch.reward, paid)
+print('GoalBuffer works without TensorFlow.')
+PYTHON
+
 pip install --quiet --no-compile relabel-*.whl
 echo "Installed at $SECONDS s."
 

@@ -7,6 +7,7 @@ CONTENDERS = {
   'relabel': ('relabel', 'ours.Relabel'),
   'goal_env': ('relabel, GoalEnvReward', 'ours.GoalEnv'),
   'sparse': ('relabel, SparseReward', 'ours.Sparse'),
+  'goal_buffer': ('relabel, GoalBuffer', 'ours.GoalBuffer'),
   'cpprb': ('cpprb', 'others.Cpprb'),
   'sb3': ('Stable-Baselines3', 'others.StableBaselines'),
   'torchrl': ('TorchRL', 'others.TorchRL'),
@@ -15,7 +16,7 @@ CONTENDERS = {
   'limit': ('np.take', 'ours.Limit'),
 }
 PEERS = ('cpprb', 'sb3', 'torchrl', 'tianshou')
-OURS = ('relabel', 'goal_env', 'sparse')
+OURS = ('relabel', 'goal_env', 'sparse', 'goal_buffer')
 SIZES = (256, 4096)
 # How many times as much the buffer of the job `growth` holds.
 GROWTH = 10

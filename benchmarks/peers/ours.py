@@ -27,6 +27,11 @@ def _spec(episodes: relabel.Episodes) -> Any:
   )
 
 
+def _reward(steps: relabel.Steps) -> tuple[np.ndarray, np.ndarray]:
+  values = workloads.reward(steps.achieved_goal, steps.desired_goal)
+  return values, values == 0
+
+
 class _TFBuffer(contender.Contender):
   """A TF-Agents `ReplayBuffer`."""
 
@@ -56,11 +61,7 @@ class Relabel(_TFBuffer):
   """`HindsightReplayBuffer`, with the NumPy reward that the peers call."""
 
   def reward(self) -> relabel.Reward:
-    def reward(steps: relabel.Steps) -> tuple[np.ndarray, np.ndarray]:
-      values = workloads.reward(steps.achieved_goal, steps.desired_goal)
-      return values, values == 0
-
-    return reward
+    return _reward
 
   def __init__(
     self, data: workloads.Data, prioritized: bool = False, repeats: int = 1
@@ -128,6 +129,45 @@ class Sparse(Relabel):
 
   def reward(self) -> relabel.Reward:
     return relabel.SparseReward(workloads.TOLERANCE, None, 0, -1)
+
+
+class GoalBuffer(contender.Contender):
+  """`GoalBuffer`, with the NumPy reward that the peers call.
+
+  It has no method that adds one step, so it gets each episode at its last step.
+  """
+
+  def __init__(self, data: workloads.Data) -> None:
+    super().__init__(data)
+    episodes = _episodes(data)
+    self.buffer = relabel.GoalBuffer(
+      episodes.num_frames,
+      relabel.Hindsight(relabel.DictLayout(), _reward, relabel.Future()),
+      relabel_probability=workloads.RELABELED,
+      seed=0,
+    )
+    self.buffer.add_episodes(episodes)
+
+  def steps(self, episode: int) -> list[Any]:
+    one = slice(episode, episode + 1)
+    data = workloads.Data(self.data.at(one), self.data.action[one])
+    return [None] * (data.steps - 1) + [_episodes(data)]
+
+  def add(self, step: Any) -> None:
+    if step is not None:
+      self.buffer.add_episodes(step)
+
+  def sample(self, size: int) -> Any:
+    return self.buffer.sample(size)
+
+  def transitions(self, batch: Any) -> check.Transitions:
+    return check.Transitions(
+      batch.action,
+      batch.observation,
+      batch.next_observation,
+      batch.reward,
+      batch.discount == 0,
+    )
 
 
 class TFAgents(_TFBuffer):

@@ -15,13 +15,14 @@ back. Bytes are resident memory. A * refers to the output check below.
 - No peer recomputes termination. Only cpprb is run with priorities.
 - cpprb relabels when it adds: its samples only copy rows, with fixed goals.
 - Tianshou gives all of a batch's samples from one episode the same goal.
+- GoalBuffer is given whole episodes, so its figures leave out recording.
 - TF-Agents' buffer relabels nothing, and np.take only gathers rows."""
 # By workload, job and batch size: a peer, and how many times its speed each of
 # relabel's contenders should have.
 _SPEEDUPS: dict[tuple[str, str, int], tuple[str, dict[str, float]]] = {
   ('vectors', 'sample', 256): (
     'cpprb',
-    {'relabel': 2.5, 'goal_env': 2.5, 'sparse': 3},
+    {'relabel': 2.5, 'goal_env': 2.5, 'sparse': 3, 'goal_buffer': 3},
   ),
   ('vectors', 'sample', 4096): ('cpprb', {'relabel': 4, 'goal_env': 4}),
   ('vectors', 'episode', 256): ('cpprb', {'relabel': 2}),

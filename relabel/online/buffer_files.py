@@ -36,7 +36,7 @@ def write(file: Any, settings: str, core: buffer_lib.BufferCore | None) -> None:
 
 @contextlib.contextmanager
 def reading(file: Any) -> Iterator[tuple[dict[str, Any], Iterator[Any]]]:
-  """Checks a whole file. Then yields its head, and an iterator of its pieces."""
+  """Checks a whole file, and yields its head and an iterator of its pieces."""
   with contextlib.ExitStack() as stack:
     try:
       members = stack.enter_context(zipfile.ZipFile(file))

@@ -168,7 +168,7 @@ class GoalBuffer:
     return transitions.of_windows(frames, info, steps, factor)
 
   def update_priorities(self, ids: Any, priorities: Any) -> None:
-    """Sets the priorities [B] of the steps `batch.ids`, unless evicted since."""
+    """Sets the priorities [B] of the steps `ids`, unless evicted since."""
     self._started().update_priorities(ids, priorities)
 
   def choose_goals(self, strategy: scored.Scored, observation: Any) -> Any:
@@ -240,8 +240,6 @@ class GoalBuffer:
             f'The saved buffer had a {name}, and a file holds no code. Pass it '
             f'again, as in GoalBuffer.load(path, {name}=...).'
           )
-      if 'core' in head and 'exponent' in head['core']:
-        saved['priority_exponent'] = float(head['core']['exponent'])
       buffer = cls(**{**saved, **options})
       buffer._restore(head, pieces)
     return buffer

@@ -132,7 +132,7 @@ class GoalBufferTest(parameterized.TestCase):
     with self.assertRaisesRegex(relabel.InputError, 'empty'):
       buffer.sample(1)
     with self.assertRaises(relabel.InputError):
-      buffer.add_episodes([episodes] * 5)
+      buffer.add_demonstrations(episodes, share=2)
     self.assertIsNone(buffer.hindsight)
     buffer.add_episodes(episodes)
     self.assertBetween(0.1, *buffer.hindsight.tolerance_range)
