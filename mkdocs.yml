@@ -60,6 +60,7 @@ nav:
       - offline.md
       - buffers.md
       - gymnasium.md
+      - recording.md
       - training.md
       - hard_tasks.md
       - binaries.md

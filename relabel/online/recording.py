@@ -19,9 +19,9 @@ def wrap(
   Args:
     env: A Gymnasium environment: a single one, or a vector one in any autoreset
       mode.
-    add: Gets the episodes as they end, in arrays of their own. If it raises, it
-      must have stored none: each episode of that call is then offered alone,
-      and the error goes on to the caller.
+    add: Gets the episodes as they end, in arrays of their own. Each is offered
+      once, so an `add` that refuses one should keep the others, as
+      `Unwritten.store` does. Its error goes on to the caller.
     infos: The keys of each step's info to keep, in `extras['infos']`.
     max_episode_steps: Cuts longer episodes into truncated ones of this many
       steps. By default the cut comes after 100,000 steps, with a warning.

@@ -295,19 +295,6 @@ class History:
 
   def deliver(self) -> None:
     """Hands over the episodes that have ended, in one call."""
-    if not self.ended:
-      return
-    episodes, self.ended = Episodes.concatenate(self.ended), []
-    try:
+    if self.ended:
+      episodes, self.ended = Episodes.concatenate(self.ended), []
       self._add(episodes)
-    except Exception:
-      # One bad episode must not cost the other environments theirs.
-      refused = []
-      for episode in episodes if len(episodes) > 1 else ():
-        try:
-          self._add(episode)
-        except Exception as own:
-          refused.append(own)
-      if refused:  # It names the fault of one episode, and not of the batch.
-        raise refused[0] from None
-      raise

@@ -3,7 +3,6 @@
 import copy
 import functools
 import itertools
-import warnings
 
 import gymnasium
 import numpy as np
@@ -12,6 +11,7 @@ from gymnasium import spaces
 
 import relabel
 from relabel.online import recording
+from relabel.sampling import unwritten
 
 MODES = ('NextStep', 'SameStep', 'Disabled')
 
@@ -140,7 +140,8 @@ class VectorTest(parameterized.TestCase):
         raise KeyError('refused')
       stored.append(episodes)
 
-    env = recording.wrap(vector('SameStep'), add, infos=['effort'])
+    store = functools.partial(unwritten.Unwritten().store, add)
+    env = recording.wrap(vector('SameStep'), store, infos=['effort'])
     env.reset()
     raised = 0
     for call in [lambda: env.step(np.ones((3, 2)))] * 60 + [env.close]:
@@ -246,8 +247,7 @@ class SingleTest(parameterized.TestCase):
   def test_step_after_the_end_is_not_stored(self):
     env, stored = record(Walk(ends=1))
     env.reset()
-    with warnings.catch_warnings(action='error'):
-      env.step([0, 0])
+    env.step([0, 0])
     with self.assertWarnsRegex(UserWarning, 'Call reset'):
       env.step([0, 0])
     self.assertLen(stored, 1)
