@@ -9,7 +9,7 @@ import numpy as np
 
 from relabel.formats import support
 
-_LABELS = re.compile('depth|seg|mask', re.IGNORECASE)
+_LABELS = re.compile(r'depth|mask|segmentation|seg\b', re.IGNORECASE)
 _COLORS = re.compile('image|img|rgb|pixel', re.IGNORECASE)
 _MAX_CHANNELS = 4
 
@@ -18,8 +18,8 @@ def height_axis(name: str, shape: tuple[int, ...], dtype: Any) -> int | None:
   """Returns the axis of an image's height, or None if the array is no image.
 
   An image is [height, width], with up to 4 channels after or before those. It
-  holds uint8 or uint16, or has a name like `depth` or `rgb`, or has channels
-  and sides of 16 or more.
+  holds uint8 or uint16, or has a name like `depth`, or has channels and either
+  a name like `rgb` or sides of 16 or more. No side is shorter than 5.
 
   Args:
     name: The name of the part.
@@ -32,9 +32,9 @@ def height_axis(name: str, shape: tuple[int, ...], dtype: Any) -> int | None:
   side = min(shape[axis : axis + 2])
   if side <= _MAX_CHANNELS or (axis and shape[0] > _MAX_CHANNELS):
     return None
-  is_named = _LABELS.search(name) or _COLORS.search(name)
-  is_large = len(shape) == 3 and side >= 16
-  return axis if dtype in ('u1', 'u2') or is_named or is_large else None
+  is_color = len(shape) == 3 and (side >= 16 or _COLORS.search(name))
+  is_image = dtype in ('u1', 'u2') or _LABELS.search(name) or is_color
+  return axis if is_image else None
 
 
 def resizer(
