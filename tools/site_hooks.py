@@ -17,7 +17,7 @@ _LOG = logging.getLogger('mkdocs.hooks.site')
 _LINK_OUT_OF_DOCS = re.compile(r'(?<=\]\()\.\./([^)#]+)')
 # What public methods return. Nobody imports these, but their fields are public.
 _RETURNED = {
-  'relabel': ['offline.goal_sampler.GoalBatch', 'offline.goal_sampler.Goal'],
+  'relabel': ['offline.batches.GoalBatch', 'offline.batches.Goal'],
   'relabel.planning': [
     'planning.dynamics.Prediction',
     'planning.inference.Latent',

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from relabel.episodes import errors
-from relabel.offline import fixed_store, intake
+from relabel.offline import fixed_store, intake, sources
 from relabel.replay import datasets, tf_data
 from relabel.sampling import sampler as sampler_lib
 from relabel.sampling import windows
@@ -46,7 +46,7 @@ def as_dataset(
     `SampleInfo`.
   """
   count = errors.whole_number('sample_batch_size', sample_batch_size)
-  if not fixed_store.is_source(replay_buffer):
+  if not sources.is_source(replay_buffer):
     if hindsight is not None:
       raise errors.InputError(
         'hindsight is for files and Episodes. To relabel a live buffer as it '
@@ -60,13 +60,15 @@ def as_dataset(
       f'hindsight must be a Hindsight, not a {type(hindsight).__name__}. Run '
       'other transforms first, with relabel.apply.'
     )
-  parts, goes_on = fixed_store.open_parts(replay_buffer), False
+  parts, goes_on = sources.open_parts(replay_buffer, sources.options()), False
   if hindsight is None:
     store = fixed_store.FixedStore(parts)
   else:
-    parts, terminate = intake.prepare(parts, hindsight)
-    goes_on = not terminate
     index = fixed_store.index(parts, hindsight.unsafe_key)
+    parts, terminate = intake.prepare(parts, hindsight)
+    # A window's rewards are copied as bytes, so they must be an array.
+    parts = list(map(intake.with_stored_rewards, parts))
+    goes_on = not terminate
     store = fixed_store.FixedStore(parts, index)
   sampler = sampler_lib.Sampler(store, hindsight, share, gamma, seed)
   sampler.goes_on = goes_on

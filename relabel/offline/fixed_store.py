@@ -1,50 +1,18 @@
 """A `Store` over episodes that stay where they are, in memory or in files."""
 
 import contextlib
-import os
+import math
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from relabel.episodes import errors, nest, ranges
+from relabel.episodes import nest, ranges
 from relabel.episodes.episodes import Episodes
-from relabel.formats import files, mapped
 from relabel.goals import labels
 from relabel.goals import source as source_lib
 from relabel.sampling import store as store_lib
 from relabel.sampling import store_source
-
-
-def is_source(source: Any) -> bool:
-  """Says whether it is `Episodes`, a path, or a list of paths."""
-  many = isinstance(source, list | tuple) and len(source)
-  return isinstance(source, Episodes) or all(
-    isinstance(x, str | os.PathLike) for x in (source if many else [source])
-  )
-
-
-def resolve(source: Any) -> Episodes | list[str]:
-  """Returns `Episodes`, or paths that name the same files at a later time."""
-  if not is_source(source):
-    raise errors.InputError(
-      f"Can't sample this {type(source).__name__}. Pass a path, a glob, a list "
-      'of one or more of those, or a single Episodes.'
-    )
-  if isinstance(source, Episodes):
-    return source
-  return [os.path.join(os.getcwd(), path) for path in files.expand(source)]
-
-
-def open_parts(
-  source: Any, checksums: list[int] | None = None
-) -> list[Episodes]:
-  """Returns the episodes of an `is_source`, as `mapped.open_all` does."""
-  is_open = isinstance(source, Episodes)
-  parts = [source] if is_open else mapped.open_all(source, checksums)
-  if not (parts := [part for part in parts if len(part)]):
-    raise errors.InputError('There is nothing to sample. Pass some episodes.')
-  return parts
 
 
 def index(parts: list[Episodes], unsafe_key: labels.Key | None = None) -> Any:
@@ -122,8 +90,10 @@ class FixedStore(store_lib.Store):
     infos = [part.extras.get('infos') for part in parts]
     self.infos = join(infos) if isinstance(infos[0], dict) else {}
     self.like = nest.take(frames, np.arange(0))
-    sample = nest.flatten(nest.take(frames, np.arange(1)))
-    self.row_bytes = sum(leaf.nbytes for leaf in sample)
+    self.row_bytes = sum(
+      math.prod(leaf.shape[1:]) * leaf.dtype.itemsize
+      for leaf in nest.flatten(self.like)
+    )
 
   def first_ids(self) -> np.ndarray:
     return self._starts

@@ -131,7 +131,7 @@ class GoalSamplerTest(parameterized.TestCase):
         reference.assert_same(reached, task.desired(copy['observation']))
       steps += filler
       reference.assert_same(
-        [*got[:5], *got[6:9], goal[2:]],
+        [*got[:5], *got[6:9], goal[2:5]],
         [
           stack('observation', [max(k, 0) for k in range(t - 2, t + 1)]),
           stack('observation', [max(k, 0) for k in range(t - 1, t + 2)]),
