@@ -92,7 +92,7 @@ def main(_: Any) -> None:
   """Prints the microseconds that recording adds, storing included."""
   hindsight = relabel.Hindsight(
     relabel.DictLayout(),
-    relabel.SparseReward(0.05),
+    relabel.SparseReward(0.05, success_reward=0, failure_reward=-1),
     relabel.Future(),
     terminate=False,
   )

@@ -105,11 +105,12 @@ class Finals:
     lost = np.zeros(len(rows), bool)
     for i in self._doubted.copy():
       column = history.observation.columns[i]
-      if _differ(final[i], column[history.now, rows]).any():
+      before, after = column[history.now - 1 : history.now + 1].take(rows, 1)
+      if final[i].tobytes() != after.tobytes():
         self._doubted.remove(i)
-      else:
-        lost |= _differ(final[i], column[history.now - 1, rows])
-    if not lost.any():
+      elif final[i].tobytes() != before.tobytes():
+        lost |= _differ(final[i], before)
+    if True not in lost.tolist():
       history.end(rows, terminated, final)
       return
     history.end(rows[lost], back=1)

@@ -63,14 +63,16 @@ class Field:
   def __init__(
     self, name: str, template: nest.Nest, outer: tuple[int, ...]
   ) -> None:
-    self._name, self._template, self._outer = name, template, outer
+    self._name = name
     self._paths = list(_paths(template))
+    numbers = [np.array(i) for i in range(len(self._paths))]
+    self._numbers = nest.pack(template, numbers)
     self.columns: list[np.ndarray] = [
       np.zeros((0, *(outer or (1,)), *leaf.shape[1:]), leaf.dtype)
       for leaf in nest.flatten(template)
     ]
-    self._shapes = [outer + column.shape[2:] for column in self.columns]
-    self._places = list(zip(self._paths, self._shapes, strict=True))
+    shapes = [outer + column.shape[2:] for column in self.columns]
+    self._places = list(zip(self._paths, shapes, strict=True))
 
   def put(self, time: int, value: Any) -> None:
     """Copies in the value of every row."""
@@ -106,12 +108,7 @@ class Field:
 
   def pack(self, leaves: list[np.ndarray]) -> nest.Nest:
     """Returns the leaves in the field's nest."""
-    if self._paths == [()]:
-      return leaves[0]
-    by_leaf = dict(
-      zip(map(id, nest.flatten(self._template)), leaves, strict=True)
-    )
-    return nest.map(lambda leaf: by_leaf[id(leaf)], self._template)
+    return nest.map(lambda number: leaves[number.item()], self._numbers)
 
   def move(self, start: int, stop: int, size: int) -> None:
     """Keeps only the times from start to stop, at the front of `size` times."""
@@ -226,7 +223,7 @@ class History:
     self.starts[rows] = self.now
     if not len(rows):
       return
-    if starts.max() >= stop:
+    if max(starts.tolist()) >= stop:
       kept = starts < stop
       if not kept.any():
         return
@@ -237,7 +234,8 @@ class History:
     first: Any
     last: Any
     if count == 1:  # Usual, and integers index more quickly than arrays do.
-      index = np.arange(starts[0] * width + rows[0], (stop + 1) * width, width)
+      begin = starts.item() * width + rows.item()
+      index = np.arange(begin, (stop + 1) * width, width)
       first, last = 0, len(index) - 1
     else:
       index = ranges.spans(starts, lengths) * width + rows.repeat(lengths)
