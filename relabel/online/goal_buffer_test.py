@@ -169,6 +169,37 @@ class GoalBufferTest(parameterized.TestCase):
       buffer, relabel.GoalBuffer.load(path, _hindsight(), priority_fn=first)
     )
 
+  def test_infos_reach_the_reward_and_the_file(self):
+    def reward(steps):
+      cost = steps.extras()['infos']['cost']
+      return -cost, np.zeros(len(cost), bool)
+
+    episodes = _walks()
+    episodes = episodes.replace(extras={'infos': {'cost': np.arange(252.0)}})
+    hindsight = relabel.Hindsight(
+      relabel.DictLayout(), reward, relabel.Future(), audit='off'
+    )
+    buffer = relabel.GoalBuffer(
+      300, hindsight, relabel_probability=1, infos=['cost']
+    )
+    buffer.add_episodes(episodes)
+    buffer.save(path := self.path())
+    batch = relabel.GoalBuffer.load(path, hindsight).sample(20)
+    np.testing.assert_equal(batch.reward, -batch.ids)
+
+  def test_chooses_goals(self):
+    episodes, buffer = (
+      _walks()[:1],
+      relabel.GoalBuffer(30, _hindsight(), seed=0),
+    )
+    buffer.add_episodes(episodes)
+    rightmost = relabel.Scored(lambda _, goal: goal[:, 0], 500)
+    now = nest.take(episodes.observation, np.arange(1))
+    self.assertEqual(
+      buffer.choose_goals(rightmost, now)[0, 0],
+      episodes.observation['achieved_goal'][1:, 0].max(),
+    )
+
   def test_copies_draw_the_same(self):
     buffer, path = _full(), self.path()
     self.assert_same_draws(pickle.loads(pickle.dumps(buffer)), buffer)
