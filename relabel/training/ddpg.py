@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tf_agents.agents import tf_agent
 from tf_agents.agents.ddpg import ddpg_agent
 from tf_agents.networks import network
-from tf_agents.policies import py_policy
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import policy_step
+
+from relabel.envs import goal_inputs
+from relabel.episodes import nest
 
 # The weight of the mean squared action in the actor's loss.
 _ACTION_COST = 0.1
@@ -18,14 +21,41 @@ _ACTION_COST = 0.1
 _NOISE = 0.2
 # A random action is held for 1 to this many steps.
 _LONGEST_HOLD = 4
+# Layer normalization adds this to a variance.
+_LEAST_VARIANCE = 1e-5
 
 
 class Agent(ddpg_agent.DdpgAgent):
-  """Keeps targets to the returns that the rewards seen so far allow."""
+  """Keeps targets to the returns that the rewards seen so far allow.
 
-  def __init__(self, *args: Any, **options: Any) -> None:
+  As in TD3, the actor may learn in only one of `actor_period` updates.
+  """
+
+  def __init__(self, *args: Any, actor_period: int = 1, **options: Any) -> None:
     super().__init__(*args, **options)
     self._rewards = tf.Variable([0.0, 0.0], trainable=False, name='rewards')
+    self._actor_period = actor_period
+
+  def _train(self, experience: Any, weights: Any = None) -> tf_agent.LossInfo:
+    """Reports an actor's loss of 0 in an update that leaves the actor out."""
+    now, chosen, after = self._as_transition(experience)
+    critic = _descend(
+      lambda: self.critic_loss(now, chosen.action, after, weights),
+      self._critic_network,
+      self._critic_optimizer,
+    )
+    done = self.train_step_counter.assign_add(1)
+    actor = tf.cond(
+      tf.equal(done % self._actor_period, 0),
+      lambda: _descend(
+        lambda: self.actor_loss(now, weights),
+        self._actor_network,
+        self._actor_optimizer,
+      ),
+      lambda: tf.zeros([]),
+    )
+    self._update_target()
+    return tf_agent.LossInfo(actor + critic, ddpg_agent.DdpgInfo(actor, critic))
 
   def critic_loss(
     self,
@@ -57,7 +87,58 @@ class Agent(ddpg_agent.DdpgAgent):
     return _mean(_ACTION_COST * size - value, weights)
 
 
-class Explorer(py_policy.PyPolicy):
+def _descend(loss_fn: Any, model: network.Network, optimizer: Any) -> tf.Tensor:
+  """Takes one gradient step, and returns the loss before it."""
+  variables = model.trainable_variables
+  with tf.GradientTape(watch_accessed_variables=False) as tape:
+    tape.watch(variables)
+    loss = loss_fn()
+  gradients = tape.gradient(loss, variables)
+  optimizer.apply_gradients(zip(gradients, variables, strict=True))
+  return tf.debugging.check_numerics(loss, 'The loss is inf or nan.')
+
+
+class Actor:
+  """The agent's greedy policy in NumPy, on a copy of its weights and scaling.
+
+  It is far cheaper than a call into TensorFlow, and can act during updates.
+  """
+
+  def __init__(self, agent: Agent) -> None:
+    self._wrapped = agent._actor_network
+    self._spec = tensor_spec.to_array_spec(agent.action_spec)
+    self._middle, self._half = _middle_and_half(self._spec)
+    self.refresh()
+
+  def refresh(self) -> None:
+    """Copies the weights. The agent must not be training meanwhile."""
+    mlp, moments = self._wrapped._network, self._wrapped._moments
+    self._layers = [x.get_weights() for x in (*mlp._hidden, mlp._last)]
+    self._moments = None if moments is None else moments.numpy()
+
+  def action(self, time_step: Any) -> policy_step.PolicyStep:
+    """Acts on a batch of time steps."""
+    vector = self._wrapped._vector
+    fields = zip(nest.flatten(time_step.observation), vector.used, strict=True)
+    parts = [x.reshape(len(x), -1) for x, used in fields if used]
+    x = np.concatenate(parts, 1, dtype=np.float32)
+    if vector.gap is not None:
+      x = np.concatenate([x, x[:, vector.gap[0]] - x[:, vector.gap[1]]], 1)
+    if self._moments is not None:
+      x = (x - self._moments[0]) / self._moments[1]
+      x = x.clip(-goal_inputs._LIMIT, goal_inputs._LIMIT)
+    *hidden, last = self._layers
+    for kernel, bias in hidden:
+      x = x @ kernel + bias
+      x -= x.sum(1, keepdims=True) / len(bias)
+      variance = (x * x).sum(1, keepdims=True) / len(bias)
+      x = np.maximum(x / np.sqrt(variance + _LEAST_VARIANCE), 0)
+    unit = np.tanh(x @ last[0] + last[1]).reshape(-1, *self._spec.shape)
+    action = unit * self._half + self._middle
+    return policy_step.PolicyStep(action.astype(self._spec.dtype))
+
+
+class Explorer(Actor):
   """Adds noise to the actor's actions, and now and then holds a random one.
 
   Attributes:
@@ -65,20 +146,16 @@ class Explorer(py_policy.PyPolicy):
   """
 
   def __init__(self, agent: Agent, num_envs: int, seed: int) -> None:
-    spec = tensor_spec.to_array_spec(agent.action_spec)
-    super().__init__(tensor_spec.to_array_spec(agent.time_step_spec), spec)
+    super().__init__(agent)
     self.epsilon = 1.0
-    self._act = greedy(agent)
     self._random = np.random.default_rng(seed)
-    self._held = np.zeros((num_envs, *spec.shape))
+    self._held = np.zeros((num_envs, *self._spec.shape))
     self._left = np.zeros(num_envs, int)
 
-  def _action(
-    self, time_step: Any, policy_state: Any, seed: Any = None
-  ) -> policy_step.PolicyStep:
-    spec, random, shape = self.action_spec, self._random, self._held.shape
+  def action(self, time_step: Any) -> policy_step.PolicyStep:
+    spec, random, shape = self._spec, self._random, self._held.shape
     low, high = spec.minimum, spec.maximum
-    action = self._act(time_step.observation)
+    action = super().action(time_step).action
     action = action + random.normal(0, _NOISE, shape) * (high - low) / 2
     begins = (self._left <= 0) & (random.random(shape[0]) < self.epsilon)
     self._held[begins] = random.uniform(low, high, shape)[begins]
@@ -86,15 +163,6 @@ class Explorer(py_policy.PyPolicy):
     action[self._left > 0] = self._held[self._left > 0]
     self._left -= 1
     return policy_step.PolicyStep(action.clip(low, high).astype(spec.dtype))
-
-
-def greedy(agent: Agent) -> Any:
-  """Returns the actor as a function of NumPy batches: cheaper than a policy."""
-  spec = tensor_spec.add_outer_dim(agent.time_step_spec.observation)
-  graph = tf.function(
-    lambda *leaves: agent._actor_network(tf.nest.pack_sequence_as(spec, leaves))
-  ).get_concrete_function(*tf.nest.flatten(spec))
-  return lambda x: graph(*map(tf.constant, tf.nest.flatten(x)))[0].numpy()
 
 
 class Mlp(network.Network):
@@ -131,9 +199,19 @@ class Mlp(network.Network):
     return tf.cast(unit * half + middle, spec.dtype), network_state
 
 
-def _normalized_relu(x: tf.Tensor) -> tf.Tensor:
-  x -= tf.reduce_mean(x, 1, keepdims=True)
-  return tf.nn.relu(x * tf.math.rsqrt(tf.reduce_mean(x * x, 1, True) + 1e-5))
+@tf.custom_gradient
+def _normalized_relu(x: tf.Tensor) -> Any:
+  """Its gradient is written out, in half the ops of the derived one."""
+  x -= tf.reduce_mean(x, 1, True)
+  scale = tf.math.rsqrt(tf.reduce_mean(x * x, 1, True) + _LEAST_VARIANCE)
+  unit = x * scale
+
+  def gradient(up: tf.Tensor) -> tf.Tensor:
+    up = tf.raw_ops.ReluGrad(gradients=up, features=unit)
+    along = unit * tf.reduce_mean(up * unit, 1, True)
+    return (up - tf.reduce_mean(up, 1, True) - along) * scale
+
+  return tf.nn.relu(unit), gradient
 
 
 def _middle_and_half(spec: Any) -> tuple[Any, Any]:

@@ -1,11 +1,12 @@
 """Tests of DDPG's targets and exploration."""
 
 import numpy as np
+import tensorflow as tf
 from absl.testing import absltest
 from tf_agents.trajectories import time_step
 
 from relabel import envs
-from relabel.training import agents, ddpg, settings
+from relabel.training import acting, agents, ddpg, settings, tasks, trainer
 
 
 def _agent():
@@ -26,6 +27,34 @@ class DdpgTest(absltest.TestCase):
       agent._target_critic_network.variables[-1].assign([later])
       loss = agent.critic_loss(after, seen[:, :2], after)
       self.assertAlmostEqual(loss.numpy(), np.mean(np.square(targets)), 3)
+
+  def test_the_numpy_actor_acts_as_the_policy_did_at_its_refresh(self):
+    task = tasks.gymnasium('FetchReach-v4')
+    how = settings.Settings(agent='ddpg', hidden=(8, 8), capacity=10)
+    agent = trainer.Trainer(task, how).agent
+    actor, env = ddpg.Actor(agent), task.make_env(seed=0)
+    now = acting.stack([env.reset() for _ in range(5)])
+    now.observation['desired_goal'][0] = 100  # Its scaled input is capped.
+    before, random = actor.action(now).action, np.random.default_rng(0)
+    for x in agent._actor_network.trainable_variables:
+      x.assign(random.normal(0, 0.3, x.shape))
+    np.testing.assert_array_equal(actor.action(now).action, before)
+    actor.refresh()
+    np.testing.assert_allclose(
+      actor.action(now).action, agent.policy.action(now).action, atol=1e-5
+    )
+
+  def test_the_gradient_of_layer_normalization(self):
+    x, up = tf.constant(np.random.default_rng(0).normal(size=(2, 5, 7)))
+    with tf.GradientTape(persistent=True) as tape:
+      tape.watch(x)
+      mean, variance = tf.nn.moments(x, 1, keepdims=True)
+      plain = tf.nn.relu((x - mean) / tf.sqrt(variance + 1e-5))
+      ours = ddpg._normalized_relu(x)
+    np.testing.assert_allclose(ours, plain)
+    np.testing.assert_allclose(
+      *(tape.gradient(y, x, up) for y in (ours, plain))
+    )
 
   def test_discrete_actions_are_refused(self):
     spec = envs.BitFlipping(4).action_spec()

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from tf_agents.utils import nest_utils
 
 from relabel.envs import success
 from relabel.episodes import errors
+from relabel.episodes.frames import LAST
+from relabel.training import acting
 
 _LONGEST_EPISODE = 10_000
 
@@ -20,7 +21,7 @@ def evaluate(
   Every episode that is begun is finished, so short ones don't count for more.
 
   Args:
-    policy: A `PyPolicy` without state that takes batches of `len(envs)`.
+    policy: A policy without state that takes batches of `len(envs)`.
     envs: Unbatched environments, which are run side by side.
     episodes: How many to run in all.
   """
@@ -29,11 +30,11 @@ def evaluate(
     now = [env.reset() for env in envs]
     running = list(range(min(len(envs), episodes - done)))
     for _ in range(_LONGEST_EPISODE):
-      actions = policy.action(nest_utils.stack_nested_arrays(now)).action
+      actions = policy.action(acting.stack(now)).action
       for row in list(running):
         now[row] = envs[row].step(np.asarray(actions[row]))
         total += float(now[row].reward)
-        if now[row].is_last():
+        if now[row].step_type == LAST:
           successes += float(success.read(envs[row])[0])
           running.remove(row)
       if not running:

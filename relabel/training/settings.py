@@ -25,6 +25,11 @@ class Settings:
     num_envs: How many environments are stepped side by side.
     collect_steps: The steps of a round.
     updates: The updates of a round. DQN copies its target network once in it.
+    overlap: Whether a round's updates run in a thread while the next round is
+      collected. The policy that collects is then one round old.
+    actor_period: DDPG updates its actor in one of this many updates.
+    target_rate: How far DDPG's target networks move to the trained ones, at
+      every fifth update.
     batch_size: The windows of an update.
     n_step: The steps in DQN's return.
     capacity: The frames that the replay buffer holds.
@@ -49,6 +54,9 @@ class Settings:
   num_envs: int = 1
   collect_steps: int = 50
   updates: int = 50
+  overlap: bool = False
+  actor_period: int = 1
+  target_rate: float = 0.05
   batch_size: int = 256
   n_step: int = 1
   capacity: int = 1_000_000
@@ -77,6 +85,7 @@ class Settings:
     for width in self.hidden:
       errors.whole_number('hidden', width)
     errors.number('learning_rate', self.learning_rate, 1e-9, 1)
+    errors.number('target_rate', self.target_rate, 1e-9, 1)
     errors.number('gamma', self.gamma, 0.01, 1)
     errors.number('epsilon', self.epsilon, 0, 1)
     errors.number('desired_share', self.desired_share, 0, 1)
@@ -122,15 +131,19 @@ TABLETOP = Settings(
 )
 # Chosen on FetchReach.
 GYMNASIUM = Settings(steps=5_000)
-# Fetch's tasks with an object. Chosen on FetchPush.
-FETCH_OBJECTS = Settings(
+# For a task where random actions rarely move the achieved goal, such as an
+# object that an arm must first reach. Chosen on FetchPush.
+RARE_MOVEMENT = Settings(
   relabel='samples',
   agent='ddpg',
   steps=200_000,
-  initial_steps=3_000,
+  initial_steps=5_000,
   num_envs=4,
   collect_steps=200,
-  updates=120,
+  updates=200,
+  overlap=True,
+  actor_period=2,
+  target_rate=0.1,
   hidden=(128, 128, 128),
   epsilon=0.1,
   movement=True,
@@ -140,5 +153,11 @@ FETCH_OBJECTS = Settings(
 )
 # It takes far more steps, so each is made cheaper.
 FETCH_SLIDE = dataclasses.replace(
-  FETCH_OBJECTS, steps=1_000_000, updates=60, eval_every=50_000
+  RARE_MOVEMENT,
+  steps=1_000_000,
+  initial_steps=3_000,
+  updates=60,
+  actor_period=1,
+  target_rate=0.05,
+  eval_every=50_000,
 )

@@ -100,7 +100,7 @@ def gymnasium(
   title = ', '.join([name, *(f'{key}={value}' for key, value in given.items())])
   settings = settings_lib.GYMNASIUM
   if re.search(r'\bFetch(Push|PickAndPlace)-v', name):
-    settings = settings_lib.FETCH_OBJECTS
+    settings = settings_lib.RARE_MOVEMENT
   elif re.search(r'\bFetchSlide-v', name):
     settings = settings_lib.FETCH_SLIDE
   return Task(title, make_env, transform, layout, settings, refusal)

@@ -1,14 +1,15 @@
 """The training loop: collect, relabel, update, evaluate."""
 
+import concurrent.futures
+import contextlib
 import copy
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tf_agents.drivers import py_driver
-from tf_agents.environments import batched_py_environment
-from tf_agents.policies import greedy_policy, py_tf_eager_policy
+from tf_agents.policies import greedy_policy
 from tf_agents.replay_buffers import tf_uniform_replay_buffer
 from tf_agents.utils import common
 
@@ -20,7 +21,7 @@ from relabel.goals import strategies
 from relabel.offline import datasets
 from relabel.replay import hindsight_buffer, observers, specs
 from relabel.sampling import movement
-from relabel.training import agents, curves, ddpg, evaluation, tasks
+from relabel.training import acting, agents, curves, ddpg, evaluation, tasks
 from relabel.training import settings as settings_lib
 from relabel.transforms import hindsight, rescore, runner
 
@@ -34,6 +35,9 @@ _EVAL_ENVS = 8
 class Trainer:
   """Trains an agent on a task. It seeds TensorFlow and `random` globally.
 
+  With `settings.overlap`, a TensorFlow that has not started yet is set to run
+  each op on one thread, which leaves a core to the environments.
+
   Attributes:
     agent: The TF-Agents agent.
     algorithm: 'DQN', 'SAC' or 'DDPG'.
@@ -45,6 +49,9 @@ class Trainer:
   def __init__(self, task: tasks.Task, settings: settings_lib.Settings) -> None:
     if task.refusal and settings.relabel != 'none':
       raise errors.InputError(task.refusal)
+    if settings.overlap:
+      with contextlib.suppress(RuntimeError):  # TensorFlow has started.
+        tf.config.threading.set_intra_op_parallelism_threads(1)
     self._task = task
     self._settings = settings
     self.steps = common.create_variable('steps')
@@ -108,50 +115,73 @@ class Trainer:
     }
 
   def run(self) -> Iterator[curves.Point]:
-    """Trains on from `steps`, and yields each evaluation; the last ends it."""
+    """Trains on from `steps`, and yields each evaluation; the last ends it.
+
+    No update is under way at a yield, so the agent can be used or saved there.
+    """
     settings = self._settings
-    env = batched_py_environment.BatchedPyEnvironment(
-      self._envs(_COLLECTION, settings.num_envs), multithreading=False
-    )
+    collectors = self._envs(_COLLECTION, settings.num_envs)
     count = min(settings.eval_episodes, _EVAL_ENVS * settings.num_envs)
     eval_envs = self._envs(_EVALUATION, count)
-    greedy = _NumpyPolicy(greedy_policy.GreedyPolicy(self.agent.policy))
-    update = self._updater()
+    policy, greedy = self._policies(collectors[0])
+    draw_round = self._updater()
     steps, warm = int(self.steps.numpy()), settings.initial_steps
+    thread = concurrent.futures.ThreadPoolExecutor(1)
+    updates: list[concurrent.futures.Future[Any]] = []
 
-    def count_steps(frame: Any) -> None:
-      nonlocal steps
-      steps += int(np.sum(~frame.is_boundary()))
+    def finish_updates() -> None:
+      while updates:
+        updates.pop().result()
 
-    policy: Any = _NumpyPolicy(self.agent.collect_policy)
-    if self.algorithm == 'DDPG':
-      seed = self._seed(_EXPLORATION)
-      policy = ddpg.Explorer(self.agent, settings.num_envs, seed)
-    driver = py_driver.PyDriver(
-      env,
-      policy,
-      [self.observer, count_steps],
-      max_steps=settings.collect_steps,
-    )
     try:
-      now = env.reset()
+      now = acting.stack([env.reset() for env in collectors])
       while steps < settings.steps:
         every = settings.eval_every
         due = min((steps // every + 1) * every, settings.steps)
         while steps < due:
           policy.epsilon = settings.epsilon if steps >= warm else 1
-          now, _ = driver.run(now)
+          if not settings.overlap:
+            policy.refresh()
+          now, taken = acting.collect(
+            policy, collectors, now, self.observer, settings.collect_steps
+          )
+          steps += taken
+          # The weights are copied and the batches are drawn while the thread
+          # rests, so timing can't change a result.
+          if settings.overlap:
+            finish_updates()
+            policy.refresh()
           if steps >= warm and self._buffer.num_frames() > 0:
-            update()
+            if settings.overlap:
+              updates.append(thread.submit(draw_round()))
+            else:
+              draw_round()()
+        finish_updates()
         self.steps.assign(steps)
+        greedy.refresh()
         means = evaluation.evaluate(greedy, eval_envs, settings.eval_episodes)
         yield curves.Point(steps, *means)
     finally:
-      for each in (env, *eval_envs):
+      thread.shutdown()
+      for each in (*collectors, *eval_envs):
         each.close()
 
-  def _updater(self) -> Callable[[], None]:
-    """Returns a function that does all the updates of a round."""
+  def _policies(self, env: Any) -> tuple[Any, Any]:
+    """Returns the policy that collects, and the one that is evaluated."""
+    agent, settings = self.agent, self._settings
+    if self.algorithm == 'DDPG':
+      seed = self._seed(_EXPLORATION)
+      return ddpg.Explorer(agent, settings.num_envs, seed), ddpg.Actor(agent)
+    greedy = acting.GraphPolicy(greedy_policy.GreedyPolicy(agent.policy))
+    if not settings.overlap:
+      return acting.GraphPolicy(agent.collect_policy), greedy
+    twin = agents.build(env, self._inputs, settings)
+    policy = acting.GraphPolicy(twin.collect_policy, agent.collect_policy)
+    policy.refresh()
+    return policy, greedy
+
+  def _updater(self) -> Callable[[], Callable[[], object]]:
+    """Returns a function that draws a round's batches and gives its updates."""
     settings = self._settings
     # A hindsight buffer has its own random state, which a checkpoint holds.
     seed = None if settings.relabel == 'samples' else self._seed(_SAMPLING)
@@ -185,7 +215,21 @@ class Trainer:
 
     # XLA is faster, but ignores the seeds of the draws in SAC's losses.
     graph = common.function(train, jit_compile=self.algorithm == 'DQN')
-    return lambda: graph(next(rounds)[0])
+    # DDPG's many small ops take a sixth less time when nothing schedules them.
+    executor = 'SINGLE_THREADED_EXECUTOR' if self.algorithm == 'DDPG' else None
+
+    def call(traced: Any, windows: Any) -> None:
+      with tf.experimental.function_executor_type(executor):
+        traced(windows)
+
+    def draw_round() -> Callable[[], object]:
+      windows = next(rounds)[0]
+      # Tracing uses global random state, so it stays in the caller's thread.
+      with tf.experimental.function_executor_type(executor):
+        traced = graph.get_concrete_function(windows)
+      return functools.partial(call, traced, windows)
+
+    return draw_round
 
   def _envs(self, use: int, count: int) -> list[Any]:
     make = self._task.make_env
@@ -222,13 +266,3 @@ def _demonstrations(
   # Where a step costs -1, its zeros would pass for successes.
   scorer = rescore.Rescore(transform.reward, layout=transform.layout)
   return runner.apply(scorer, episodes)
-
-
-class _NumpyPolicy(py_tf_eager_policy.PyTFEagerPolicy):
-  """Acts on batches. Its base class would hand tensors to the environments."""
-
-  def __init__(self, policy: Any) -> None:
-    super().__init__(policy, use_tf_function=True, batch_time_steps=False)
-
-  def _action(self, *args: Any, **options: Any) -> Any:
-    return nest.map(np.asarray, super()._action(*args, **options))
