@@ -15,7 +15,7 @@ from absl import app
 
 import relabel
 from benchmarks import measure
-from relabel.formats import mapped
+from relabel.formats import base, in_place
 
 _ROWS, _GAMMA, _STEPS = 1024, 0.99, 200
 _GOALS: Any = {
@@ -67,7 +67,7 @@ def _speed(episodes: relabel.Episodes, path: str, calls: int) -> None:
   timer, timers = functools.partial(timeit.Timer, timer=time.process_time), {}
   for place, source, arrays in (
     ('memory', episodes, episodes),
-    ('mapped', path, mapped.open_all(path)[0]),
+    ('mapped', path, in_place.open_all(path, base.Options())[0]),
   ):
     sampler = relabel.GoalSampler(
       source, _GOALS, batch_size=_ROWS, reward='ogbench', seed=0

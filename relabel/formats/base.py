@@ -88,6 +88,12 @@ class Options:
   catalog: cameras.Catalog | None = None
 
   def __post_init__(self) -> None:
+    if not isinstance(self.columns, Mapping) or not all(
+      isinstance(name, str) for name in (*self.columns, *self.columns.values())
+    ):
+      raise errors.InputError(
+        "columns must map names to names, as in {'observations': 'states'}."
+      )
     if self.autoreset not in (None, *AUTORESETS):
       raise errors.InputError(
         f'{errors.option("autoreset")} must be one of {", ".join(AUTORESETS)}; '

@@ -124,16 +124,9 @@ def load(
   Raises:
     InputError: A source is missing, damaged or in no known format.
   """
-  mapping = {} if columns is None else columns
-  if not isinstance(mapping, Mapping) or not all(
-    isinstance(name, str) for name in (*mapping, *mapping.values())
-  ):
-    raise errors.InputError(
-      "columns must map names to names, as in {'observations': 'states'}."
-    )
   options = base.Options(
     boundary_terminates,
-    columns=mapping,
+    columns={} if columns is None else columns,
     salvage=salvage,
     split=split,
     videos=videos,

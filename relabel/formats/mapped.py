@@ -60,17 +60,6 @@ class Text:
     return result
 
 
-def open_all(paths: Any, checksums: list[int] | None = None) -> list[Episodes]:
-  """Maps each file if all can be, and otherwise loads them as one."""
-  paths = files.expand(paths)
-  if parts := map_all(paths, checksums):
-    return parts
-  part = load(paths, base.Options())
-  if checksums is not None:
-    checksums += checksums_of(part)
-  return [part]
-
-
 def map_all(
   paths: list[str], checksums: list[int] | None = None
 ) -> list[Episodes]:

@@ -12,7 +12,7 @@ from absl.testing import absltest, parameterized
 
 import relabel
 from bin import relabel_copy
-from relabel.formats import mapped
+from relabel.formats import base, in_place, mapped
 from relabel.testing import damage, data
 
 # Samples a file with 30 MB to spare, and prints how much of it opening read.
@@ -54,7 +54,7 @@ class MappedTest(parameterized.TestCase):
   def open(self, source):
     """Returns the parts and the warnings, as if any size were large."""
     with mock.patch.object(mapped, '_LARGE_BYTES', 0), data.caught() as said:
-      parts = mapped.open_all(source)
+      parts = in_place.open_all(source, base.Options())
     return parts, [text for text in said if 'loaded into memory' in text]
 
   @parameterized.parameters('rows', 'fortran', 'compressed', 'mat', 'mixed')
@@ -80,7 +80,7 @@ class MappedTest(parameterized.TestCase):
   def test_a_small_file_loads_with_no_warning(self):
     _save_rows(self.other, np.zeros((100, 3)))
     with data.caught() as said:
-      self.assertLen(mapped.open_all(self.other)[0], 2)
+      self.assertLen(in_place.open_all(self.other, base.Options())[0], 2)
     self.assertNotIn('memory', ''.join(said))
 
   def test_loading_takes_little_more_than_the_data(self):
@@ -96,11 +96,11 @@ class MappedTest(parameterized.TestCase):
     relabel.save(data.line(range(9)), self.ours)
     self.ours.write_bytes(self.ours.read_bytes()[:-200])
     with self.assertRaisesRegex(relabel.InputError, 'data.npz'):
-      mapped.open_all(self.ours)
+      in_place.open_all(self.ours, base.Options())
 
   def test_saving_over_a_mapped_file_leaves_the_map_whole(self):
     relabel.save(line := data.line(range(5000)), self.ours)
-    (in_place,) = mapped.open_all(self.ours)
+    (in_place,) = in_place.open_all(self.ours, base.Options())
     relabel.save(data.line(range(2)), self.ours)
     damage.assert_same(in_place, line)
 
@@ -115,9 +115,9 @@ class MappedTest(parameterized.TestCase):
     self.addCleanup(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
     resource.setrlimit(resource.RLIMIT_NOFILE, (room, limits[1]))
     with self.assertRaisesRegex(relabel.InputError, 'Merge.*relabel-copy'):
-      mapped.open_all(self.folder / 'part*.npz')
+      in_place.open_all(self.folder / 'part*.npz', base.Options())
     self.convert(self.folder / 'part*.npz')
-    self.assertLen(mapped.open_all(self.ours)[0], room)
+    self.assertLen(in_place.open_all(self.ours, base.Options())[0], room)
 
   @absltest.skipUnless(sys.platform == 'linux', 'It reads /proc.')
   def test_converting_makes_room(self):

@@ -1,5 +1,6 @@
 """Opens what a sampler is given: paths, globs or `Episodes`."""
 
+import copy
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -37,15 +38,12 @@ def options(
   columns: Mapping[str, str] | None = None, **others: Any
 ) -> base.Options:
   """Returns how to read, given the options of `load`."""
-  mapping = {} if columns is None else columns
-  if not isinstance(mapping, Mapping) or not all(
-    isinstance(name, str) for name in (*mapping, *mapping.values())
-  ):
-    raise errors.InputError(
-      "columns must map names to names, as in {'observations': 'states'}."
-    )
   # A reader holds a few chunks at once, on top of what has been loaded.
-  return base.Options(columns=dict(mapping), chunk_bytes=2 << 20, **others)
+  return base.Options(
+    columns={} if columns is None else copy.copy(columns),
+    chunk_bytes=2 << 20,
+    **others,
+  )
 
 
 def open_parts(

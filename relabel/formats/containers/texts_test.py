@@ -8,7 +8,7 @@ import numpy as np
 from absl.testing import absltest
 
 import relabel
-from relabel.formats import mapped
+from relabel.formats import base, in_place, mapped
 from relabel.formats.containers import texts
 from relabel.testing import damage, data
 
@@ -56,7 +56,10 @@ class TextsTest(absltest.TestCase):
       relabel.save(parts, self.path)
       self.assertEqual(self.path.read_bytes(), whole)
       damage.assert_same(relabel.load(self.path), want)
-      column, rows = mapped.open_all(self.path)[0].extras['text'], [80, 3, 40]
+      column, rows = (
+        in_place.open_all(self.path, base.Options())[0].extras['text'],
+        [80, 3, 40],
+      )
       self.assertIsInstance(column, mapped.Text)
       for key in (rows, slice(None)):
         self.assertEqual(list(column[key]), list(want.extras['text'][key]))
