@@ -100,9 +100,9 @@ class MappedTest(parameterized.TestCase):
 
   def test_saving_over_a_mapped_file_leaves_the_map_whole(self):
     relabel.save(line := data.line(range(5000)), self.ours)
-    (in_place,) = in_place.open_all(self.ours, base.Options())
+    (opened,) = in_place.open_all(self.ours, base.Options())
     relabel.save(data.line(range(2)), self.ours)
-    damage.assert_same(in_place, line)
+    damage.assert_same(opened, line)
 
   @absltest.skipUnless(sys.platform == 'linux', 'It reads /proc.')
   def test_merging_ends_the_lack_of_descriptors(self):

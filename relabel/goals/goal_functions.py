@@ -282,8 +282,8 @@ def stale_info(function: str, key: str) -> errors.InputError:
 def how_to_store(infos: list[str]) -> str:
   return (
     f'To store them, pass infos={infos} and env=, the environment that is '
-    'driven, to RelabelObserver or HindsightReplayBuffer. Episodes hold them '
-    "in extras['infos']."
+    'driven, to RelabelObserver or HindsightReplayBuffer; a GoalBuffer needs '
+    "only the infos. Episodes hold them in extras['infos']."
   )
 
 

@@ -253,7 +253,7 @@ class HindsightAdder(adder.Adder):
       parts.extend(self.core.prepare([self.conform(some) if conform else some]))
 
     try:
-      self._store(prepare, episodes)
+      self._unwritten.store(prepare, episodes)
     finally:
       self.core.write(parts, only_copy=True)
 

@@ -88,15 +88,17 @@ class RelabelObserver(adder.Adder):
     with self._lock:
       waiting = collections.deque(self.take_unwritten())
       try:
-        if self._refused_batch and waiting:  # The audit must see them together.
+        if (
+          self._unwritten.refused_batch and waiting
+        ):  # The audit must see them together.
           with contextlib.suppress(errors.InputError):
             waiting = collections.deque([Episodes.concatenate(list(waiting))])
         while waiting:
           with contextlib.suppress(Exception):
-            self._store(self._queue, waiting.popleft())
+            self._unwritten.store(self._queue, waiting.popleft())
       finally:
         for episodes in waiting:
-          self._set_aside(episodes)
+          self._unwritten.set_aside(episodes)
       self._sink.write(flush=True)
 
   def reset(self, last_step: Any = None) -> None:
@@ -159,7 +161,8 @@ class RelabelObserver(adder.Adder):
         'queues': self._sink.queues.waiting(),
         'cursor': self._sink.cursor,
         'unwritten': [
-          (e.frames, e.lengths, e.facts, e.extras) for e in self._unwritten
+          (e.frames, e.lengths, e.facts, e.extras)
+          for e in self._unwritten.episodes
         ],
       }
       return archive.dumps(state, _CHECKPOINT_VERSION)
@@ -177,7 +180,7 @@ class RelabelObserver(adder.Adder):
       self._collector.restore(state['open'])
       self.take_unwritten()
       for frames, lengths, facts, *extras in state['unwritten']:
-        self._set_aside(
+        self._unwritten.set_aside(
           Episodes(frames, lengths, facts=facts, extras=dict(*extras))
         )
 
@@ -208,7 +211,9 @@ class RelabelObserver(adder.Adder):
   def _take(self, episodes: Episodes, in_graph: bool) -> None:
     write = not (in_graph and self._sink.in_graph)
     try:
-      self._store(lambda x: self._queue(x, write), self._numbered(episodes))
+      self._unwritten.store(
+        lambda x: self._queue(x, write), self._numbered(episodes)
+      )
     except Exception:
       if write:
         self._sink.write(flush=False)
@@ -229,7 +234,7 @@ class RelabelObserver(adder.Adder):
       self._process(batch(), write)
     except (KeyboardInterrupt, SystemExit):
       if not transformed:
-        self._set_aside(episodes)
+        self._unwritten.set_aside(episodes)
       raise
 
   def _process(self, batch: Iterable[Episodes], write: bool = True) -> None:

@@ -18,7 +18,8 @@ from tf_agents.trajectories import trajectory
 
 import relabel
 from relabel.episodes import nest
-from relabel.replay import adder, internals, queues, tf_data
+from relabel.replay import internals, queues, tf_data
+from relabel.sampling import unwritten
 from relabel.testing import buffers, data, interrupts, reference
 
 LIKE = data.line([0, 1]).frames
@@ -233,9 +234,9 @@ class BadEpisodeTest(parameterized.TestCase):
     np.testing.assert_array_equal(bad.observation[:, 0], [4, np.nan])
     self.assertEmpty(owner.take_unwritten())
 
-  @parameterized.parameters('_MAX_UNWRITTEN', '_MAX_UNWRITTEN_BYTES')
+  @parameterized.parameters('_MAX_EPISODES', '_MAX_BYTES')
   def test_only_the_newest_are_kept_unless_they_are_taken(self, limit):
-    self.enter_context(mock.patch.object(adder, limit, 1))
+    self.enter_context(mock.patch.object(unwritten, limit, 1))
     for take in (False, True):
       _, observer, _ = self.make('observer', 1)
       taken = []
