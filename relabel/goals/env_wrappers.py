@@ -68,8 +68,8 @@ def check(env: Any, success: str | None) -> None:
       _changed_rewards(wrapper),
       f'The wrapper {type(wrapper).__name__} changes the rewards, but '
       'compute_reward lies inside it, so relabeled steps would be paid on '
-      'another scale than collected ones. Remove the wrapper (agents have '
-      'reward_scale_factor), or give it a method compute_reward(achieved_goal, '
+      'another scale than collected ones. Remove the wrapper (scale in the '
+      'agent instead), or give it a method compute_reward(achieved_goal, '
       'desired_goal, info) that pays as it does.',
     )
   if success:

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -20,6 +21,8 @@ from relabel.transforms.hindsight import Hindsight
 
 # The arguments that may hold code, and so are never in a file.
 _CODE = ('hindsight', 'rescore', 'priority_fn')
+# So many bytes of restored episodes are compared with the hindsight.
+_AUDITED_BYTES = 1 << 19
 
 
 def _setting(name: str) -> Any:
@@ -100,6 +103,8 @@ class GoalBuffer:
     }
     self._core: buffer_lib.BufferCore | None = None
     self._lock, self._unwritten = forks.lock(), unwritten.Unwritten()
+    self._recorders: weakref.WeakSet[Any] = weakref.WeakSet()
+    self._process = os.getpid()
     self.relabel_probability = relabel_probability
     self.importance_exponent = importance_exponent
 
@@ -118,6 +123,11 @@ class GoalBuffer:
     """
     from relabel.online import recording  # Only this needs Gymnasium.
 
+    if any(
+      env is recorder for recorder in self._recorders
+    ):  # As when a notebook's cell is run again.
+      return env
+    recording.check(env, self._recorders, self._process)
     wrapped = recording.wrap(
       env,
       self._add_recorded,
@@ -128,9 +138,11 @@ class GoalBuffer:
     with self._lock:
       if self._core:
         self._fields.convert(like)
+        self._core.intake.restart_audit()
       else:
         hindsight = self.hindsight or Hindsight.from_env(env)
         self._use(self._new_core(like, hindsight))
+      self._recorders.add(wrapped)
     return wrapped
 
   def add_episodes(self, episodes: Episodes | Iterable[Episodes]) -> None:
@@ -242,6 +254,7 @@ class GoalBuffer:
           )
       buffer = cls(**{**saved, **options})
       buffer._restore(head, pieces)
+    buffer._audit_stored()
     return buffer
 
   def restore(self, path: str | os.PathLike[str]) -> None:
@@ -250,7 +263,27 @@ class GoalBuffer:
     Environments from `record` go on recording into this buffer.
     """
     with buffer_files.reading(path) as (head, pieces):
+      saved = json.loads(str(head['settings']))
       self._restore(head, pieces)
+    self._audit_stored()
+    for name in ('n_step', 'gamma'):
+      if saved[name] != self._settings[name]:
+        errors.warn(
+          f'The saved buffer had {name}={saved[name]}, but this one keeps '
+          f'{self._settings[name]}, so its discounts differ. To go on as '
+          'before, make the buffer with the saved value.'
+        )
+
+  def _audit_stored(self) -> None:
+    """Raises, and leaves the buffer empty, if the hindsight doesn't fit."""
+    if core := self._core:
+      core.intake.restart_audit()
+      newest = core.episodes(frames=_AUDITED_BYTES // core.store.row_bytes + 1)
+      try:
+        core.prepare([newest])
+      except errors.InputError:
+        core.clear()
+        raise
 
   def __getstate__(self) -> dict[str, Any]:
     file = io.BytesIO()
@@ -259,11 +292,13 @@ class GoalBuffer:
       return {
         'settings': dict(self._settings),
         'file': file.getvalue(),
+        'process': self._process,
         'unwritten': list(self._unwritten.episodes),
       }
 
   def __setstate__(self, state: dict[str, Any]) -> None:
     GoalBuffer.__init__(self, **state['settings'])
+    self._process = state['process']
     with buffer_files.reading(io.BytesIO(state['file'])) as (head, pieces):
       self._restore(head, pieces)
     for episodes in state['unwritten']:

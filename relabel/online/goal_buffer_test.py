@@ -63,6 +63,31 @@ class GoalBufferTest(parameterized.TestCase):
   def assert_same_draws(self, a, b):
     np.testing.assert_equal(tuple(a.sample(64)), tuple(b.sample(64)))
 
+  def test_a_file_that_contradicts_the_hindsight_is_refused(self):
+    path, wrong = self.path(), _hindsight()
+    _full().save(path)
+    wrong.reward.failure_reward = -10
+    with self.assertRaisesRegex(relabel.InputError, 'failure_reward=-1'):
+      relabel.GoalBuffer.load(path, wrong)
+    other = relabel.GoalBuffer(100, _hindsight(), n_step=2, gamma=0.5)
+    with self.assertWarnsRegex(relabel.RelabelWarning, 'gamma=0.9'):
+      other.restore(path)
+
+  def test_each_environment_is_audited_and_recorded_once(self):
+    import gymnasium
+
+    buffer = relabel.GoalBuffer(1000)
+    env = buffer.record(_fetch())
+    self.assertIs(buffer.record(env), env)
+    with self.assertRaisesRegex(relabel.InputError, 'stored twice'):
+      buffer.record(gymnasium.Wrapper(env))
+    for _ in range(40):
+      _play(env)
+    self.assertEqual(buffer.num_frames(), 240)
+    scaled = gymnasium.wrappers.TransformReward(_fetch(), lambda r: 10 * r)
+    with self.assertRaisesRegex(relabel.InputError, '10 times'):
+      _play(buffer.record(scaled))
+
   @parameterized.product(
     steps=[(1, None), (1, 0.9), (2, 1.0), (5, 0.9)], stops=[False, True]
   )

@@ -1,10 +1,34 @@
 """Records the steps of a Gymnasium environment as whole episodes."""
 
+import multiprocessing
+import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from relabel.episodes import errors
 from relabel.episodes.episodes import Episodes
+
+
+def check(env: Any, recorders: Iterable[Any], process: int) -> None:
+  """Looks for a recording whose steps would be stored twice, or elsewhere.
+
+  Args:
+    env: The environment to record.
+    recorders: The buffer's wrappers so far.
+    process: The id of the process that made the buffer.
+  """
+  while (env := getattr(env, 'env', None)) is not None:
+    if any(env is recorder for recorder in recorders):
+      raise errors.InputError(
+        'This buffer already records the environment, beneath other wrappers, '
+        'so each step would be stored twice. Call record once, last.'
+      )
+  if process != os.getpid() and multiprocessing.parent_process():
+    errors.warn(
+      "This is a worker's copy of the buffer, so the main process will not see "
+      'these steps. For a vector environment, call record on the vector '
+      'environment itself, not in the functions that make its members.'
+    )
 
 
 def wrap(

@@ -233,10 +233,12 @@ class BufferCore(sampler.Sampler):
       if self.priorities:
         self.priorities.highest = 1.0
 
-  def episodes(self, store: store_lib.Store | None = None) -> Episodes:
-    """Returns a copy of the episodes in the ring or `store`, oldest first."""
+  def episodes(
+    self, store: store_lib.Store | None = None, frames: int | None = None
+  ) -> Episodes:
+    """Does `Store.episodes` on the ring or `store`, with the usual extras."""
     with self.lock:
-      episodes = (store or self.store).episodes()
+      episodes = (store or self.store).episodes(frames)
     key = self.intake.unsafe_key
     extras = {k: x for k, x in episodes.extras.items() if k == 'infos'}
     if key is not None:

@@ -72,6 +72,12 @@ class Intake:
     self._run = run_lib.Run(0)  # The audit's.
     self.goes_on = False
 
+  def restart_audit(self) -> None:
+    """Audits the next episodes as if they were the first."""
+    self._run = run_lib.Run(0)
+    if self._hindsight:
+      audit.restart(self._hindsight)
+
   def prepare(
     self, chunks: Iterable[Episodes], store: store_lib.Store | None
   ) -> list[Part]:

@@ -309,12 +309,15 @@ class Store:
         'ended. Collect a whole episode first.'
       )
 
-  def episodes(self) -> Episodes:
-    """Returns a copy of all that is stored, oldest first."""
-    rows = nest.take(self.columns, self.positions())
+  def episodes(self, frames: int | None = None) -> Episodes:
+    """Returns a copy of all episodes, or of those with the newest `frames`."""
+    since = max(self.end - frames, self.oldest) if frames else self.oldest
+    since -= int(self.columns.time[since % self.capacity]) * (since < self.end)
+    position = self.positions(since)
+    rows = nest.take(self.columns, position)
     first = rows.time == 0
     if self.infos:
-      rows.extras['infos'] = nest.take(self.infos, self.positions())
+      rows.extras['infos'] = nest.take(self.infos, position)
     return Episodes(
       rows.frames,
       rows.steps_to_end[first] + 1,

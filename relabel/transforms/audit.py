@@ -97,6 +97,11 @@ def check_rescoring(
     _conclude(sample, [found] if found else [], run.counts, earlier)
 
 
+def restart(owner: object) -> None:
+  """Forgets what a transform's audits have seen, since other data is coming."""
+  _evidence(owner).clear()
+
+
 def findings(
   rules: rules_lib.Rules,
   source: source_lib.EpisodeSource,
