@@ -4,6 +4,8 @@ import importlib.util
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from relabel.episodes import errors
 from relabel.formats import atomic
 
@@ -23,8 +25,28 @@ def can_plot() -> bool:
   return importlib.util.find_spec('matplotlib') is not None
 
 
-def plot(groups: Mapping[str, Sequence[Curve]], title: str, path: str) -> None:
-  """Writes a PNG with a line for each curve, and a colour for each group."""
+def spread(group: Sequence[Curve]) -> tuple[np.ndarray, np.ndarray]:
+  """Returns the steps [N] of all evaluations, and the success [curves, N].
+
+  A curve is interpolated between its evaluations. One that ended early keeps
+  its last success, so that the mean doesn't fall when a solved run stops.
+  """
+  steps = np.unique([point.steps for curve in group for point in curve])
+  columns = (np.array(curve).T for curve in group)
+  return steps, np.array([np.interp(steps, x, y) for x, y, _ in columns])
+
+
+def plot(
+  groups: Mapping[str, Sequence[Curve]],
+  title: str,
+  path: str,
+  *,
+  mean: bool = False,
+) -> None:
+  """Writes a PNG with a colour for each group of curves.
+
+  Each curve gets a line, or with `mean`, each group gets its mean and range.
+  """
   if not can_plot():
     raise errors.InputError(
       'Pictures need matplotlib. In a clone, run: pip install ".[plot]"'
@@ -34,6 +56,12 @@ def plot(groups: Mapping[str, Sequence[Curve]], title: str, path: str) -> None:
   picture = figure.Figure(figsize=(6.4, 3.4), layout='constrained')
   axes = picture.subplots()
   for colour, (label, group) in enumerate(groups.items()):
+    if mean:
+      steps, success = spread(group)
+      axes.plot(steps, success.mean(0), f'C{colour}.-', label=label)
+      low, high = success.min(0), success.max(0)
+      axes.fill_between(steps, low, high, color=f'C{colour}', alpha=0.2, lw=0)
+      continue
     for index, curve in enumerate(group):
       axes.plot(
         [point.steps for point in curve],
