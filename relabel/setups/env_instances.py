@@ -34,16 +34,24 @@ _WINDOWS = {
 }
 
 
-def make(name: str, /, **options: Any) -> Any:
-  """Calls `gymnasium.make`, and imports the package of a known suite's id."""
+def make(name: Any, /, **options: Any) -> Any:
+  """Calls `gymnasium.make`, and imports the package of a known suite's id.
+
+  Args:
+    name: An id or an `EnvSpec`.
+    **options: Go to `gymnasium.make`.
+  """
   gymnasium = import_gymnasium()
   for suite in _SUITES:
-    known = ':' in name or name in gymnasium.registry
+    known = (
+      not isinstance(name, str) or ':' in name or name in gymnasium.registry
+    )
     if not known and importlib.util.find_spec(suite):
       importlib.import_module(suite)
   try:
     return gymnasium.make(name, **options)
   except (gymnasium.error.Error, ImportError) as error:
+    name = getattr(name, 'id', name)
     raise errors.InputError(
       f"Gymnasium can't make {name!r}: {str(error).rstrip('. ')}. If a package "
       'registers it, install that and write `package:Name-v0`.'

@@ -10,6 +10,7 @@ relabel_package(
         "//relabel/offline",
         "//relabel/replay",
         "//relabel/sampling",
+        "//relabel/setups",
         "//relabel/transforms",
     ],
 )
