@@ -3,6 +3,7 @@
   python -m benchmarks.learning bits30 fetch_reach
   python -m benchmarks.learning bits50 --seeds=0
   python -m benchmarks.learning fetch_push fetch_pick
+  python -m benchmarks.learning panda_push panda_pick point_maze parking
 
 A run stops once it reaches its target. Pictures go to docs/images.
 """
@@ -56,6 +57,13 @@ class Benchmark(NamedTuple):
   minutes: float = 30
 
 
+def _as_shipped(name: str) -> Benchmark:
+  """Trains to 90% with the recipe that `relabel-train` chooses."""
+  return Benchmark(
+    lambda: tasks.gymnasium(name), 0.9, {}, {'relabel-train': {}}
+  )
+
+
 _BENCHMARKS = {
   'bits30': Benchmark(
     lambda: tasks.bit_flipping(30),
@@ -75,9 +83,7 @@ _BENCHMARKS = {
     {'steps': 20_000, 'eval_every': 1_000},
   ),
   'tabletop': Benchmark(tasks.tabletop, 0.9, {}),
-  'fetch_push': Benchmark(
-    lambda: tasks.gymnasium('FetchPush-v4'), 0.9, {}, {'relabel-train': {}}
-  ),
+  'fetch_push': _as_shipped('FetchPush-v4'),
   'fetch_pick': Benchmark(
     lambda: tasks.gymnasium('FetchPickAndPlace-v4'),
     0.9,
@@ -91,6 +97,10 @@ _BENCHMARKS = {
     {'relabel-train': {}},
     minutes=math.inf,
   ),
+  'panda_push': _as_shipped('PandaPush-v3'),
+  'panda_pick': _as_shipped('PandaPickAndPlace-v3'),
+  'point_maze': _as_shipped('PointMaze_UMaze-v3'),
+  'parking': _as_shipped('parking-v0'),
 }
 
 

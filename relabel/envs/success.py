@@ -20,7 +20,7 @@ def info(reached: Any) -> dict[str, np.float32]:
 def read(env: Any, rows: Any = slice(None)) -> np.ndarray:
   """Returns 1 or 0 for the latest step of those rows of an environment."""
   try:
-    values = np.atleast_1d(env.get_info()['is_success'])[rows]
+    values = _flags(env)[rows]
   except (NotImplementedError, KeyError, TypeError):
     values = np.array([np.nan])
   if np.isnan(values).any():
@@ -31,6 +31,20 @@ def read(env: Any, rows: Any = slice(None)) -> np.ndarray:
   return values
 
 
+def _flags(env: Any) -> np.ndarray:
+  try:
+    return np.atleast_1d(env.get_info()['is_success'])
+  except NotImplementedError:
+    # A ParallelPyEnvironment has no get_info, but its workers take calls.
+    workers = getattr(env, 'envs', ())
+    if not workers or not hasattr(type(workers[0]), 'wait_start'):
+      raise
+  promises = [worker.call('get_info') for worker in workers]
+  # All answers are taken first, or one would be left in a worker's pipe.
+  infos = [promise() for promise in promises]
+  return np.array([each['is_success'] for each in infos])
+
+
 class SuccessRate(py_metrics.StreamingMetric):
   """The share of recent episodes whose last step was a success.
 
@@ -38,7 +52,7 @@ class SuccessRate(py_metrics.StreamingMetric):
 
   Args:
     env: The environment that is being driven: one of `relabel.envs`, or a
-      `BatchedPyEnvironment` of them.
+      `BatchedPyEnvironment` or `ParallelPyEnvironment` of them.
     buffer_size: How many episodes count.
     name: The metric's name in summaries.
   """

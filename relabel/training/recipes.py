@@ -17,7 +17,7 @@ _EPISODES, _STEPS = 16, 25
 _LONGEST = 2_000
 # A step moves the achieved goal by at least this share of the way to the goal.
 _LEAST_MOVE = 1e-3
-# Fetch's and Panda's objects move in up to 15% of steps, and their grippers and
+# Fetch's and Panda's objects move in under 20% of steps, and their grippers and
 # the ball of a maze in over 90%.
 _RARELY = 0.3
 # `Behaviour.offset` is over 2 where a puck is slid, and under 1 where a block
@@ -34,7 +34,7 @@ class Behaviour(NamedTuple):
     length: The steps of an episode that runs out of time.
     moving: The share of steps that move the achieved goal.
     offset: The distance between the mean desired goal and the mean achieved
-      goal, in units of their spread.
+      goal at the start, in units of their spread.
   """
 
   discrete: bool
@@ -62,12 +62,12 @@ def observe(env: Any, layout: layouts.Layout | None) -> Behaviour:
   ]
   paths = [env_rollouts.rows(layout.achieved(run)) for run in runs]
   goals = np.array([env_rollouts.rows(layout.desired(run))[0] for run in runs])
-  way = np.linalg.norm(goals - [path[0] for path in paths], axis=1).mean()
+  starts = np.array([path[0] for path in paths])
+  way = np.linalg.norm(goals - starts, axis=1).mean()
   moves = np.concatenate([np.diff(path, axis=0) for path in paths])
   moving = np.mean(np.linalg.norm(moves, axis=1) > _LEAST_MOVE * way)
-  reached = np.concatenate(paths)
-  spread = np.sqrt(goals.var(0).sum() + reached.var(0).sum())
-  gap = np.linalg.norm(goals.mean(0) - reached.mean(0))
+  spread = np.sqrt(goals.var(0).sum() + starts.var(0).sum())
+  gap = np.linalg.norm(goals.mean(0) - starts.mean(0))
   offset = gap / spread if spread else 0.0
   return Behaviour(discrete, length, float(moving), float(offset))
 
@@ -90,7 +90,7 @@ def choose(seen: Behaviour) -> tuple[settings_lib.Settings, str]:
     reason = f'the actions are whole numbers, and {lasts}'
   elif seen.moving < _RARELY and seen.offset > _FAR:
     settings, choice = settings_lib.FETCH_SLIDE, 'an object with far goals'
-    reason = f'{moves}, and the goals lie beyond where it gets to'
+    reason = f'{moves}, and the goals lie far from where it starts'
   elif seen.moving < _RARELY:
     settings, choice = settings_lib.RARE_MOVEMENT, 'an object'
     reason = f'{moves}, so something must be reached before it moves'
