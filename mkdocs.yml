@@ -62,6 +62,7 @@ nav:
       - gymnasium.md
       - recording.md
       - training.md
+      - policies.md
       - hard_tasks.md
       - binaries.md
       - inspect.md

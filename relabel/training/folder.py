@@ -61,7 +61,7 @@ def train(
     task: What to learn.
     settings: How.
     folder: A new or empty folder, unless it is resumed.
-    source: JSON for the record, from which the task can be made again.
+    source: What the record keeps to make the task again; `task.source` if None.
     until_solved: Stops before `settings.steps` once success has stayed over 95%
       for three evaluations.
     resume: Goes on from the folder's checkpoint, if it has one.
@@ -70,7 +70,7 @@ def train(
   record = {
     'format_version': _FORMAT_VERSION,
     'task': task.name,
-    'source': source,
+    'source': task.source if source is None else source,
     'settings': json.loads(json.dumps(dataclasses.asdict(settings))),
     'until_solved': until_solved,
     'ended': None,
