@@ -120,9 +120,9 @@ class RelabelTrainTest(parameterized.TestCase):
     self.assertEqual(self._record()['curve'][:-1], first['curve'])
     self.assertGreater(self._stored('_last_id'), frames)
 
-    record = json.dumps({**first, 'format_version': 3})
+    record = json.dumps({**first, 'format_version': 99})
     (self.folder / 'run.json').write_text(record)
-    self.assertIn('version 3', self._run(*_BITS, '--resume', status=1))
+    self.assertIn('version 99', self._run(*_BITS, '--resume', status=1))
 
   @parameterized.parameters(
     ('train_run_v1', (*_BITS, '--steps=250'), 'DQN'),
@@ -227,6 +227,16 @@ class RelabelTrainTest(parameterized.TestCase):
     self.assertIn('SAC on FetchReach-v4', text)
     self.assertEqual(self._stored('_train_step_counter'), 100)
 
+  def test_trains_each_seed(self):
+    args = '--seeds=3,1', '--steps=1', '--num_envs=2', '--strategy=final'
+    self.assertIn('Success with seed 1', self._run(*_BITS, *args))
+    for seed in (3, 1):
+      record = json.loads((self.folder / f'seed_{seed}/run.json').read_text())
+      self.assertEqual(record['settings']['seed'], seed)
+      self.assertEqual(record['settings']['num_envs'], 2)
+      strategy = tasks.from_record(record).transform.strategy
+      self.assertIsInstance(strategy, relabel.Final)
+
   def test_finds_out_whether_a_success_ends_an_episode(self):
     self.assertFalse(tasks.gymnasium('FetchReach-v4').transform.terminate)
     self.assertTrue(tasks.gymnasium('parking-v0').transform.terminate)
@@ -255,6 +265,12 @@ class RelabelTrainTest(parameterized.TestCase):
       ['--task=tabletop', '--demonstrations=a', '--relabel=copies'],
       '--demonstrations needs --relabel=samples',
     ),
+    (['--task=bits', '--seeds=0,0'], 'different whole numbers'),
+    (['--task=bits', '--seeds=0,1', '--seed=2'], '--seed has no use'),
+    (['--task=bits', '--env_kwargs={}'], '--env_kwargs has no use'),
+    (['--task=bits', '--relabel=none', '--strategy=final'], 'has no use'),
+    (['--task=PlainLine-v0', '--env_kwargs={a: 1}'], 'a JSON object'),
+    (['--task=PlainLine-v0', '--env_kwargs={"a": 1}'], "argument 'a'"),
     (['--task=CartPole-v1'], 'no goal environment'),
     (['--task=OwnGoalLine-v0'], 'compute_reward'),
     (['--task=ShapedLine-v0'], 'on the goal'),
