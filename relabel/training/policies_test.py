@@ -25,7 +25,8 @@ import json, sys
 sys.modules.update(relabel=None, tf_agents=None, tensorflow_probability=None)
 import numpy as np, tensorflow as tf
 def act(path, x):
-  return tf.saved_model.load(path).act(np.array(x)).numpy().tolist()
+  policy = tf.saved_model.load(path)
+  return policy.act(np.array(x)).numpy().tolist()
 print(json.dumps([act(*case) for case in json.load(sys.stdin)]))
 """
 
@@ -58,7 +59,8 @@ class PoliciesTest(absltest.TestCase):
       keeper = policies.Keeper(agent, str(run))
       keeper.offer(curves.Point(1, 0.1, 0))
       for variable in agent.policy.variables():  # The scaling is among them.
-        variable.assign_add(tf.random.uniform(variable.shape, 0, 0.1))
+        change = tf.random.uniform(variable.shape, 0, 0.1, variable.dtype)
+        variable.assign_add(change)
       keeper.offer(curves.Point(2, 0.2, 0))
       env = task.make_env(seed=0)
       batch = np.array([env.reset().observation for _ in range(5)])
