@@ -80,13 +80,27 @@ def _define(values: cli.Flags) -> None:
     None,
     'For a classifier: the entries of the last axis that it sees, as in 0,1.',
   )
-  number('threshold', 0.5, 'For a classifier: the probability of a success.')
+  number(
+    'threshold',
+    None,
+    'For a classifier: the least probability that is a success. Default: 0.5, '
+    'at which a success ends no relabeled copy.',
+  )
+  number(
+    'precision',
+    None,
+    'For a classifier: chooses the lowest threshold at which this share of the '
+    'accepted steps are true successes, as in 0.9. The input must have success '
+    'flags, or rewards of two values.',
+    lower_bound=0,
+    upper_bound=1,
+  )
   number('mixup_alpha', 1.0, "For a classifier: mixup's alpha; 0 for none.")
   switch(
     'goal_conditioned',
     False,
     'The classifier compares achieved and desired goals, and needs no '
-    'examples. Any of the next four flags implies this. With dynamics, they '
+    'examples. Any of the next six flags implies this. With dynamics, they '
     'hide the desired goal from the model.',
   )
   goal_flags.define_layout(values)

@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import pathlib
+import re
 import subprocess
 import sys
 import tempfile
@@ -73,6 +74,42 @@ class FitTest(parameterized.TestCase):
     out = self.assert_scores_like(model, _CLASSIFIER, '--goal_size=2')
     self.assertIn('exact (goal, goal) pairs', out)
 
+  def test_goals_of_several_arrays(self):
+    rows = self.episodes.observation
+    parts = {'x': rows[:, 0], 'y': rows[:, 1], 'u': rows[:, 4], 'v': rows[:, 5]}
+    episodes = self.episodes.replace(observation=parts)
+    relabel.save(episodes, 'in.npz')
+    layout = relabel.DictLayout(['x', 'y'], ['u', 'v'])
+    model = learned.GoalClassifier(seed=3, layout=layout)
+    model.fit(episodes, steps=10)
+    flags = ['--achieved_key=x,y', '--desired_key=u,v']
+    self.assert_scores_like(model, _CLASSIFIER, *flags, data='in.npz')
+    self.assertFalse(learned.load('model').terminates)
+
+  def test_precision_out_of_reach_keeps_the_model_and_names_the_best(self):
+    # With only two distinct observations, no threshold can be precise.
+    frames = np.arange(self.episodes.num_frames)
+    rows = self.episodes.observation[frames % 2]
+    relabel.save(self.episodes.replace(observation=rows), 'in.npz')
+    flags = [_CLASSIFIER, '--goal_size=2', '--steps=2']
+    status, out = self.call(relabel_fit, *flags, '--precision=1', data='in.npz')
+    self.assertEqual(status, 1)
+    self.assertFalse(learned.load('model').terminates)
+    advice = re.findall(r'--\w+(?:=[\d.]*\d)?', out.splitlines()[-1])
+    status, out = self.call(relabel_fit, *flags, *advice, data='in.npz')
+    self.assertEqual(status, 0, out)
+    self.assertRegex(out, 'Calibrated .* threshold .* precision .* recall')
+    self.assertTrue(learned.load('model').terminates)
+
+  def test_unknown_outcomes_are_refused_before_the_fit(self):
+    dense = self.episodes.replace(reward=self.episodes.observation[:, 0])
+    relabel.save(dense, 'in.npz')
+    flags = [_CLASSIFIER, '--goal_size=2', '--precision=0.9']
+    status, out = self.call(relabel_fit, *flags, data='in.npz')
+    self.assertEqual(status, 1)
+    self.assertIn('remove --precision', out)
+    self.assertNotIn('done', out)
+
   def test_examples_from_the_ends_of_episodes(self):
     def keyed(episodes, path):
       rows = episodes.observation
@@ -105,6 +142,7 @@ class FitTest(parameterized.TestCase):
     ('shape [3, 5]', [_CLASSIFIER, '--examples=narrow.npy']),
     ('neither actions', [_CLASSIFIER, '--examples=narrow.npy', '--use_action']),
     ('whole numbers', [_CLASSIFIER, '--goal_size=2', '--entries=x']),
+    ('--threshold has no', [_CLASSIFIER, '--threshold=.5', '--precision=.9']),
     ('too few', [_CLASSIFIER, '--goal_size=4']),
     ('no folder', [_CLASSIFIER, '--goal_size=2', '--model_dir=a/b']),
   )

@@ -18,7 +18,8 @@ _DYNAMICS = ('history', 'latent_size', 'kl_weight')
 MODELS = {
   'goal_classifier': (
     *('examples', 'negatives', 'goal_conditioned', 'keys', 'entries'),
-    *('threshold', 'mixup_alpha', 'reward', 'use_action', *goal_flags.LAYOUT),
+    *('threshold', 'precision', 'mixup_alpha', 'reward', 'use_action'),
+    *goal_flags.LAYOUT,
   ),
   'discriminator': ('expert', 'use_time', 'reward', 'use_action'),
   'dynamics': (*_DYNAMICS, *goal_flags.LAYOUT),
@@ -35,6 +36,8 @@ def run(values: cli.Flags) -> None:
     if not getattr(values, name):
       raise errors.InputError(f'Pass --{name}={example}. See --help.')
   values.refuse_others(MODELS, 'model')
+  if values.precision is not None:
+    values.refuse(['threshold'], 'beside --precision, which chooses it')
   episodes = cli.load(values, cli.inputs(values))
   seed = runner.resolve_seed(values.seed)
   options = _given(
@@ -51,24 +54,38 @@ def run(values: cli.Flags) -> None:
   }[values.model]
   model, fit = make(values, episodes, options)
 
-  from relabel.learned import storage
+  from relabel.learned import calibration, storage
 
   model_dir = cli.resolve(values.model_dir)
   storage.check(model_dir, values.overwrite)
+  if values.precision is not None:
+    calibration.outcomes(episodes)  # Refuses unusable data before the fit.
   metrics = fit(
     held_out=values.held_out, progress=_tenths(), **_given(steps=values.steps)
   )
+  reached = None
+  try:
+    if values.precision is not None:
+      reached = model.calibrate(episodes, precision=values.precision)
+  except errors.InputError as error:
+    model.save(model_dir, overwrite=values.overwrite)
+    raise errors.InputError(
+      f'{error} The model was saved in {values.model_dir} with the default '
+      f'threshold; to replace it, add --overwrite --seed={seed}.'
+    ) from error
   model.save(model_dir, overwrite=values.overwrite)
   print(f'Wrote {values.model_dir}, with --seed={seed}')
   print(f'Held out: {_figures(metrics) or "too little for any metrics"}')
+  if reached:
+    print(f'Calibrated on the input: {_figures(reached._asdict())}')
   if values.model == 'dynamics':
     for task, (mean, _) in model.latents.items():
       print(f'Task {task}: latent {" ".join(f"{x:.3f}" for x in mean)}')
   elif metrics and _goal_conditioned(values):
     print(
-      'The positives are exact (goal, goal) pairs, so these figures do not '
-      'show that it accepts states near a goal. Relabel data with few goals '
-      'first.'
+      'The positives are exact (goal, goal) pairs, so the held-out figures do '
+      'not show that it accepts states near a goal. Relabel data with few '
+      'goals first.'
     )
 
 
@@ -99,8 +116,8 @@ def _classifier(
     layout=layout,
     keys=values.keys,
     columns=columns,
-    threshold=values.threshold,
     mixup_alpha=values.mixup_alpha,
+    **_given(threshold=values.threshold),
     **options,
   )
   return model, functools.partial(

@@ -10,7 +10,15 @@ from relabel.episodes import errors
 from relabel.episodes.episodes import Episodes
 from relabel.goals import layouts
 from relabel.goals import steps as steps_lib
-from relabel.learned import fitting, models, networks, pools, reward, sampler
+from relabel.learned import (
+  calibration,
+  fitting,
+  models,
+  networks,
+  pools,
+  reward,
+  sampler,
+)
 from relabel.learned import view as view_lib
 
 # Held-out metrics are taken on at most this many rows of a class and a goal.
@@ -30,9 +38,10 @@ class GoalClassifier(reward.LearnedReward):
   Args:
     layout: Makes it goal-conditioned: it sees the achieved and the desired
       goal, joined along their last axis, and positives are (goal, goal) pairs.
+      A goal of several arrays is joined part by part.
     keys: The fields of the observation that it sees; by default all.
     columns: The entries that it sees of the last axis of the one array, or of
-      each goal; by default all.
+      a goal of one array; by default all.
     use_action: Whether it also sees the action of frame t. Every pool is then a
       pair (observations, actions).
     goal_index: The key or column of the observation that says which goal is
@@ -42,10 +51,11 @@ class GoalClassifier(reward.LearnedReward):
       met in each cell becomes a positive, and is never a negative.
     output: The reward: 'logit', 'probability' or 'softplus'.
     threshold: The least probability that is a success. With None, nothing is.
-      At 0.5 a success ends no copy, unless `Hindsight` has `terminate=True`.
+      By default it is 0.5, and a success ends no copy of `Hindsight`. A success
+      does end one once you give a number or call `calibrate`.
     network: A Keras model from a dictionary of inputs to logits [N]; with
       `goal_index`, a list of them. The inputs are named `observation` (or
-      `observation/KEY`) or `goals`, and `action`.
+      `observation/KEY`) or `goals` (or `goals/PART`), and `action`.
     batch_size: The rows of each class, and each goal index, in an update.
     learning_rate: Adam's.
     mixup_alpha: Mixup draws its weights from Beta(alpha, alpha); 0 for none.
@@ -69,7 +79,7 @@ class GoalClassifier(reward.LearnedReward):
     num_goals: int | None = None,
     discretize: sampler.Discretize | None = None,
     output: str = 'logit',
-    threshold: float | None = reward.DEFAULT_THRESHOLD,
+    threshold: reward.Threshold = 'default',
     network: Any = None,
     batch_size: int = 128,
     learning_rate: float = 1e-4,
@@ -161,8 +171,8 @@ class GoalClassifier(reward.LearnedReward):
     """Trains on while an agent does, with nothing held out.
 
     Args:
-      replay: A uniform buffer or a `HindsightReplayBuffer`, of which only the
-        drawn steps are read, under their stored goals; or `Episodes`.
+      replay: A replay buffer, of which only the drawn steps are read, under
+        their stored goals; or `Episodes`.
       examples: As for `fit`.
       negatives: As for `fit`.
       steps: How many updates.
@@ -198,6 +208,39 @@ class GoalClassifier(reward.LearnedReward):
       for _ in range(count):
         loss = self._learn(classes)
     return loss
+
+  def calibrate(
+    self,
+    episodes: Episodes,
+    *,
+    precision: float,
+    success: Any = None,
+    layout: layouts.Layout | None = None,
+  ) -> calibration.Calibration:
+    """Sets the threshold to the lowest one that reaches a precision.
+
+    Args:
+      episodes: Steps whose outcome is known, best not those it was fitted to.
+      precision: The least share of the accepted steps that must be successes.
+      success: Says which steps succeeded: a reward, or a label for each frame
+        or each step, with NaN for unknown. By default the episodes' success
+        flags do, or else the higher of exactly two stored rewards.
+      layout: Where that reward finds the goals; by default the classifier's.
+
+    Returns:
+      The `threshold`, and its `precision` and `recall` on these steps.
+
+    Raises:
+      InputError: If no threshold reaches the precision. The old one then stays.
+    """
+    precision = errors.number('precision', precision, 0, 1)
+    steps, succeeded = calibration.outcomes(
+      episodes, success, self._view.layout if layout is None else layout
+    )
+    probability = reward.probability(self.logits(steps))
+    result = calibration.choose(probability, succeeded, precision)
+    self._set_threshold(result.threshold)
+    return result
 
   def _score(self, piece: steps_lib.Steps) -> np.ndarray:
     logits = super()._score(piece)

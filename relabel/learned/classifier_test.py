@@ -87,6 +87,8 @@ class RewardTest(parameterized.TestCase):
   def test_only_a_chosen_threshold_ends_copies(self):
     self.assertFalse(learned.GoalClassifier().terminates)
     self.assertTrue(learned.GoalClassifier(threshold=0.9).terminates)
+    self.assertTrue(learned.GoalClassifier(threshold=0.5).terminates)
+    self.assertFalse(learned.GoalClassifier(threshold=None).terminates)
     path = _ROOT / 'testdata' / 'classifier_v1'
     hindsight = relabel.Hindsight(_LAYOUT, learned.load(path), relabel.Final())
     self.assertFalse(hindsight.terminate)
@@ -331,7 +333,7 @@ class SavingTest(parameterized.TestCase):
       model.save(self.folder)
 
   @parameterized.parameters(
-    ('Upgrade', {'model_version': 2}),
+    ('Upgrade', {'model_version': 3}),
     ('damaged', {'header': np.array([{}], object)}),
     ('damaged', {'header': '[]'}),
     ('none of', {'header': json.dumps({'kind': 'os.path'})}),

@@ -338,7 +338,9 @@ def _restore(
   model = _KINDS[header['kind']]._from_settings(header['settings'], given)
   settings = model._settings()
   for name in model._input_settings:
-    if settings[name] != header['settings'][name]:
+    # A layout that the file doesn't hold can't be compared with the given one.
+    unsaved = name == 'layout' and header['settings'][name] == 'own'
+    if not unsaved and settings[name] != header['settings'][name]:
       raise errors.InputError(
         f'The weights were fitted with {name}={header["settings"][name]!r}, '
         f'not {settings[name]!r}. Load them as they were saved, or fit a new '

@@ -3,7 +3,7 @@
 import abc
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
@@ -21,6 +21,7 @@ _OUTPUTS = {
 }
 # Says only which class is likelier, and nothing of a task's tolerance.
 DEFAULT_THRESHOLD = 0.5
+Threshold = float | Literal['default'] | None
 
 
 class LearnedReward(models.Model):
@@ -30,6 +31,7 @@ class LearnedReward(models.Model):
     output: The reward: 'logit', 'probability', or 'softplus', which is
       -log(1 - probability).
     threshold: The least probability that is a success. With None, nothing is.
+      'default' is 0.5, as a value that nobody has chosen; see `terminates`.
     **options: Those of `Model`.
   """
 
@@ -38,7 +40,7 @@ class LearnedReward(models.Model):
   _gives_logits = True
 
   def __init__(
-    self, *, output: str, threshold: float | None, **options: Any
+    self, *, output: str, threshold: Threshold, **options: Any
   ) -> None:
     super().__init__(**options)
     if not isinstance(output, str) or output not in _OUTPUTS:
@@ -46,24 +48,29 @@ class LearnedReward(models.Model):
         f'output must be one of {", ".join(_OUTPUTS)}; got {output!r}.'
       )
     self._output = output
+    self._set_threshold(threshold)
+
+  def _set_threshold(self, threshold: Threshold) -> None:
+    default = isinstance(threshold, str) and threshold == 'default'
+    value = DEFAULT_THRESHOLD if default else threshold
     self._threshold = (
-      None if threshold is None else errors.number('threshold', threshold, 0, 1)
+      None if value is None else errors.number('threshold', value, 0, 1)
     )
+    self._default_threshold = default
 
   @property
   def terminates(self) -> bool:
     """Whether a success ends a copy, unless `Hindsight` is told `terminate`.
 
-    It does with any threshold but the default, 0.5, at which a classifier finds
-    successes well outside a task's tolerance.
+    It does once a threshold has been given or calibrated. At the default, a
+    classifier finds successes well outside a task's tolerance.
     """
-    return self._threshold not in (None, DEFAULT_THRESHOLD)
+    return self._threshold is not None and not self._default_threshold
 
   def __call__(self, steps: steps_lib.Steps) -> tuple[np.ndarray, np.ndarray]:
     logits = self.logits(steps)
     limit = math.inf if self._threshold is None else self._threshold
-    success = _OUTPUTS['probability'](logits) >= limit
-    return _OUTPUTS[self._output](logits), success
+    return _OUTPUTS[self._output](logits), probability(logits) >= limit
 
   def logits(self, steps: Episodes | steps_lib.Steps) -> np.ndarray:
     """Returns float32 [N]. The inputs are gathered a piece at a time.
@@ -91,7 +98,8 @@ class LearnedReward(models.Model):
     """Returns what the network sees of each step, as arrays [N, ...]."""
 
   def _settings(self) -> dict[str, Any]:
-    return {'output': self._output, 'threshold': self._threshold}
+    threshold = 'default' if self._default_threshold else self._threshold
+    return {'output': self._output, 'threshold': threshold}
 
   def _logits(self, inputs: dict[str, tf.Tensor], training: bool) -> tf.Tensor:
     """Returns the network's logits [N] for scaled inputs."""
@@ -107,6 +115,14 @@ class LearnedReward(models.Model):
     return tf.reduce_mean(
       tf.nn.sigmoid_cross_entropy_with_logits(labels, logits)
     )
+
+
+def probability(logits: np.ndarray) -> np.ndarray:
+  """Returns what a threshold is compared with.
+
+  That is float64, since float32 rounds the probability of a large logit to 1.
+  """
+  return _OUTPUTS['probability'](logits.astype(float))
 
 
 def one_logit(

@@ -13,7 +13,9 @@ from relabel.episodes import errors, versions
 from relabel.formats import atomic, results
 
 _NAME = 'model.npz'
-_VERSION = 1
+# Version 2 tells a chosen threshold of 0.5 from the default, and can hold an
+# OffsetLayout and the inputs for a goal of several arrays.
+_VERSION = 2
 
 
 def check(model_dir: str, overwrite: bool) -> None:
@@ -57,7 +59,7 @@ def write(
 
 
 def read(model_dir: str) -> tuple[Any, dict[str, np.ndarray]]:
-  """Returns the header and the arrays."""
+  """Returns the header, as the newest version has it, and the arrays."""
   path = os.path.join(model_dir, _NAME)
   if not os.path.isfile(path):
     raise errors.InputError(
@@ -69,8 +71,12 @@ def read(model_dir: str) -> tuple[Any, dict[str, np.ndarray]]:
       np.load(file, allow_pickle=False) as contents,
     ):
       arrays = {name: np.asarray(contents[name]) for name in contents.files}
-    versions.check(path, arrays.pop('model_version'), _VERSION)
-    return json.loads(arrays.pop('header').item()), arrays
+    version = arrays.pop('model_version')
+    versions.check(path, version, _VERSION)
+    header = json.loads(arrays.pop('header').item())
+    if version == 1 and header.get('settings', {}).get('threshold') == 0.5:
+      header['settings']['threshold'] = 'default'
+    return header, arrays
   except errors.InputError:
     raise
   except (

@@ -1,12 +1,13 @@
 """What a goal classifier sees of a step."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from relabel.episodes import errors, nest
-from relabel.goals import layouts, source
+from relabel.goals import layouts, offsets, source
+from relabel.goals import values as values_lib
 from relabel.learned import models
 
 
@@ -52,23 +53,40 @@ class View:
     return self.pair(achieved, desired, action)
 
   def pair(
-    self, achieved: np.ndarray, desired: np.ndarray, action: nest.Nest
+    self, achieved: Any, desired: Any, action: nest.Nest
   ) -> models.Inputs:
-    """Returns the inputs for two goals, joined along their last axis."""
-    if isinstance(desired, Mapping | tuple):
+    """Returns the inputs for two goals, joined along their last axis.
+
+    A goal of one array gives the input `goals`, and a goal of several gives
+    `goals/PART` for each part.
+    """
+    achieved, desired = map(values_lib.convert, (achieved, desired))
+    shapes = values_lib.shapes(achieved), values_lib.shapes(desired)
+    if shapes[0] != shapes[1]:
       raise errors.InputError(
-        'A classifier takes a goal of one array, but this one has the parts '
-        f'{list(nest.named(desired))}. Name one of them as '
-        f'{errors.option("achieved_key")} and {errors.option("desired_key")}.'
+        f'The achieved goal has shape {shapes[0]}, but the desired goal has '
+        f'{shapes[1]}. Give both goals the same parts and shapes.'
       )
-    both = [self._cut(_wide(np.asarray(x))) for x in (achieved, desired)]
-    return self._with_action({'goals': np.concatenate(both, axis=-1)}, action)
+    first, second = (nest.named({'goals': x}) for x in (achieved, desired))
+    if self.columns is not None and len(first) > 1:
+      raise errors.InputError(
+        f'{errors.option("columns", "--entries")} picks from a goal of one '
+        f'array, but this goal has the parts {list(shapes[0])}. Leave it out, '
+        'and name only the parts that count in the layout.'
+      )
+    inputs = {
+      name: np.concatenate(
+        [self._cut(_wide(goal[name])) for goal in (first, second)], axis=-1
+      )
+      for name in first
+    }
+    return self._with_action(inputs, action)
 
   def index(self, observation: nest.Nest) -> np.ndarray:
     """Returns each observation's goal index, int64 [N]."""
     key = self.goal_index
     if key is None:
-      return np.zeros(len(nest.flatten(observation)[0]), np.int64)
+      return np.zeros(values_lib.count(observation), np.int64)
     if isinstance(key, str):
       values = _wide(nest.field(observation, key))
     else:
@@ -134,21 +152,26 @@ def saved_layout(layout: layouts.Layout | None) -> Any:
   if type(layout) is layouts.StackedLayout:
     inner = saved_layout(layout.layout)
     return inner if inner == 'own' else ['stacked', inner]
+  if type(layout) is offsets.OffsetLayout:
+    inner, scale = saved_layout(layout.layout), np.array(layout.scale).tolist()
+    saved = ['offset', inner, layout.start, layout.key, scale]
+    return inner if inner == 'own' else saved
   if type(layout) is layouts.ConcatLayout:
     start = [] if layout.desired_start is None else [layout.desired_start]
     return ['concat', layout.goal_size, layout.achieved_start, *start]
   if type(layout) is layouts.DictLayout:
     # A reader that knows only one achieved key must not take several.
     kind = 'dict' if isinstance(layout.achieved_key, str) else 'parts'
-    return [kind, layout.achieved_key, layout.desired_key]
+    keys = layout.achieved_key, layout.desired_key
+    return [kind, *[key if isinstance(key, str) else list(key) for key in keys]]
   return None if layout is None else 'own'
 
 
 def restore_layout(saved: Any) -> layouts.Layout | None:
   if saved == 'own':
     raise errors.InputError(
-      'The model was saved with an OffsetLayout or a layout of your own, which '
-      'the file does not hold. In Python, pass the same layout again: '
+      'The file does not hold the layout, as when a model is saved with a '
+      'layout of your own. In Python, pass the same layout again: '
       'learned.load(..., layout=...).'
     )
   match saved:
@@ -156,6 +179,9 @@ def restore_layout(saved: Any) -> layouts.Layout | None:
       return None
     case ['stacked', inner]:
       return layouts.StackedLayout(source.required(restore_layout(inner)))
+    case ['offset', inner, start, key, scale]:
+      layout = source.required(restore_layout(inner))
+      return offsets.OffsetLayout(layout, start, key=key, scale=scale)
     case ['concat', size, achieved, desired]:
       return layouts.ConcatLayout(size, achieved, desired_start=desired)
     case ['parts', achieved, desired]:

@@ -21,6 +21,18 @@ class SavedLayoutTest(parameterized.TestCase):
       relabel.StackedLayout(relabel.ConcatLayout(2)),
       ['stacked', ['concat', 2, 0]],
     ),
+    (
+      relabel.OffsetLayout(relabel.ConcatLayout(2), 2, scale=-1),
+      ['offset', ['concat', 2, 0], 2, None, -1.0],
+    ),
+    (
+      relabel.StackedLayout(
+        relabel.OffsetLayout(
+          relabel.DictLayout('a', 'b'), 1, key='c', scale=[[1, 2]]
+        )
+      ),
+      ['stacked', ['offset', ['dict', 'a', 'b'], 1, 'c', [[1.0, 2.0]]]],
+    ),
   )
   def test_round_trip(self, layout, want):
     layout.name = 'mine'
