@@ -30,11 +30,12 @@ def _define(values: cli.Flags) -> None:
   add(number, 'episodes', 100, 'The episodes to run with each policy.')
   add(number, 'seed', 0, 'Fixes the episodes.')
   add(
-    text,
+    flags.DEFINE_multi_string,
     'task',
     None,
     "The run's --task again. It is needed if that names a file or a module, "
-    'or had --env_kwargs, because a folder must not choose what code runs.',
+    'or had --env_kwargs, because a folder must not choose what code runs. '
+    'Repeat it for runs of different tasks.',
   )
   add(text, 'video', None, 'A .gif or .mp4 file to film episodes into.')
   add(number, 'video_episodes', 4, 'The episodes to film, up to 500 pictures.')
@@ -87,22 +88,33 @@ def _work(values: cli.Flags) -> None:
   logging.getLogger('tensorflow').addFilter(
     lambda record: 'deprecated' not in record.getMessage()
   )
-  from relabel.training import runs
+  from relabel.training import policies, runs
 
   found = {path: runs.find(path) for path in paths}
   is_single = sum(map(len, found.values())) == 1
   if not is_single:
     values.refuse(['video', 'output'], 'with several runs')
   count, here = values.episodes, cli.resolve('')
+  given = values.task or ()
+  opened = {
+    member: runs.Run(member, given, here or '.')
+    for members in found.values()
+    for member in members
+  }
+  for task in given:
+    if not any(task in run.matches for run in opened.values()):
+      raise errors.InputError(
+        f'No run was trained on {task}. Remove that --task.'
+      )
   rows = [('run', 'task', 'steps', 'success', '95% interval', 'return')]
   groups: dict[str, list[curves.Curve]] = {}
   names = set()
   for path, members in found.items():
     label, shares = path.removeprefix(here), []
     for member in members:
-      run = runs.Run(member, values.task, here or '.')
+      run = opened[member]
       score = run.score(count, values.seed, keep=bool(values.output))
-      low, high = runs.interval(score.success, count)
+      low, high = policies.interval(score.success, count)
       cells = (
         f'{run.steps:,}',
         f'{score.success:.1%}',

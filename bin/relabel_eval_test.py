@@ -17,7 +17,7 @@ from scipy import stats
 
 import relabel
 from bin import relabel_eval
-from relabel.training import folder, runs, settings, tasks
+from relabel.training import folder, policies, settings, tasks
 
 _ROOT = pathlib.Path(__file__).parents[1]
 _TESTDATA = _ROOT / 'testdata'
@@ -116,6 +116,24 @@ class EvalTest(parameterized.TestCase):
       greys = [x.to_ndarray(format='rgb24').mean() for x in film.decode()]
     np.testing.assert_allclose(greys, [0, 60, 120, 180], atol=5)
 
+  def test_takes_any_path_to_the_file_and_a_task_for_each_run(self):
+    how = settings.Settings(steps=1, hidden=(4,), capacity=999, eval_episodes=1)
+    for name in 'ab':
+      os.mkdir(name)
+      pathlib.Path(name, 'dot.py').write_text(_ENV)
+    task = tasks.gymnasium('dot.py:Dot', folder='a')
+    folder.train(task, how, 'a/run', say=len)
+    shutil.copytree('a/run', 'b/run')
+    record = json.loads(pathlib.Path('b/run/run.json').read_text())
+    record['source']['folder'] = os.path.abspath('b')
+    pathlib.Path('b/run/run.json').write_text(json.dumps(record))
+    bits = f'--run={_TESTDATA / "train_run_v3"}'
+    argv = ('--run=a/run,b/run', bits, '--episodes=1', '--task=./a/dot.py:Dot')
+    self.assertIn('The run in b/run', self.call(*argv, status=1))
+    out = self.call(*argv, f'--task={os.getcwd()}/b/dot.py:Dot')
+    self.assertEqual(out.count('dot.py:Dot'), 2)
+    self.assertIn('No run was', self.call(bits, '--task=a:B', status=1))
+
   def test_compares_runs_and_folders_of_seeds(self):
     old, new = _TESTDATA / 'train_run_v1', _TESTDATA / 'train_run_v3'
     shutil.copytree(old, 'seeds/seed_0')
@@ -158,7 +176,7 @@ class EvalTest(parameterized.TestCase):
   @parameterized.parameters((0, 10), (7, 20), (100, 100))
   def test_interval_is_scipys(self, successes, count):
     wanted = stats.binomtest(successes, count).proportion_ci(method='wilson')
-    found = runs.interval(successes / count, count)
+    found = policies.interval(successes / count, count)
     np.testing.assert_allclose(found, wanted, atol=1e-12)
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import datetime
+import itertools
 import json
 import os
 import re
@@ -182,6 +183,9 @@ def _run(
   say: Callable[[str], object],
 ) -> curves.Curve:
   start = int(trainer.steps.numpy())
+  # A resumed run may change this number, which is that of `curve[-1]`.
+  episodes = read(folder)[0]['settings']['eval_episodes']
+  is_current = bool(curve) and curve[-1].steps == start
   # The record is written first, so it may be ahead of the checkpoint.
   curve = [point for point in curve if point.steps <= start]
   title = f'{trainer.algorithm} on {record["task"]}'
@@ -189,9 +193,16 @@ def _run(
   if not curves.can_plot():
     errors.warn('No picture is drawn without: pip install ".[plot]"')
 
-  keeper = policies.Keeper(trainer.agent, folder)
+  keeper = policies.Keeper(trainer.agent, folder, episodes)
+  if keeper.best and not start:
+    say(
+      'The run starts again, since it has no checkpoint. Its earlier policy '
+      f'and record are now in {_set_aside(keeper, folder)}'
+    )
   if curve and curve[-1].steps == start:
-    keeper.offer(curve[-1])  # Runs of versions 1 and 2 have no policy yet.
+    # Runs of versions 1 and 2 have no policy yet.
+    if is_current or not keeper.best:
+      keeper.offer(curve[-1], episodes)
     if _ending(record, curve):
       say(
         'The run has ended, so nothing is trained or evaluated. To measure its '
@@ -218,7 +229,7 @@ def _run(
       if is_due or len(curve) == 1 or record['ended']:
         _save(checkpointer, point.steps)
         saved = time.monotonic()
-      keeper.offer(point)
+      keeper.offer(point, settings.eval_episodes)
       if curves.can_plot():
         label = f'relabel={settings.relabel}'
         curves.plot({label: [curve]}, title, os.path.join(folder, 'curve.png'))
@@ -230,11 +241,13 @@ def _run(
       if record['ended']:
         say(line)
         break
-      # The latest pace is used, since the first steps have no updates.
-      pace = (now - then) / (point.steps - before)
-      seconds = round(pace * (settings.steps - point.steps))
-      bound = 'at most ' if record['until_solved'] else ''
-      say(f'{line}  {bound}{datetime.timedelta(seconds=seconds)} left')
+      # The pace counts only once the first updates have been traced.
+      if before > start and before >= settings.initial_steps:
+        pace = (now - then) / (point.steps - before)
+        seconds = round(pace * (settings.steps - point.steps))
+        bound = 'at most ' if record['until_solved'] else ''
+        line += f'  {bound}{datetime.timedelta(seconds=seconds)} left'
+      say(line)
       before, then = point.steps, now
   if record['until_solved']:
     rule = f'over {_SOLVED_SUCCESS:.0%} for {_SOLVED_EVALUATIONS} evaluations'
@@ -250,6 +263,16 @@ def _run(
       f'{os.path.join(folder, policies.FOLDER)}'
     )
   return curve
+
+
+def _set_aside(keeper: policies.Keeper, folder: str) -> str:
+  """Returns a new folder with the policy and a copy of the record."""
+  paths = (os.path.join(folder, f'earlier_{n}') for n in itertools.count(1))
+  path = next(path for path in paths if not os.path.lexists(path))
+  os.mkdir(path)
+  shutil.copy(os.path.join(folder, _RECORD), path)
+  keeper.move_to(path)
+  return path
 
 
 def _ending(record: dict[str, Any], curve: curves.Curve) -> str | None:

@@ -3,10 +3,12 @@
 import contextlib
 import functools
 import json
+import math
 import os
 import shutil
+import statistics
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 from absl import logging
@@ -22,6 +24,15 @@ FOLDER = 'policy'
 _EVALUATION = 'evaluation.json'
 # The names of the next and the previous policy during a replacement.
 _NEW, _OLD = '.policy-new', '.policy-old'
+
+
+class Evaluation(NamedTuple):
+  """A point of the learning curve, and the number of episodes behind it."""
+
+  steps: int
+  success: float
+  episode_return: float
+  episodes: int
 
 
 class Greedy(tf_policy.TFPolicy):
@@ -59,36 +70,46 @@ class Greedy(tf_policy.TFPolicy):
 class Keeper:
   """Keeps the best policy so far in a run's folder, across resumed runs.
 
+  Args:
+    agent: Its policy is saved.
+    run: The run's folder.
+    episodes: As for `evaluation`.
+
   Attributes:
     best: The evaluation of the policy in the folder, or None if there is none.
   """
 
-  def __init__(self, agent: Any, run: str) -> None:
+  def __init__(self, agent: Any, run: str, episodes: int) -> None:
     self._agent = agent
     self._path, self._new, self._old = (
       os.path.join(run, name) for name in (FOLDER, _NEW, _OLD)
     )
     self._settle()
-    self.best = evaluation(run)
+    self.best = evaluation(run, episodes)
 
-  def offer(self, point: curves.Point) -> None:
+  def offer(self, point: curves.Point, episodes: int) -> None:
     """Saves the agent's policy, unless an earlier one was evaluated higher."""
-    best = self.best
-    if best and (best == point or _rank(best) > _rank(point)):
+    best, new = self.best, Evaluation(*point, episodes)
+    if best and (best == new or _rank(best) > _rank(new)):
       return
     try:
       os.mkdir(self._new)
       with _quietly(), guards.no_pattern(self._new) as alias:
         self._saver.save(alias)
       with open(os.path.join(self._new, _EVALUATION), 'w') as file:
-        json.dump(point._asdict(), file)
+        json.dump(new._asdict(), file)
       with guards.signals_held():
         if os.path.exists(self._path):
           os.rename(self._path, self._old)
         os.rename(self._new, self._path)
-      self.best = point
+      self.best = new
     finally:
       self._settle()
+
+  def move_to(self, folder: str) -> None:
+    """Moves the saved policy into another folder, and forgets it."""
+    os.rename(self._path, os.path.join(folder, FOLDER))
+    self.best = None
 
   def _settle(self) -> None:
     """Leaves one whole policy, wherever a replacement was cut off."""
@@ -114,14 +135,19 @@ class Keeper:
     return saver
 
 
-def evaluation(run: str) -> curves.Point | None:
-  """Returns the evaluation of a run's saved policy, or None without one."""
+def evaluation(run: str, episodes: int) -> Evaluation | None:
+  """Returns the evaluation of a run's saved policy, or None without one.
+
+  Args:
+    run: The run's folder.
+    episodes: Stands in if the evaluation doesn't say how many episodes it had.
+  """
   path = os.path.join(run, FOLDER)
   if not os.path.exists(path):
     return None
   try:
     with open(os.path.join(path, _EVALUATION)) as file:
-      return curves.Point(**json.load(file))
+      return Evaluation(**{'episodes': episodes} | json.load(file))
   except (OSError, ValueError, TypeError) as error:
     raise _unreadable(path, error) from None
 
@@ -136,6 +162,15 @@ def restore(policy: Greedy, run: str) -> None:
       status.expect_partial().assert_existing_objects_matched()
   except (tf.errors.OpError, ValueError, AssertionError, IndexError) as error:
     raise _unreadable(path, error) from None
+
+
+def interval(success: float, episodes: int) -> tuple[float, float]:
+  """Returns Wilson's 95% confidence interval for a share of successes."""
+  weight = statistics.NormalDist().inv_cdf(0.975) ** 2 / episodes
+  middle = success + weight / 2
+  half = math.sqrt(weight * success * (1 - success) + weight**2 / 4)
+  low, high = (x / (1 + weight) for x in (middle - half, middle + half))
+  return max(0.0, low), min(1.0, high)
 
 
 @contextlib.contextmanager
@@ -153,8 +188,10 @@ def _quietly() -> Iterator[None]:
     logging.get_absl_logger().removeFilter(is_news)
 
 
-def _rank(point: curves.Point) -> tuple[float, float]:
-  return point.success, point.episode_return
+def _rank(result: Evaluation) -> tuple[float, float]:
+  """Ranks by the success that is assured, which a few episodes keep low."""
+  low, _ = interval(result.success, result.episodes)
+  return round(low, 9), result.episode_return
 
 
 def _unreadable(path: str, error: Exception) -> errors.InputError:

@@ -14,7 +14,15 @@ from tf_agents.policies import greedy_policy
 from tf_agents.trajectories import time_step
 
 from relabel.episodes import errors
-from relabel.training import curves, folder, policies, settings, tasks, trainer
+from relabel.training import (
+  curves,
+  folder,
+  policies,
+  runs,
+  settings,
+  tasks,
+  trainer,
+)
 
 _TESTDATA = pathlib.Path(__file__).parents[2] / 'testdata'
 _SHORT = settings.Settings(
@@ -56,12 +64,12 @@ class PoliciesTest(absltest.TestCase):
       agent = trainer.Trainer(task, how).agent
       run = self.root / str(len(cases))
       run.mkdir()
-      keeper = policies.Keeper(agent, str(run))
-      keeper.offer(curves.Point(1, 0.1, 0))
+      keeper = policies.Keeper(agent, str(run), 10)
+      keeper.offer(curves.Point(1, 0.1, 0), 10)
       for variable in agent.policy.variables():  # The scaling is among them.
         change = tf.random.uniform(variable.shape, 0, 0.1, variable.dtype)
         variable.assign_add(change)
-      keeper.offer(curves.Point(2, 0.2, 0))
+      keeper.offer(curves.Point(2, 0.2, 0), 10)
       env = task.make_env(seed=0)
       batch = np.array([env.reset().observation for _ in range(5)])
       now = time_step.restart(tf.constant(batch), 5)
@@ -82,12 +90,40 @@ class PoliciesTest(absltest.TestCase):
 
   def test_the_best_outlasts_a_worse_one_and_a_kill_while_it_is_replaced(self):
     agent = trainer.Trainer(tasks.bit_flipping(4), _SHORT).agent
-    policies.Keeper(agent, str(self.root)).offer(curves.Point(1, 0.9, 0))
+    policies.Keeper(agent, str(self.root), 10).offer(
+      curves.Point(1, 0.9, 0), 10
+    )
     before = _files(self.root)
     (self.root / 'policy').rename(self.root / '.policy-old')
     shutil.copytree(self.root / '.policy-old', self.root / '.policy-new')
-    policies.Keeper(agent, str(self.root)).offer(curves.Point(2, 0.8, 0))
+    policies.Keeper(agent, str(self.root), 10).offer(
+      curves.Point(2, 0.8, 0), 10
+    )
     self.assertEqual(_files(self.root), before)
+
+  def test_one_lucky_episode_does_not_replace_forty_successes(self):
+    agent = trainer.Trainer(tasks.bit_flipping(4), _SHORT).agent
+    policies.Keeper(agent, str(self.root), 40).offer(curves.Point(1, 1, -2), 40)
+    keeper = policies.Keeper(agent, str(self.root), 1)
+    keeper.offer(curves.Point(2, 1, 0), 1)
+    self.assertEqual(policies.evaluation(str(self.root), 1), (1, 1, -2, 40))
+    keeper.offer(curves.Point(3, 0.99, -3), 200)
+    self.assertEqual(policies.evaluation(str(self.root), 1).steps, 3)
+
+  def test_a_run_that_starts_again_sets_its_policy_aside(self):
+    shutil.copytree(_TESTDATA / 'train_run_v3', self.root, dirs_exist_ok=True)
+    shutil.rmtree(self.root / 'checkpoint')
+    before = _files(self.root / 'policy')
+    record = (self.root / 'run.json').read_text()
+    how = folder.defaults(tasks.bit_flipping(4), str(self.root))
+    how = dataclasses.replace(how, steps=100, eval_every=100, eval_episodes=1)
+    (point,) = self.train(how, resume=True)
+    self.assertEqual(policies.evaluation(str(self.root), 9), (*point, 1))
+    earlier = self.root / 'earlier_1'
+    self.assertEndsWith(self.lines[1], str(earlier))
+    self.assertCountEqual(_files(earlier / 'policy').values(), before.values())
+    self.assertEqual((earlier / 'run.json').read_text(), record)
+    self.assertEqual(runs.Run(str(earlier)).steps, 100)
 
   def test_a_finished_run_keeps_its_record_and_loses_what_a_kill_left(self):
     shutil.copytree(_TESTDATA / 'train_run_v3', self.root, dirs_exist_ok=True)
@@ -116,7 +152,8 @@ class PoliciesTest(absltest.TestCase):
     marks = ''.join('+' if x.success > 0.95 else '-' for x in curve)
     self.assertEqual(marks.index('+++'), len(curve) - 3)
     self.assertEqual(folder.read(str(self.root))[0]['ended'], 'solved')
-    self.assertRegex(self.lines[1], r'at most \d+:\d\d:\d\d left')
+    self.assertNotIn('left', self.lines[1])  # It includes the start-up.
+    self.assertRegex(self.lines[-4], r'at most \d+:\d\d:\d\d left')
     self.assertStartsWith(self.lines[-2], 'Solved')
     self.assertEqual(self.train(how, until_solved=True, resume=True), curve)
 

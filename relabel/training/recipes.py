@@ -15,6 +15,8 @@ from relabel.training import settings as settings_lib
 _EPISODES, _STEPS = 16, 25
 # An episode that outlasts this many steps is taken to have no time limit.
 _LONGEST = 2_000
+# The search for a time limit ends after this many episodes or truncations.
+_TRIES, _TRUNCATIONS = 128, 4
 # A step moves the achieved goal by at least this share of the way to the goal.
 _LEAST_MOVE = 1e-3
 # Fetch's and Panda's objects move in under 20% of steps, and their grippers and
@@ -31,7 +33,8 @@ class Behaviour(NamedTuple):
 
   Attributes:
     discrete: Whether its actions are whole numbers.
-    length: The steps of an episode that runs out of time.
+    length: The steps of an episode that runs out of time, or of the longest
+      episode if all of them terminate.
     moving: The share of steps that move the achieved goal.
     offset: The distance between the mean desired goal and the mean achieved
       goal at the start, in units of their spread.
@@ -51,9 +54,8 @@ def observe(env: Any, layout: layouts.Layout | None) -> Behaviour:
     layout: Where its goals are. With None, every step counts as a move.
   """
   discrete = np.issubdtype(env.action_space.dtype or float, np.integer)
-  length = _length(env)
   if layout is None:
-    return Behaviour(discrete, length, 1.0, 0.0)
+    return Behaviour(discrete, _length(env), 1.0, 0.0)
   runs = [
     env_rollouts.stack(
       _episode(env, seed, env_rollouts.actions(env.action_space, seed, _STEPS))
@@ -69,7 +71,7 @@ def observe(env: Any, layout: layouts.Layout | None) -> Behaviour:
   spread = np.sqrt(goals.var(0).sum() + starts.var(0).sum())
   gap = np.linalg.norm(goals.mean(0) - starts.mean(0))
   offset = gap / spread if spread else 0.0
-  return Behaviour(discrete, length, float(moving), float(offset))
+  return Behaviour(discrete, _length(env), float(moving), float(offset))
 
 
 def choose(seen: Behaviour) -> tuple[settings_lib.Settings, str]:
@@ -125,27 +127,50 @@ def _episode(env: Any, seed: int, actions: Iterable[Any]) -> list[Any]:
 
 
 def _length(env: Any) -> int:
-  """Returns the time limit, which the environment may keep by itself."""
+  """Returns the time limit, which the environment may keep by itself.
+
+  Only a truncation shows a limit. If episodes terminate, more are tried, in
+  search of one that never ends.
+  """
   layers = env_instances.layers(env)
-  if limits := list(filter(None, (_limit(layer) for layer in layers))):
-    return min(limits)
-  # The smallest action is the least likely to end an episode early.
-  space = env.action_space
-  still = env_rollouts.actions(space, 0, 1)[0]
-  if hasattr(space, 'low'):
-    still = np.clip(0 * still, space.low, space.high)
-  longest = 0
-  for seed in range(4):
-    longest = max(longest, len(_episode(env, seed, [still] * _LONGEST)) - 1)
-    if longest == _LONGEST:
+  limit = min(filter(None, map(_limit, layers)), default=0)
+  most = min(limit or _LONGEST, _LONGEST)
+  lengths, truncations = [], 0
+  for seed in range(_TRIES):
+    env.reset(seed=seed)
+    pair = _idle_actions(env.action_space, seed)
+    steps, terminated, truncated = 0, False, False
+    while steps < most and not (terminated or truncated):
+      action = copy.deepcopy(pair[steps % 2])
+      _, _, terminated, truncated, _ = env.step(action)
+      steps += 1
+    if limit and steps == most:
+      return limit
+    if not (terminated or truncated):
       raise errors.InputError(
         f'An episode did not end in {_LONGEST:,} steps, so the environment '
         'seems to have no time limit. Give it one, such as '
         f'{errors.option("max_episode_steps=50")}.'
       )
-    if longest > _SHORT:
+    lengths.append(steps)
+    truncations += bool(truncated)
+    if (
+      truncations == _TRUNCATIONS
+      or (truncated and steps > _SHORT)
+      or sum(lengths) > 2 * _LONGEST
+    ):
       break
-  return longest
+  return limit if limit and not truncations else max(lengths)
+
+
+def _idle_actions(space: Any, seed: int) -> list[Any]:
+  """Returns two actions that may keep an episode going, if taken in turn."""
+  first, second = env_rollouts.actions(space, 2 * seed, 2)
+  if not hasattr(space, 'low'):
+    return [first, second]  # One may undo the other.
+  # Even seeds stand still, and odd seeds go back and forth.
+  move = first * (seed % 2)
+  return [np.clip(x, space.low, space.high) for x in (move, -move)]
 
 
 def _limit(layer: Any) -> int | None:

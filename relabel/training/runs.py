@@ -2,10 +2,8 @@
 
 import contextlib
 import dataclasses
-import math
 import os
-import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,22 +37,26 @@ class Run:
 
   Args:
     path: The run's folder.
-    task: The run's task, spelled as in its record. It is needed if the record
-      names code, and is the caller's consent to run that code.
+    task: The run's task, or several tasks with the run's among them. It is
+      needed if the record names code, and is the caller's consent to run that
+      code. Any path to the recorded file will do.
     code_folder: Where the task's file or module is looked for first.
 
   Attributes:
     name: That of the task.
+    matches: The values in `task` that name the task of this run.
     curve: The evaluations during training.
     steps: The steps of training behind the policy.
   """
 
   def __init__(
-    self, path: str, task: str | None = None, code_folder: str = '.'
+    self, path: str, task: str | Sequence[str] = (), code_folder: str = '.'
   ) -> None:
     record, self.curve = folder.read(path)
     self.name = record['task']
-    self._record = {'source': _source(path, record, task, code_folder)}
+    given = [task] if isinstance(task, str) else task
+    source, self.matches = _source(path, record, given, code_folder)
+    self._record = {'source': source}
     self._task = tasks.from_record(self._record)
     try:
       stored = record['settings']
@@ -71,7 +73,7 @@ class Run:
     )
     trainer = trainer_lib.Trainer(self._task, settings)
     greedy = policies.Greedy(trainer.agent)
-    if best := policies.evaluation(path):
+    if best := policies.evaluation(path, settings.eval_episodes):
       policies.restore(greedy, path)
       self.steps = best.steps
     else:
@@ -125,15 +127,6 @@ def find(path: str) -> list[str]:
   )
 
 
-def interval(success: float, episodes: int) -> tuple[float, float]:
-  """Returns Wilson's 95% confidence interval for a share of successes."""
-  weight = statistics.NormalDist().inv_cdf(0.975) ** 2 / episodes
-  middle = success + weight / 2
-  half = math.sqrt(weight * success * (1 - success) + weight**2 / 4)
-  low, high = (x / (1 + weight) for x in (middle - half, middle + half))
-  return max(0.0, low), min(1.0, high)
-
-
 class _Watched:
   """Shows each action (None at a reset) and time step to a function."""
 
@@ -183,18 +176,29 @@ def _recorder(kept: list[Episodes]) -> Callable[[Any, Any], None]:
 
 
 def _source(
-  path: str, record: dict[str, Any], task: str | None, code_folder: str
-) -> dict[str, Any]:
-  """Returns the record's task, if it names no code or the caller names it."""
+  path: str, record: dict[str, Any], given: Sequence[str], code_folder: str
+) -> tuple[dict[str, Any], list[str]]:
+  """Returns the record's task, if it names no code or the caller names it.
+
+  The second result holds the names in `given` that mean that task.
+  """
   # Without probing, no environment is made and nothing is imported.
   source = dict(tasks.from_record(record, probe=False).source)
   name, arguments = source['task'], source.get('env_kwargs')
   was_in = source.pop('folder', None)
+  # The recorded file comes first, and then a copy under the recorded name.
+  matches = [
+    task
+    for root in (str(was_in or code_folder), code_folder)
+    for task in given
+    if _resolved(task, code_folder) == _resolved(name, root)
+  ]
   # An environment may take the name of a class as an argument.
-  if task is None and (':' in name or arguments):
+  if not matches and (':' in name or arguments):
     raise errors.InputError(
       f'The run in {path} was trained on {name}'
       + (f' with the arguments {arguments}' if arguments else '')
+      + (f', not {" or ".join(given)}' if given else '')
       + '. That can name any code, so it is not run unless you ask. If you '
       f'trust it, pass {errors.option(f"task={name}")}'
       + (
@@ -203,12 +207,18 @@ def _source(
         else '.'
       )
     )
-  if task not in (None, name):
-    raise errors.InputError(
-      f'The run in {path} was trained on {name}, not {task}. Pass '
-      f'{errors.option(f"task={name}")}.'
-    )
-  return source | ({'folder': code_folder} if ':' in name else {})
+  if ':' in name:
+    source.update(task=matches[0], folder=code_folder)
+  return source, matches
+
+
+def _resolved(task: str, root: str) -> str:
+  """Spells `file.py:Name` in one way for all paths that lead to the file."""
+  where, _, what = task.rpartition(':')
+  if not where.endswith('.py'):
+    return task
+  path = os.path.join(root, os.path.expanduser(where))
+  return f'{os.path.realpath(path)}:{what}'
 
 
 def _restore_checkpoint(trainer: trainer_lib.Trainer, run: str) -> int:
