@@ -41,7 +41,6 @@ from .online.goal_buffer import GoalBuffer as GoalBuffer
 from .online.transitions import Transitions as Transitions
 from .replay.bulk import add_episodes as add_episodes
 from .replay.bulk import copy_replay_buffer as copy_replay_buffer
-from .replay.bulk import read_episodes as read_episodes
 from .replay.hindsight_buffer import (
   HindsightReplayBuffer as HindsightReplayBuffer,
 )
@@ -49,6 +48,7 @@ from .replay.observers import RelabelObserver as RelabelObserver
 from .replay.observers import (
   UnsafeLabelObserver as UnsafeLabelObserver,
 )
+from .replay.readers import read_episodes as read_episodes
 from .replay.reverb_target import ReverbTarget as ReverbTarget
 from .sampling.movement import Movement as Movement
 from .sampling.windows import SampleInfo as SampleInfo

@@ -8,7 +8,7 @@ import numpy as np
 from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
 from relabel.goals import source as source_lib
-from relabel.replay import datasets, hindsight_buffer, internals
+from relabel.replay import readers
 
 # One draw from a live buffer serves up to this many updates.
 UPDATES_A_DRAW = 8
@@ -89,18 +89,8 @@ def of_buffer(
 
   `after` lies `gap` frames after `before`, or at the end of its episode.
   """
-  if state := hindsight_buffer.state_of(buffer):
-    # Its own `sample` would relabel, and call the reward that is being fitted.
-    frames = state.core.stored_pairs(random, count, gap)
-  elif ring := internals.ring(buffer):
-    seed = int(random.integers(2**63))
-    sampler = datasets.RingSampler(ring, count, gap + 1, 1.0, seed)
-    frames = nest.map(lambda x: x[:, ::gap], sampler.sample()[0])
-  else:
-    raise errors.InputError(
-      f"Can't draw steps from a {type(buffer).__name__}. Pass Episodes, a "
-      'uniform replay buffer or a HindsightReplayBuffer.'
-    )
+  reader = readers.require(buffer, 'draw steps from', 'Or pass Episodes.')
+  frames = reader.pairs(random, count, gap)
   observation, action = nest.map(
     lambda x: x.reshape(2 * count, *x.shape[2:]),
     (frames.observation, frames.action),

@@ -9,7 +9,8 @@ from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import Episodes
 from relabel.goals import layouts, rewards, values
 from relabel.goals import source as source_lib
-from relabel.multitask import intake, low_level, stores
+from relabel.multitask import intake, low_level, reader, stores
+from relabel.sampling import reading
 from relabel.sampling import store as store_lib
 from relabel.transforms import rules
 
@@ -30,7 +31,8 @@ class HierarchyBuffer(stores.MultiStoreBuffer):
     reward: The low level's: it scores a step under a subgoal.
     period: A subgoal is set every this many steps, from an episode's first.
     subgoal: Maps `Episodes` to the subgoal that each frame was given,
-      [num_frames, ...], as in `lambda episodes: episodes.policy_info`.
+      [num_frames, ...], as in `lambda episodes: episodes.policy_info`. A
+      goal of several arrays has the nest of the layout's desired goal.
     terminate: Whether a low-level step that reaches its subgoal gets discount
       0.
     gamma: The discount for each step inside a high-level move.
@@ -45,7 +47,7 @@ class HierarchyBuffer(stores.MultiStoreBuffer):
     reward: rewards.Reward,
     *,
     period: int,
-    subgoal: Callable[[Episodes], np.ndarray],
+    subgoal: Callable[[Episodes], values.Goals],
     terminate: bool = False,
     gamma: float = 1.0,
     visible: intake.Visible | None = None,
@@ -99,19 +101,15 @@ class HierarchyBuffer(stores.MultiStoreBuffer):
     """
     _check_batch(batch_size, relabel_probability)
     with self._lock:
-      level = self._stores['low-level']
-      sizes = level.num_steps()
-      if not sizes:
+      if not (filled := self._filled('low-level')):
         raise errors.InputError(
           'The low-level store is empty for every task. Add a whole episode.'
         )
-      share = np.array(list(sizes.values())) / sum(sizes.values())
-      counts = self._rng.multinomial(batch_size, share).tolist()
-      samplers = level.samplers(sizes, self._low_sampler)
+      counts, _ = stores.share_out(filled, self._rng, batch_size)
+      samplers = self._stores['low-level'].samplers(counts, self._low_sampler)
     parts = [
       each.transitions(count, relabel_probability)
-      for each, count in zip(samplers, counts, strict=True)
-      if count
+      for each, count in zip(samplers, counts.values(), strict=True)
     ]
     return nest.take(nest.concatenate(parts), self._rng.permutation(batch_size))
 
@@ -137,7 +135,8 @@ class HierarchyBuffer(stores.MultiStoreBuffer):
         start = store.draw_steps(self._rng, batch_size)
         swap = self._rng.random(batch_size) < relabel_probability
         parts.append(stores.transitions(store, start))
-        parts[-1].action[swap] = store.columns.extras['achieved'][start[swap]]
+        achieved = nest.take(store.columns.extras['achieved'], start[swap])
+        low_level.put_goals(parts[-1].action, swap, achieved)
     return stores.stack(parts)
 
   def num_periods(self) -> dict[int, int]:
@@ -145,12 +144,15 @@ class HierarchyBuffer(stores.MultiStoreBuffer):
     with self._lock:
       return self._stores['high-level'].num_steps()
 
+  def _open_reader(self) -> reading.Reader:
+    return reader.TasksReader(lambda: self._filled('low-level'), self._rng)
+
   def _low_sampler(self, store: store_lib.Store) -> low_level.LowLevelSampler:
     return low_level.LowLevelSampler(
       store, self._layout, self._rules, self._period, self._rng
     )
 
-  def _subgoals(self, source: source_lib.EpisodeSource) -> np.ndarray:
+  def _subgoals(self, source: source_lib.EpisodeSource) -> values.Goals:
     """Returns the checked subgoals [num_frames, ...]."""
     episodes = source.episodes
     if (headless := episodes.facts['headless']).any():
@@ -159,31 +161,22 @@ class HierarchyBuffer(stores.MultiStoreBuffer):
         'first steps, so where its periods begin is unknown. Add '
         "episodes[~episodes.facts['headless']]."
       )
-    if not isinstance(source.no_goals, np.ndarray):
-      raise errors.InputError(
-        'A subgoal is an action, and must be one array, but these goals have '
-        f'the parts {list(nest.named(source.no_goals))}. Give a layout that '
-        'names one of them, or that joins them.'
-      )
-    given = np.array(self._subgoal(episodes))
-    if given.dtype.kind not in 'biuf' or given.shape[:1] != (
-      episodes.num_frames,
-    ):
-      raise errors.InputError(
-        f'subgoal returned {given.dtype}{list(given.shape)}. Return one array '
-        f'of numbers, with a row for each of the {episodes.num_frames} frames.'
-      )
-    given[episodes.boundaries] = given[
-      episodes.boundaries - 1
-    ]  # Never acted on.
+    given = nest.map(np.array, values.convert(self._subgoal(episodes)))
+    frame, last = np.arange(episodes.num_frames), episodes.boundaries
+    for part in values.parts(given) or [np.zeros(0)]:
+      if part.dtype.kind not in 'biuf' or part.shape[:1] != frame.shape:
+        raise errors.InputError(
+          f'subgoal returned {part.dtype}{list(part.shape)}. Return goals of '
+          f'numbers, with a row for each of the {len(frame)} frames.'
+        )
+      part[last] = part[last - 1]  # A boundary's subgoal is never acted on.
     given = values.cast(given, source.desired(episodes.starts))
-    if not np.isfinite(given).all():
+    if values.first_not_finite(given) is not None:
       raise errors.InputError(
         'A subgoal is NaN or infinite. Mend or drop its episode.'
       )
-    frame = np.arange(episodes.num_frames)
-    time = source.time(frame)
-    changed = (given != given[frame - 1]).reshape(len(frame), -1).any(axis=1)
+    time, keys = source.time(frame), values.keys(given)
+    changed = keys != keys[frame - 1]
     if len(wrong := frame[changed & (time % self._period > 0)]):
       episode = episodes.boundaries.searchsorted(wrong[0])
       raise errors.InputError(
@@ -194,7 +187,7 @@ class HierarchyBuffer(stores.MultiStoreBuffer):
     return given
 
   def _periods(
-    self, source: source_lib.EpisodeSource, given: np.ndarray
+    self, source: source_lib.EpisodeSource, given: values.Goals
   ) -> Episodes:
     """Returns episodes of one step a period, with `extras['achieved']`."""
     episodes, period = source.episodes, self._period
@@ -213,7 +206,7 @@ class HierarchyBuffer(stores.MultiStoreBuffer):
 
     achieved = values.cast(source.achieved(end), given)
     unknown = (end == last) & episodes.facts['filler'].repeat(lengths)
-    achieved[unknown] = given[first[unknown]]
+    low_level.put_goals(achieved, unknown, nest.take(given, first[unknown]))
     states = intake.bare(episodes, self._visible, action=given)
     frames = frames_lib.gather_episodes(
       states.frames, first, lengths.cumsum() - 1

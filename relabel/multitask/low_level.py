@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from relabel.episodes import nest
 from relabel.goals import layouts, values
 from relabel.goals.source import Places
 from relabel.multitask import stores
@@ -12,6 +13,12 @@ from relabel.sampling import sampler, store_source
 from relabel.sampling import store as store_lib
 from relabel.sampling.windows import GOAL, START
 from relabel.transforms import rules as rules_lib
+
+
+def put_goals(goals: values.Goals, rows: np.ndarray, new: values.Goals) -> None:
+  """Does `goals[rows] = new` on each array of the goals."""
+  for part, other in zip(values.parts(goals), values.parts(new), strict=True):
+    part[rows] = other
 
 
 class LowLevelSampler(sampler.Sampler):
@@ -56,12 +63,12 @@ class LowLevelSampler(sampler.Sampler):
     source = self._with_layout
     if store is not self.store:  # `Sampler` has made a copy to read.
       source = store_source.StoreSource(store, layout)
-    goal = store.columns.extras['subgoal'][frame]
+    goal = nest.take(store.columns.extras['subgoal'], frame)
     swap = (self.rng.random(len(frame)) < self.relabel_probability).nonzero()[0]
     if len(at := frame[swap]):
       left = self._period - source.time(at).astype(np.int64) % self._period
       end = at + np.minimum(left, source.usable_steps(at))
-      goal[swap] = values.cast(source.achieved(end), goal)
+      put_goals(goal, swap, values.cast(source.achieved(end), goal))
     # Rule 4 is left out: this reward can't tell whether the task was solved.
     reward, success = self._rules.score(source, frame, Places.of(goal))
     step = stores.transitions(store, frame)

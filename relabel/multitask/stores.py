@@ -12,7 +12,7 @@ from relabel.episodes.frames import Frames
 from relabel.sampling import forks, sampler, snapshots
 from relabel.sampling import store as store_lib
 
-_CHECKPOINT_VERSION = 1
+_CHECKPOINT_VERSION = 2
 
 Tasks = int | Iterable[int]
 _Sampler = TypeVar('_Sampler', bound=sampler.Sampler)
@@ -67,6 +67,20 @@ def stack(parts: Sequence[nest.Nest]) -> nest.Nest:
   """Joins nests of one structure along a new first axis."""
   columns = zip(*map(nest.flatten, parts), strict=True)
   return nest.pack(parts[0], [np.stack(column) for column in columns])
+
+
+def share_out(
+  stores: Mapping[int, store_lib.Store], rng: np.random.Generator, count: int
+) -> tuple[dict[int, int], int]:
+  """Draws how many of `count` uniform steps fall to each task that gets any.
+
+  Returns:
+    Those numbers, and how many steps all the stores hold.
+  """
+  sizes = np.array([store.num_steps for store in stores.values()])
+  counts = rng.multinomial(count, sizes / sizes.sum()).tolist()
+  pairs = zip(stores, counts, strict=True)
+  return {task: size for task, size in pairs if size}, int(sizes.sum())
 
 
 def task_list(tasks: Tasks) -> list[int]:
@@ -168,7 +182,8 @@ class TaskStores:
     return result
 
   def _new_store(self, like: tuple[Frames, dict[str, Any]]) -> store_lib.Store:
-    return store_lib.Store(like[0], self.capacity, like[1])
+    frames, extras = nest.take(like, np.arange(0))
+    return store_lib.Store(frames, self.capacity, extras)
 
 
 class MultiStoreBuffer:
@@ -203,6 +218,7 @@ class MultiStoreBuffer:
         'settings': json.dumps(self._settings),
         'rng': json.dumps(self._rng.bit_generator.state),
         'stores': {name: s.snapshot() for name, s in self._stores.items()},
+        **self._learned(),
       }
       return archive.dumps(state, _CHECKPOINT_VERSION)
 
@@ -221,6 +237,20 @@ class MultiStoreBuffer:
         for name, stores in self._stores.items()
       }
       self._rng.bit_generator.state = json.loads(state['rng'].item())
+      self._restore_learned(state)
+
+  def _learned(self) -> dict[str, Any]:
+    """Returns what the episodes have shown that a checkpoint must keep."""
+    return {}
+
+  def _restore_learned(self, state: dict[str, Any]) -> None:
+    """Takes back what `_learned` put into a checkpoint."""
+
+  def _filled(self, name: str) -> dict[int, store_lib.Store]:
+    """Returns the stores of that name which hold a step, by task."""
+    with self._lock:
+      level = self._stores[name]
+      return {task: level.stores[task] for task in level.num_steps()}
 
   def _add(self, parts: Mapping[str, Episodes]) -> None:
     """Writes each part into the stores of its name: all of them, or none."""

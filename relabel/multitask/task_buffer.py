@@ -1,6 +1,7 @@
 """`TaskBuffer`: transitions and contexts, as in PEARL (Rakelly et al. 2019)."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -8,9 +9,11 @@ from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
 from relabel.goals import layouts, rewards
 from relabel.goals import source as source_lib
-from relabel.multitask import intake, stores
-from relabel.sampling import around, sampler
+from relabel.multitask import intake, reader, stores
+from relabel.sampling import around, reading, sampler
+from relabel.sampling import buffer as buffer_lib
 from relabel.sampling import store as store_lib
+from relabel.transforms import hindsight as hindsight_lib
 from relabel.transforms import rules
 
 
@@ -28,9 +31,13 @@ class TaskBuffer(stores.MultiStoreBuffer):
       stored reward then never enters a context store.
     layout: Where the goals are, if `context_reward` reads them.
     next_observation: Whether a context's features end with it.
-    visible: Maps observations [N, ...] to the part that is stored, such as all
-      but the goal, and leaves its argument unchanged. `context_reward` still
-      sees the whole.
+    visible: Maps observations [N, ...] to the part that batches and contexts
+      show, such as all but the goal. Rewards still see the whole. Only that
+      part is stored, unless there is a `hindsight`.
+    hindsight: Gives the steps of the replay stores new goals as they are
+      sampled, each from its own task's episodes. Contexts keep their goals.
+    relabel_probability: The chance that a step gets a new goal; 0.8 by default.
+      It is also an attribute.
     seed: Fixes the batches, given the same order of calls.
   """
 
@@ -43,6 +50,8 @@ class TaskBuffer(stores.MultiStoreBuffer):
     layout: layouts.Layout | None = None,
     next_observation: bool = False,
     visible: intake.Visible | None = None,
+    hindsight: hindsight_lib.Hindsight | None = None,
+    relabel_probability: float = buffer_lib.DEFAULTS['relabel_probability'],
     seed: int | None = None,
   ) -> None:
     if not isinstance(context_reward, str):
@@ -53,15 +62,33 @@ class TaskBuffer(stores.MultiStoreBuffer):
     self._layout = layout
     self._next_observation = bool(next_observation)
     self._visible = visible
+    self._relabeling = intake.Relabeling(hindsight, visible=visible)
+    self.relabel_probability = relabel_probability
     kind = 'a reward' if callable(context_reward) else repr(context_reward)
+    settings = {
+      'context_reward': kind,
+      'next_observation': self._next_observation,
+    }
+    if hindsight:
+      settings['hindsight'] = f'one with unsafe_key={hindsight.unsafe_key!r}'
     super().__init__(
       {
         'replay': capacity,
         'context': capacity if context_capacity is None else context_capacity,
       },
-      {'context_reward': kind, 'next_observation': self._next_observation},
+      settings,
       seed,
     )
+
+  @property
+  def relabel_probability(self) -> float:
+    """The chance that a sampled step gets a new goal, given a hindsight."""
+    return self._relabeling.probability
+
+  @relabel_probability.setter
+  def relabel_probability(self, value: float) -> None:
+    value = errors.number('relabel_probability', value, 0, 1)
+    self._relabeling.probability = value
 
   def add(
     self,
@@ -86,9 +113,12 @@ class TaskBuffer(stores.MultiStoreBuffer):
     joined = intake.with_tasks(episodes, task)
     if joined is None:
       return
+    whole = None
+    if self._relabeling.hindsight:
+      joined, whole = self._relabeling.prepare(joined)
     source = source_lib.EpisodeSource(joined, self._layout)
     bare = intake.bare(joined, self._visible)
-    parts = {'replay': bare} if replay else {}
+    parts = {'replay': bare if whole is None else whole} if replay else {}
     if context:
       parts['context'] = self._for_context(source, bare)
     self._add(parts)
@@ -100,7 +130,13 @@ class TaskBuffer(stores.MultiStoreBuffer):
     errors.whole_number('batch_size', batch_size)
     with self._lock:
       samplers = self._stores['replay'].samplers(tasks, self._sampler)
-    return stores.sample(samplers, batch_size)
+    relabeling = self._relabeling
+    batch = stores.sample(list(map(relabeling.updated, samplers)), batch_size)
+    outer = len(samplers), batch_size
+    return batch._replace(
+      observation=relabeling.shown(batch.observation, outer),
+      next_observation=relabeling.shown(batch.next_observation, outer),
+    )
 
   def sample_context(self, tasks: stores.Tasks, size: int = 64) -> np.ndarray:
     """Returns independent, uniform steps as float32 [task, size, features]."""
@@ -151,7 +187,18 @@ class TaskBuffer(stores.MultiStoreBuffer):
       return self._stores['context' if context else 'replay'].num_steps()
 
   def _sampler(self, store: store_lib.Store) -> sampler.Sampler:
-    return sampler.Sampler(store, seed=self._rng)
+    return self._relabeling.sampler(store, self._rng)
+
+  def _open_reader(self) -> reading.Reader:
+    return reader.TasksReader(
+      lambda: self._filled('replay'), self._rng, self._relabeling
+    )
+
+  def _learned(self) -> dict[str, Any]:
+    return {'goes_on': True} if self._relabeling.intake.goes_on else {}
+
+  def _restore_learned(self, state: dict[str, Any]) -> None:
+    self._relabeling.intake.goes_on = 'goes_on' in state
 
   def _draw_sequence(
     self, store: store_lib.Store, size: int

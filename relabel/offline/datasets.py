@@ -29,9 +29,9 @@ def as_dataset(
   agents learn from as if the reset were a move.
 
   Args:
-    replay_buffer: A uniform buffer, TF or Py, or a `HindsightReplayBuffer`;
-      each batch is drawn from what it holds at that time. Or else a path, a
-      glob or `Episodes`.
+    replay_buffer: Any buffer but Reverb's; each batch is drawn from what it
+      holds at that time, and relabeled if the buffer has a hindsight. Or else
+      a path, a glob or `Episodes`.
     sample_batch_size: The windows in a batch.
     num_steps: The frames in a window: n + 1 for n-step targets. None gives
       single steps with no time axis, and 1 the same with one.
@@ -50,7 +50,8 @@ def as_dataset(
     if hindsight is not None:
       raise errors.InputError(
         'hindsight is for files and Episodes. To relabel a live buffer as it '
-        'is sampled, make it a HindsightReplayBuffer.'
+        'is sampled, make it a HindsightReplayBuffer, a GoalBuffer or a '
+        'TaskBuffer, and give that the hindsight.'
       )
     return datasets.of_buffer(replay_buffer, count, num_steps, gamma, seed)
   share = errors.number('relabel_probability', relabel_probability, 0, 1)

@@ -19,9 +19,11 @@ class GoalSampler:
   gives batches for ever. In a worker process it draws batches of its own.
 
   Args:
-    source: A path, a glob, a list of them, or `Episodes`. To mix several
-      sources, pass `{source: weight}` or a list of (source, weight) pairs. The
-      weights set the sources' shares of the rows, whatever their sizes.
+    source: A path, a glob, a list of them, `Episodes` or a buffer. A buffer is
+      copied once, now: the sampler is a snapshot, and never sees what is added
+      later. To mix several sources, pass `{source: weight}` or a list of
+      (source, weight) pairs. The weights set the sources' shares of the rows,
+      whatever their sizes.
     goals: A strategy for each name, as in `{'actor': relabel.Future()}`.
     history: How many frames make an observation.
     chunk: How many steps' actions to give.
@@ -113,7 +115,7 @@ class GoalSampler:
       )
     layouts.check(layout)
     self.batch_size = errors.whole_number('batch_size', batch_size)
-    self._sources, self._shares = mixing.weighted(source)
+    self._sources, self._shares = mixing.weighted(source, boundary_terminates)
     if terminate is None:
       terminate = getattr(reward, 'terminates', None)
     self._settings = batches.Settings(

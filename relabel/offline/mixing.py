@@ -11,7 +11,9 @@ from relabel.episodes import errors, nest
 from relabel.offline import batches, sources, streams
 
 
-def weighted(source: Any) -> tuple[list[sources.Source], np.ndarray]:
+def weighted(
+  source: Any, boundary_terminates: bool = False
+) -> tuple[list[sources.Source], np.ndarray]:
   """Returns the sources that a sampler was given, and their shares of rows."""
   pairs = list(source.items()) if isinstance(source, Mapping) else source
   if not (isinstance(pairs, list | tuple) and pairs and _are_pairs(pairs)):
@@ -26,7 +28,8 @@ def weighted(source: Any) -> tuple[list[sources.Source], np.ndarray]:
       f'at least one above 0; got {weights!r:.80}.'
     )
   shares = np.array(weights, np.float64)
-  return [sources.resolve(each) for each, _ in pairs], shares / shares.sum()
+  found = [sources.resolve(each, boundary_terminates) for each, _ in pairs]
+  return found, shares / shares.sum()
 
 
 def _are_pairs(items: Sequence[Any]) -> bool:

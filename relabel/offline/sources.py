@@ -1,4 +1,4 @@
-"""Opens what a sampler is given: paths, globs or `Episodes`."""
+"""Opens what a sampler is given: paths, globs, `Episodes` or buffers."""
 
 import copy
 import os
@@ -9,6 +9,7 @@ from relabel.episodes import errors
 from relabel.episodes.episodes import Episodes
 from relabel.formats import base, files, in_place
 from relabel.offline import on_demand
+from relabel.replay import readers
 
 Source = Episodes | list[str]
 
@@ -21,13 +22,15 @@ def is_source(source: Any) -> bool:
   )
 
 
-def resolve(source: Any) -> Source:
+def resolve(source: Any, boundary_terminates: bool = False) -> Source:
   """Returns `Episodes`, or paths that name the same files at a later time."""
+  if reader := readers.find(source):
+    return reader.episodes(None, boundary_terminates)
   if not is_source(source):
     raise errors.InputError(
       f"Can't sample this {type(source).__name__}. Pass a path, a glob, a list "
-      'of one or more paths, or a single Episodes. To mix sources, pass '
-      '{source: weight}.'
+      'of one or more paths, a single Episodes or a buffer. To mix sources, '
+      'pass {source: weight}.'
     )
   if isinstance(source, Episodes):
     return source

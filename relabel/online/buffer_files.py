@@ -14,7 +14,7 @@ from relabel.episodes import archive, errors
 from relabel.sampling import buffer as buffer_lib
 from relabel.sampling import saving, snapshots
 
-_VERSION = 1
+_VERSION = 2
 _HEAD = 'goal_buffer'
 
 

@@ -13,7 +13,7 @@ from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
 from relabel.formats import atomic
 from relabel.goals import goal_functions, scored
-from relabel.online import buffer_files, fields, transitions
+from relabel.online import buffer_files, fields, goal_reader, transitions
 from relabel.sampling import buffer as buffer_lib
 from relabel.sampling import forks, intake, saving, unwritten
 from relabel.transforms import rescore as rescore_lib
@@ -332,6 +332,9 @@ class GoalBuffer:
         f'episodes and dropped {dropped:,} frames. To keep all, make the '
         f'capacity at least {core.num_frames + dropped:,}.'
       )
+
+  def _open_reader(self) -> goal_reader.GoalReader:
+    return goal_reader.GoalReader(self._started, self._settings['gamma'])
 
   def _started(self) -> buffer_lib.BufferCore:
     if self._core is None:

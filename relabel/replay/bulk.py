@@ -1,4 +1,4 @@
-"""Reads, writes and copies whole replay buffers."""
+"""Writes and copies whole replay buffers."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -10,6 +10,7 @@ from relabel.multitask import hierarchy, task_buffer
 from relabel.replay import (
   hindsight_buffer,
   internals,
+  readers,
   reverb_target,
   sinks,
   tf_data,
@@ -19,46 +20,13 @@ from relabel.transforms import runner as runner_lib
 from relabel.transforms import summary as summary_lib
 
 
-def read_episodes(
-  replay_buffer: Any,
-  *,
-  last_step: Any = None,
-  boundary_terminates: bool = False,
-) -> Episodes:
-  """Returns the episodes in a buffer, row by row and oldest first.
-
-  Args:
-    replay_buffer: A uniform, episodic or hindsight buffer. It is not changed.
-    last_step: The `TimeStep` that the driver returned. It holds the observation
-      after each row's last frame, which the buffer may still lack.
-    boundary_terminates: As in `Episodes.from_trajectory`.
-  """
-  tf_data.require_eager('read_episodes')
-  if state := hindsight_buffer.state_of(replay_buffer):
-    return state.core.episodes()
-  if isinstance(replay_buffer, sinks.EPISODIC):
-    slots = sinks.EpisodicSink(replay_buffer)
-    return slots.read(last_step, boundary_terminates)
-  ring = internals.ring(replay_buffer)
-  if ring is None:
-    raise errors.InputError(
-      f"Can't read episodes from a {type(replay_buffer).__name__}. Pass its "
-      'frames to `Episodes.from_trajectory`.'
-    )
-  return Episodes.from_trajectory(
-    ring.newest(ring.length),
-    last_step=last_step,
-    boundary_terminates=boundary_terminates,
-  )
-
-
 def add_episodes(
   replay_buffer: Any, episodes: Episodes | Iterable[Episodes]
 ) -> None:
   """Writes episodes, or the chunks of `stream`, into a buffer.
 
   A buffer with several rows is padded to an even length with boundary frames.
-  Extras and facts are left out: a buffer has no place for them.
+  A buffer of TF-Agents has no place for extras and facts, and leaves them out.
   """
   tf_data.require_eager('add_episodes')
   _write_once(open_sink(replay_buffer), episodes_lib.chunks_of(episodes))
@@ -91,7 +59,7 @@ def copy_replay_buffer(
   runner = runner_lib.Runner(transform, seed)
   sink = open_sink(target)
   chunks = runner.feed(
-    read_episodes(
+    readers.read_episodes(
       source, last_step=last_step, boundary_terminates=boundary_terminates
     )
   )

@@ -208,7 +208,7 @@ class CheckpointsTest(parameterized.TestCase):
     with self.assertRaisesRegex(relabel.InputError, 'policy_info'):
       self.restore(buffer, self.save(make(8, wide(1))))
     with self.assertRaisesRegex(relabel.InputError, 'Upgrade'):
-      buffer._state.deserialize(archive.dumps({}, 3))
+      buffer._state.deserialize(archive.dumps({}, 4))
     self.assertEqual(priorities(buffer), {10: 1, 11: 2, 20: 3, 21: 4})
 
 

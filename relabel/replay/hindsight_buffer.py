@@ -24,11 +24,11 @@ from relabel.replay import (
 )
 from relabel.replay import infos as infos_lib
 from relabel.sampling import buffer as buffer_lib
-from relabel.sampling import saving, snapshots, windows
+from relabel.sampling import reading, saving, snapshots, windows
 from relabel.transforms import hindsight as hindsight_lib
 from relabel.transforms import rescore as rescore_lib
 
-_CHECKPOINT_VERSION = 2
+_CHECKPOINT_VERSION = 3
 
 
 def _setting(name: str) -> Any:
@@ -167,6 +167,10 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     """Removes and returns the episodes that `add_batch` or `drain` refused."""
     return self._state.take_unwritten()
 
+  def _open_reader(self) -> reading.Reader:
+    core = self._state.core
+    return _Reader(lambda: core)
+
   def _add_batch(self, items: Any) -> tuple[()]:
     return self._state.__call__(items)  # Quicker than calling the object.
 
@@ -227,6 +231,12 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
     tf_data.require_eager('gather_all')
     frames = self._state.core.episodes().to_trajectory()
     return tf.nest.map_structure(lambda x: tf.constant(x[None]), frames)
+
+
+class _Reader(reading.CoreReader):
+  def episodes(self, last_step: Any, boundary_terminates: bool) -> Episodes:
+    tf_data.require_eager('read_episodes')
+    return super().episodes(last_step, boundary_terminates)
 
 
 class HindsightAdder(adder.Adder):

@@ -164,7 +164,7 @@ class NestedGoalsTest(parameterized.TestCase):
     buffer = multitask.HierarchyBuffer(
       99, form.layout, data.MATCH, period=2, subgoal=lambda x: x.action
     )
-    with self.assertRaisesRegex(relabel.InputError, "parts .'arm', 'door'"):
+    with self.assertRaisesRegex(relabel.InputError, "'arm'.*'door'"):
       buffer.add(episodes, 0)
 
 

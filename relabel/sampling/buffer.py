@@ -8,11 +8,11 @@ import numpy as np
 from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
-from relabel.goals import labels, scored, values
-from relabel.sampling import around, sampler, store_source
+from relabel.goals import scored, values
 from relabel.sampling import ids as ids_lib
 from relabel.sampling import intake as intake_lib
 from relabel.sampling import priorities as priorities_lib
+from relabel.sampling import reading, sampler, store_source
 from relabel.sampling import store as store_lib
 from relabel.transforms import hindsight as hindsight_lib
 from relabel.transforms import rescore as rescore_lib
@@ -130,6 +130,7 @@ class BufferCore(sampler.Sampler):
         store.declare(old.columns.extras)
         kept = old.episodes()
         index = {name: kept.extras[name] for name in old.columns.extras}
+        store.keep_tasks(kept)
         store.add(kept, index, kept.extras.get('infos'))
       settings = self.relabel_probability, self.gamma, self.rng, self.rescore
       result = sampler.Sampler(store, self.hindsight, *settings)
@@ -196,20 +197,6 @@ class BufferCore(sampler.Sampler):
     best = strategy.best(observation, nest.map(np.copy, goals), uniform)
     return nest.take(goals, best)
 
-  def stored_pairs(
-    self, rng: np.random.Generator, count: int, gap: int
-  ) -> Frames:
-    """Draws steps t uniformly, as they are stored.
-
-    Returns:
-      [count, 2, ...]: frames t and t + `gap`, clipped to the episode.
-    """
-    with self.lock:
-      start = self.store.draw_steps(rng, count)
-      left = self.store.columns.steps_to_end[start]
-      pairs, _ = around.ahead(start, left, range(0, gap + 1, gap))
-      return nest.take(self.store.columns.frames, pairs)
-
   def update_priorities(self, ids: Any, priorities: Any) -> None:
     """Sets the priorities of the steps `ids`, unless they are gone."""
     if not self.priorities:
@@ -239,15 +226,7 @@ class BufferCore(sampler.Sampler):
     """Does `Store.episodes` on the ring or `store`, with the usual extras."""
     with self.lock:
       episodes = (store or self.store).episodes(frames)
-    key = self.intake.unsafe_key
-    extras = {k: x for k, x in episodes.extras.items() if k == 'infos'}
-    if key is not None:
-      like = labels.view(episodes.observation, key)
-      name = labels.raw_name(episodes.observation, key)
-      extras[name] = episodes.extras['unsafe'].astype(like.dtype)
-    elif 'unsafe' in episodes.extras:
-      extras[labels.CRASH] = episodes.extras['unsafe']
-    return episodes.replace(extras=extras)
+    return reading.without_index(episodes, self.intake.unsafe_key)
 
   def _rows_shown(self, count: int) -> int:
     """Until an episode is collected, all rows are demonstrations."""
@@ -262,4 +241,5 @@ def _store(store: store_lib.Store, part: intake_lib.Part) -> None:
   if part.source.unsafe is not None:
     store_source.keep_index(store, True)
   index = store_source.index_columns(part.source, bool(store.columns.extras))
+  store.keep_tasks(part.source.episodes)
   store.add(part.source.episodes, index, part.infos)

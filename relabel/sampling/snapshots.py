@@ -1,7 +1,8 @@
 """Takes a `Store` apart and fills it again, a small piece at a time.
 
-A snapshot holds `capacity`, `counts`, and columns by position: `rows`, `infos`
-and perhaps the `mass` of priorities. A piece holds a run of those columns.
+A snapshot holds `capacity`, `counts`, and columns by position: `rows`, `infos`,
+and perhaps `tasks` and the `mass` of priorities. A piece holds a run of those
+columns.
 """
 
 import collections
@@ -17,7 +18,7 @@ Snapshot = dict[str, Any]
 
 # The names under which checkpoints hold `Rows`.
 _Stored = collections.namedtuple('Rows', 'frames extras time rest filler')  # type: ignore[name-match]
-_COLUMNS = ('rows', 'infos', 'mass')
+_COLUMNS = ('rows', 'infos', 'tasks', 'mass')
 # A piece is copied a few times on its way, and each becomes a file.
 _MOST_PIECES = 32
 _LEAST_BYTES = 1 << 20
@@ -77,6 +78,9 @@ def restore(
     first = -(-max(end, store.end) // store.capacity) * store.capacity
   store.clear()
   store.infos.clear()
+  store.tasks = None
+  if 'tasks' in snapshot:
+    store.tasks = np.full(store.capacity, -1, snapshot['tasks'].dtype)
   store.add_infos(snapshot.get('infos', {}))
   columns = _columns(store, mass if 'mass' in snapshot else None)
   end, steps, frames, excess = first, 0, 0, num_frames - store.capacity
@@ -105,7 +109,9 @@ def mismatch(problem: str) -> errors.InputError:
 
 
 def _columns(store: store_lib.Store, mass: np.ndarray | None) -> Snapshot:
-  columns = {'rows': _Stored(*store.columns), 'infos': store.infos}
+  columns: Snapshot = {'rows': _Stored(*store.columns), 'infos': store.infos}
+  if store.tasks is not None:
+    columns['tasks'] = store.tasks
   return columns if mass is None else {**columns, 'mass': mass}
 
 

@@ -74,6 +74,7 @@ class Store:
     parts: The arrays in which the frames lie, end to end. A ring has one part.
     columns: Views [capacity, ...] of the rows.
     infos: Columns [capacity, ...] beside the rows, made at the first `add`.
+    tasks: [capacity], each frame's task; None until `keep_tasks` meets one.
     oldest: The id of the oldest stored frame.
     end: The id that the next frame gets.
     num_steps: How many steps are stored.
@@ -81,6 +82,7 @@ class Store:
   """
 
   state = 0, 0
+  tasks: np.ndarray | None = None
   # The ids of first frames, with room for more; their number; and `end` then.
   _firsts = np.arange(0), 0, 0
 
@@ -154,6 +156,9 @@ class Store:
       self.add_infos(infos)
       columns = [*columns, *map(self.infos.__getitem__, infos)]
       leaves += infos.values()
+    if self.tasks is not None:
+      columns = [*columns, self.tasks]
+      leaves.append(episodes.facts['task'].repeat(lengths))
     while size := len(time):
       at = self.end % self.capacity
       room = self.capacity - at
@@ -179,6 +184,17 @@ class Store:
     """Makes the columns of infos, unless they are there."""
     if not self.infos:
       self.infos.update({k: _blank(x, self.capacity) for k, x in like.items()})
+
+  def keep_tasks(self, episodes: Episodes) -> None:
+    """Makes room for the tasks of episodes, in as few bytes as will do."""
+    tasks = episodes.facts['task'].tolist()
+    if tasks.count(-1) == len(tasks):
+      return
+    dtype = np.min_scalar_type(min(*tasks, -1 - max(tasks), -1))
+    if self.tasks is None:
+      self.tasks = np.full(self.capacity, -1, dtype)
+    elif dtype.itemsize > self.tasks.itemsize:
+      self.tasks = self.tasks.astype(dtype)
 
   def set_counts(self, *counts: int) -> None:
     if counts[0] != self.oldest:
@@ -318,12 +334,11 @@ class Store:
     first = rows.time == 0
     if self.infos:
       rows.extras['infos'] = nest.take(self.infos, position)
-    return Episodes(
-      rows.frames,
-      rows.steps_to_end[first] + 1,
-      extras=rows.extras,
-      facts={'filler': rows.filler[first]},
-    )
+    facts = {'filler': rows.filler[first]}
+    if self.tasks is not None:
+      facts['task'] = self.tasks[position[first]]
+    lengths = rows.steps_to_end[first] + 1
+    return Episodes(rows.frames, lengths, extras=rows.extras, facts=facts)
 
   def _evict(self, before: int) -> None:
     """Drops each episode that has a frame with an id below `before`."""
