@@ -1,129 +1,205 @@
-"""Scores planned steps with a reward, in a graph."""
+"""Scores plans with any reward, in the graph where that is possible."""
 
+import copy
 import functools
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from relabel.episodes import errors, nest
-from relabel.goals import rewards
-from relabel.planning import goal_columns, vectors
+from relabel.goals import distances, rewards
+from relabel.learned import reward as learned_lib
+from relabel.planning import lifting, planned_steps, vectors
+from relabel.planning.planned_steps import ArraySteps, Plans, TensorSteps
 
-
-class PlannedSteps:
-  """The twin of `Steps` for S sequences of H steps: tensors [S * H, ...].
-
-  All but `time` are float32.
-  """
-
-  def __init__(
-    self,
-    observations: tf.Tensor,
-    actions: tf.Tensor,
-    goals: tf.Tensor,
-    time: tf.Tensor,
-    cost: 'Cost',
-  ) -> None:
-    """Takes [S, H + 1, D], [S, H, A], [S, H, G], and the first t [S]."""
-    self._observations, self._actions = observations, actions
-    self._goals, self._time = _rows(goals), time
-    self._cost, self._horizon = cost, actions.shape[1]
-
-  @functools.cached_property
-  def achieved_goal(self) -> tf.Tensor:
-    """The goal that the step is predicted to reach."""
-    after = _rows(self._observations[:, 1:])
-    return self._shaped(tf.gather(after, self._cost.columns.achieved, axis=1))
-
-  @functools.cached_property
-  def desired_goal(self) -> tf.Tensor:
-    """The goal of that step of the horizon."""
-    self._cost.reads_goal = True
-    return self._shaped(self._goals)
-
-  @functools.cached_property
-  def action(self) -> Any:
-    return vectors.unflatten_tensors(_rows(self._actions), self._cost.action)
-
-  @functools.cached_property
-  def time(self) -> tf.Tensor:
-    """t, counted from the start of the episode, as int32."""
-    return tf.reshape(self._time[:, None] + tf.range(self._horizon), [-1])
-
-  def observation(self, offset: int = 1) -> Any:
-    """Returns frame t + `offset`, clipped to the plan, under the goal."""
-    frames = np.clip(np.arange(self._horizon) + offset, 0, self._horizon)
-    flat = _rows(tf.gather(self._observations, frames, axis=1))
-    copies = self._cost.columns.copies
-    goals = tf.gather(self._goals, np.maximum(copies, 0), axis=1)
-    flat = tf.where(copies >= 0, goals, flat)
-    return vectors.unflatten_tensors(flat, self._cost.observation)
-
-  def extras(self, offset: int = 0) -> NoReturn:
-    raise errors.InputError(
-      'A model predicts no extras. Put what the reward reads into the '
-      'observation.'
-    )
-
-  def _shaped(self, goals: tf.Tensor) -> tf.Tensor:
-    return tf.reshape(goals, [tf.shape(goals)[0], *self._cost.columns.shape])
+_OUTPUTS = {
+  'logit': tf.identity,
+  'probability': tf.sigmoid,
+  'softplus': tf.nn.softplus,
+}
 
 
 class Cost:
-  """Minus the sum of a reward over the horizon.
+  """Minus the sum of a reward over the horizon, with ties broken by distance.
 
   Attributes:
-    reads_goal: Whether the reward has asked for the desired goal.
+    reads_goal: Whether the reward has asked for the desired goal in the graph.
+    variables: Those of a learned reward.
   """
 
   def __init__(
-    self,
-    reward: Any,
-    columns: goal_columns.GoalColumns,
-    observation: nest.Nest,
-    action: nest.Nest,
+    self, reward: Any, space: planned_steps.Space, horizon: int
   ) -> None:
     errors.instance('reward', reward, '__call__')
-    self.columns, self.observation, self.action = columns, observation, action
+    self._reward, self._space = reward, space
     self.reads_goal = False
-    self._reward: Callable[[PlannedSteps], Any] = reward
-    if isinstance(reward, rewards.ObservationReward) and reward.vectorized:
-      self._reward = lambda steps: reward.fn(obs=steps.observation())
-    elif rewards.is_learned(reward) or isinstance(
-      reward, rewards.SparseReward | rewards.ObservationReward
-    ):
-      raise _no_tensors(f'this {type(reward).__name__} does not')
+    self.variables: list[tf.Variable] = []
+    self._dims, self._tolerances = None, None
+    likes = space.observation, space.action, space.goal
+    self._sizes = [vectors.size(like) for like in likes]
+    # A subclass with a `__call__` of its own is like any user's function.
+    method = type(reward).__call__
+    self._is_distance = method is rewards.DistanceReward.__call__
+    self._score: Callable[[TensorSteps], Any]
+    if self._is_distance or method is rewards.SparseReward.__call__:
+      self._dims, self._tolerances = reward.dims, reward.tolerance
+      limit = reward.tolerance or 0.0
+      distances.measure(space.goal, space.goal, reward.dims, limit)  # Checks.
+      self._score = self._by_distance
+    elif method is learned_lib.LearnedReward.__call__:
+      self._score = self._learned()
+    else:
+      if method is rewards.ObservationReward.__call__:
+        self._reward = functools.partial(_of_observation, reward)
+      self._score = self._reward
+      if not self._takes_tensors(horizon):
+        self._score = self._call_back
 
-  def __call__(self, *tensors: tf.Tensor) -> tf.Tensor:
-    """Returns [S], for the tensors that `PlannedSteps` takes."""
-    observations, actions, goals, time = tensors
-    steps = PlannedSteps(observations, actions, goals, time, self)
-    try:
-      result = self._reward(steps)
-    except (NotImplementedError, TypeError, AttributeError) as error:
-      cause = f'yours raised {type(error).__name__}: {error!s:.200}'
-      raise _no_tensors(cause.rstrip('.')) from error
-    values = result[0] if isinstance(result, tuple) else result
-    if not tf.is_tensor(values) or (
-      values.shape.rank != 1 and list(values.shape[1:]) != [1]
-    ):
+  def __call__(self, plans: Plans) -> tf.Tensor:
+    """Returns float64 [S], which as float32 is the cost with no tie-break."""
+    steps = TensorSteps(self._space, plans)
+    values = _rewards(self._score(steps))
+    self.reads_goal |= steps.reads_goal
+    if values.shape.rank != 1 and list(values.shape[1:]) != [1]:
       raise errors.InputError(
-        'The reward must return a tensor with one number for each step, not '
-        f'{getattr(values, "shape", type(values).__name__)}. Reduce over the '
-        'last axis only (axis=-1).'
+        f'The reward must return one number for each step, not {values.shape}. '
+        'Reduce over the last axis only (axis=-1).'
       )
-    values = tf.reshape(tf.cast(values, tf.float32), tf.shape(actions)[:2])
-    return -tf.reduce_sum(values, axis=1)
+
+    def total(values: tf.Tensor) -> tf.Tensor:
+      values = tf.cast(values, tf.float64)
+      return tf.reduce_sum(tf.reshape(values, tf.shape(plans.actions)[:2]), 1)
+
+    cost = tf.cast(tf.cast(-total(values), tf.float32), tf.float64)
+    if self._is_distance:
+      return cost
+    gaps = [gap for gap, limit in self._gaps(steps) if limit < np.inf]
+    if not gaps:
+      return cost
+    # The tie-break is from 0 to 1, times less than a float32 can show.
+    tie = tf.math.log1p(total(_length(gaps))) / 100
+    tie = tf.where(tf.math.is_finite(tie), tie, tf.ones_like(tie))
+    return cost + tie * (tf.abs(cost) * 2.0**-26 + 2.0**-160)
+
+  def _gaps(self, steps: TensorSteps) -> list[tuple[tf.Tensor, float]]:
+    """Returns the distances [N] in each part of the goal, and its tolerance."""
+    achieved, desired = map(
+      nest.named, (steps.achieved_goal, steps.desired_goal)
+    )
+    limits = nest.named(self._tolerances or 0.0)
+    return [
+      (
+        distances.measure(achieved[name], desired[name], self._dims, 0.0)[0],
+        limit,
+      )
+      for name in achieved
+      for key, limit in limits.items()
+      if not key or f'{name}/'.startswith(f'{key}/')
+    ]
+
+  def _by_distance(self, steps: TensorSteps) -> tf.Tensor:
+    gaps, reward = self._gaps(steps), self._reward
+    if self._is_distance:
+      return -_length([gap for gap, _ in gaps])
+    success = tf.reduce_all([gap <= limit for gap, limit in gaps], axis=0)
+    paid = tf.where(
+      success, float(reward.success_reward), float(reward.failure_reward)
+    )
+    # A prediction or a goal that is NaN is no ordinary failure.
+    return paid + 0 * sum(gap for gap, _ in gaps)
+
+  def _learned(self) -> Callable[[TensorSteps], tf.Tensor]:
+    """Returns the model as a graph that follows its later updates."""
+    model, space = self._reward, self._space
+    model._check_fitted()
+
+    def inputs(before: Any, after: Any, action: Any, goal: Any, t: Any) -> Any:
+      typed = copy.copy(space)  # `Lifted` chooses the dtypes.
+      typed.observation, typed.action, typed.goal = before, action, goal
+      plans = Plans(
+        np.stack([vectors.flatten(before), vectors.flatten(after)], axis=1),
+        vectors.flatten(action)[:, None],
+        vectors.flatten(goal)[:, None],
+        t,
+      )
+      return model._inputs(ArraySteps(typed, plans))
+
+    likes = space.observation, space.observation, space.action, space.goal
+    lifted = lifting.Lifted(
+      inputs, space.callbacks, *likes, np.zeros(0, np.float32)
+    )
+    model._tensors(lifted.like)  # Raises unless it was fitted to such inputs.
+    self.variables = list(model.network.weights)
+
+    def score(steps: TensorSteps) -> tf.Tensor:
+      flat = lifted(
+        steps.frames(0),
+        steps.frames(1),
+        *map(planned_steps.rows, steps.plans[1:3]),
+        tf.cast(steps.time, tf.float32)[:, None],
+      )
+      named = vectors.unflatten_tensors(flat, lifted.like)
+      logits = model._outputs(model._scaled(named))
+      if logits.shape.rank == 2:  # A classifier with a logit for each goal.
+        key, now = model._view.goal_index, steps.observation(0)
+        index = nest.named(now)[key] if isinstance(key, str) else now[..., key]
+        index = tf.cast(tf.round(tf.reshape(index, [-1])), tf.int32)
+        logits = tf.gather(logits, index, batch_dims=1)
+      return _OUTPUTS[model._output](logits)
+
+    return score
+
+  def _takes_tensors(self, horizon: int) -> bool:
+    """Tries the reward in a graph that is thrown away."""
+    lengths = horizon + 1, horizon, horizon
+    shapes = zip(lengths, self._sizes, strict=True)
+    specs = [tf.TensorSpec((None, *shape)) for shape in shapes]
+    found = []
+
+    def trial(*tensors: tf.Tensor) -> None:
+      steps = TensorSteps(self._space, Plans(*tensors))
+      found.append(tf.is_tensor(_rewards(self._reward(steps))))
+
+    try:
+      tf.function(trial, autograph=False).get_concrete_function(
+        *specs, tf.TensorSpec((None,), tf.int32)
+      )
+    except planned_steps.NoExtrasError:
+      raise
+    except Exception:  # A true fault is raised again when it is called back.
+      return False
+    return found[-1]
+
+  def _call_back(self, steps: TensorSteps) -> tf.Tensor:
+    def score(*arrays: np.ndarray) -> np.ndarray:
+      plans = Plans(*arrays)
+      # A reward is shown no NaN: a plan that the model lost costs NaN.
+      sound = np.isfinite(plans.observations).all(axis=(1, 2))
+      result = np.full(plans.actions.shape[:2], np.nan)
+      if sound.any():
+        some = ArraySteps(self._space, Plans(*(x[sound] for x in plans)))
+        paid = _rewards(self._reward(some))
+        paid = rewards.one_for_each(paid, len(some), 'reward')
+        result[sound] = paid.reshape(sound.sum(), -1)
+      return result.ravel()
+
+    return self._space.callbacks.call('reward', score, [*steps.plans], [None])
 
 
-def _rows(sequences: tf.Tensor) -> tf.Tensor:
-  return tf.reshape(sequences, [-1, sequences.shape[-1]])
+def _of_observation(reward: rewards.ObservationReward, steps: Any) -> Any:
+  """Leaves out the test of success, which a plan doesn't need."""
+  if reward.vectorized:
+    return reward.fn(obs=steps.observation())
+  if isinstance(steps, TensorSteps):
+    return None  # It takes one observation at a time, so it is called back.
+  return reward._evaluate(reward.fn, steps, 'reward')
 
 
-def _no_tensors(cause: str) -> errors.InputError:
-  return errors.InputError(
-    f'A planner needs a dense reward that works on tensors, but {cause}. Pass '
-    'DistanceReward, or a function of `steps` that uses only TensorFlow ops.'
-  )
+def _rewards(result: Any) -> Any:
+  return result[0] if isinstance(result, tuple) else result
+
+
+def _length(gaps: list[tf.Tensor]) -> tf.Tensor:
+  return gaps[0] if len(gaps) == 1 else tf.norm(tf.stack(gaps), axis=0)

@@ -10,9 +10,9 @@ import tensorflow as tf
 
 from relabel.episodes import errors, hashing, nest
 from relabel.episodes.episodes import Episodes
-from relabel.goals import layouts
+from relabel.goals import layouts, values
 from relabel.learned import fitting, models, view
-from relabel.planning import goal_columns, inference, rollouts, vectors
+from relabel.planning import inference, rollouts, vectors
 from relabel.planning import network as network_lib
 from relabel.planning import simulator as simulator_lib
 from relabel.planning import windows as windows_lib
@@ -221,10 +221,10 @@ class Dynamics(models.Model):
     """Returns those of observations, changes and actions, less the goal's."""
     table = windows._table
     spreads = list(table.spreads(windows._frame))
-    columns = goal_columns.find(self.layout, table.frames.observation)
-    for spread in spreads[:2]:
-      for values in spread:
-        values[columns.copies >= 0] = 0
+    if self.layout is not None:
+      hidden = _set_by_goal(self.layout, table.frames.observation)
+      for mean, deviation in spreads[:2]:
+        mean[hidden] = deviation[hidden] = 0
     return spreads
 
   def _build_for(self, windows: Windows) -> None:
@@ -365,6 +365,20 @@ class Dynamics(models.Model):
     if 'layout' not in given:
       given = {**given, 'layout': view.restore_layout(settings['layout'])}
     return cls(**{**settings, **given})
+
+
+def _set_by_goal(layout: layouts.Layout, like: nest.Nest) -> np.ndarray:
+  """Returns [D]: the entries in which all observations agree, given a goal."""
+  random, count = np.random.default_rng(0), 64
+
+  def varied(leaf: np.ndarray) -> np.ndarray:
+    rows = random.uniform(1, 100, (count, *leaf.shape[1:]))
+    return rows > 50 if leaf.dtype == bool else rows.astype(leaf.dtype)
+
+  rows = nest.map(varied, like)
+  goal = nest.take(values.convert(layout.desired(rows)), np.zeros(count, int))
+  flat = vectors.flatten(layouts.set_goal(layout, rows, goal))
+  return np.all(flat == flat[0], axis=0)
 
 
 def check_precision(model: Dynamics) -> None:

@@ -10,7 +10,7 @@ from relabel.episodes import assembly, errors, hashing, nest, ranges
 from relabel.episodes import frames as frames_lib
 from relabel.episodes.episodes import UNSCORED, Episodes
 from relabel.episodes.frames import FIRST, MID
-from relabel.goals import layouts, rewards
+from relabel.goals import layouts, rewards, values
 from relabel.goals import source as source_lib
 from relabel.learned import imitation_loop
 from relabel.planning import dynamics, policies, rollouts, vectors
@@ -82,7 +82,7 @@ def imagine(
       if policy is None
       else _acting(policy, actor, some)
     )
-    steps = _steps(simulator, some, act, random if noise else None)
+    steps = _steps(simulator, layout, some, act, random if noise else None)
     parts.append(_assemble(some, [next(steps) for _ in range(horizon)]))
   result = Episodes.concatenate(parts)
   ids = hashing.mix(seed, result.facts['id'], np.arange(count))
@@ -131,6 +131,7 @@ def _acting(policy: Any, actor: Any, starts: windows_lib.Windows) -> _Act:
 
 def _steps(
   simulator: simulator_lib.Simulator,
+  layout: layouts.Layout | None,
   starts: windows_lib.Windows,
   act: _Act,
   noise: np.random.Generator | None,
@@ -153,6 +154,9 @@ def _steps(
       rollouts.advance(context, move.astype(np.float32), change)
     )
     observation = vectors.unflatten(flat, observation)
+    if layout is not None:  # It may compute entries from the goal.
+      goal = nest.map(np.copy, values.convert(layout.desired(observation)))
+      observation = layouts.set_goal(layout, observation, goal)
     yield action, info, observation
 
 

@@ -116,8 +116,9 @@ class ImagineTest(absltest.TestCase):
     relabel.add_episodes(buffer, result)
     np.testing.assert_equal(relabel.read_episodes(buffer).frames, result.frames)
     self.assertEmpty(relabeled(_imagine(), keep_original=False)[1])
-    self.assertIn('without rewards', relabeled(_imagine())[1])
-    self.assertIn('imagined original', relabeled(_imagine(reward=_REWARD))[1])
+    for unended in (_imagine(), _imagine(reward=_REWARD)):
+      with self.assertRaisesRegex(relabel.InputError, 'imagined original'):
+        relabeled(unended)
     self.assertEmpty(relabeled(_imagine(reward=_REWARD), terminate=False)[1])
 
   def test_policies_choose_the_actions(self):

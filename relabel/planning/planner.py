@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+import tree
 from tf_agents.specs import tensor_spec
 
 from relabel.episodes import errors, nest
-from relabel.goals import layouts
-from relabel.planning import costs, dynamics, goal_columns, rollouts, vectors
+from relabel.goals import layouts, values
+from relabel.planning import costs, dynamics, planned_steps, rollouts, vectors
 from relabel.planning import search as search_lib
 from relabel.planning import simulator as simulator_lib
 
@@ -44,6 +45,8 @@ class Planner:
     low: [A], the least of each action.
     high: [A], the greatest.
     solve: `_solve` as one graph.
+    callbacks: What its graphs call in Python.
+    variables: Those of a learned reward and of the goal.
   """
 
   def __init__(
@@ -66,10 +69,12 @@ class Planner:
     )
     if isinstance(model, dynamics.Dynamics):
       dynamics.check_precision(model)
-    self.columns = goal_columns.find(layout, self.observation)
+    self._space = planned_steps.Space(layout, self.observation, self.action)
+    self.callbacks = self._space.callbacks
     self.search, self._goal = search, goal
-    self._cost = costs.Cost(reward, self.columns, self.observation, self.action)
-    self._goal_size = len(self.columns.achieved)
+    self._cost = costs.Cost(reward, self._space, self.horizon)
+    self._goal_size = vectors.size(self._space.goal)
+    self.variables = [*self._cost.variables]
     self.solve = tf.function(
       self._solve,
       [
@@ -83,9 +88,10 @@ class Planner:
     )
     self.solve.get_concrete_function()  # A faulty reward is reported now.
     if goal is not None and not callable(goal):
-      self._goal = goal if isinstance(goal, tf.Variable) else numbers(goal)
-      if tuple(self._goal.shape) not in self._goal_shapes():
-        raise self._bad_goal(self._goal.shape, '')
+      parts = [_numbers(part) for part in self._parts(goal)]
+      self._goal = nest.pack(self._space.goal, parts)
+      self.variables += [x for x in parts if isinstance(x, tf.Variable)]
+      self._flat_goals(self._goal, None)
 
   def goals(
     self, observation: tf.Tensor, time: tf.Tensor, given: Any = None
@@ -101,53 +107,51 @@ class Planner:
     if given is None and callable(self._goal):
       nested = vectors.unflatten_tensors(observation, self.observation)
       try:
-        given = tf.convert_to_tensor(self._goal(nested, time))
+        parts = self._parts(self._goal(nested, time))
+        given = nest.pack(self._space.goal, [*map(tf.convert_to_tensor, parts)])
       except (NotImplementedError, TypeError) as error:
         raise errors.InputError(
           'A goal function takes tensors (observation, time), and must use '
           f'only TensorFlow ops, such as tf.gather. It raised: {error!s:.200}'
         ) from error
     if given is not None:
-      sizes = (given.shape[:1] or [0])[0], observation.shape[0]
-      if tuple(given.shape[1:]) not in self._goal_shapes() or (
-        None not in sizes and sizes[0] != sizes[1]
-      ):
-        raise self._bad_goal(given.shape, 'for each state, ')
-      goals = tf.reshape(given, [shape[0], -1, self._goal_size])
+      goals = self._flat_goals(given, observation)
     elif self._goal is not None:
-      goals = tf.reshape(self._goal, [1, -1, self._goal_size])
-    elif self.columns.desired is not None:
-      goals = tf.gather(observation, self.columns.desired, axis=1)[:, None]
+      goals = self._flat_goals(self._goal, None)
+    elif self._space.desired is not None:
+      goals = self._space.desired(observation)[:, None]
     elif self._cost.reads_goal:
-      raise errors.InputError(
-        'The planner has no goal. Pass a goal, or a layout that finds one in '
-        'the observation.'
-      )
+      raise errors.InputError(planned_steps.NO_GOAL)
     else:
-      goals = tf.zeros(())
-    return tf.broadcast_to(tf.cast(goals, tf.float32), shape)
+      goals = tf.constant(np.nan)
+    return tf.broadcast_to(goals, shape)
 
   def solve_arrays(
     self,
     context: rollouts.Context,
     time: np.ndarray,
     seeds: Callable[[], tf.Tensor],
-    goal: np.ndarray | None = None,
+    goal: Any = None,
   ) -> Solution:
     """Solves any number of states, with no first guess."""
     count, time = len(time), time.astype(np.int32)
     if not count:
       raise errors.InputError('There is no state to plan from. Pass some.')
+    if goal is not None:
+      goal = nest.pack(self._space.goal, [*map(_numbers, self._parts(goal))])
     observation = tf.constant(context.observation)
     goals = self.goals(observation, tf.constant(time), goal).numpy()
     guess = np.zeros((count, self.horizon, len(self.low)), np.float32)
+    self.callbacks.error = None
     try:
       return simulator_lib.in_pieces(
         lambda *arguments: self.solve(*arguments, seeds()),
         (context, goals, time, guess),
         simulator_lib.PIECE_ROWS // self.search.population,
       )
-    except tf.errors.InvalidArgumentError as error:
+    except tf.errors.OpError as error:
+      if self.callbacks.error is not None:
+        raise self.callbacks.error from None
       if _NO_FINITE_COST in error.message:
         raise errors.InputError(_NO_FINITE_COST) from None
       raise
@@ -168,10 +172,12 @@ class Planner:
       actions = self._unscaled(tf.reshape(scaled, [-1, *guess.shape[1:]]))
       changes, _ = rollouts.roll(self.simulator.moments, many, actions)
       moved = tf.pad(tf.cumsum(changes, axis=1), [[0, 0], [1, 0], [0, 0]])
-      cost = self._cost(many.observation[:, None] + moved, actions, goals, time)
+      frames = many.observation[:, None] + moved
+      cost = self._cost(planned_steps.Plans(frames, actions, goals, time))
       return tf.reshape(cost, [-1, population])
 
     best, cost = self.search(score, guess, seed)
+    cost = tf.cast(cost, tf.float32)
     sound = tf.reduce_all(tf.math.is_finite(cost))
     with tf.control_dependencies([tf.Assert(sound, [_NO_FINITE_COST])]):
       return Solution(tf.identity(best), self._unscaled(best), cost)
@@ -180,25 +186,51 @@ class Planner:
     low, high = self.low.astype(np.float32), self.high.astype(np.float32)
     return tf.clip_by_value(low + (high - low) * (scaled + 1) / 2, low, high)
 
-  def _goal_shapes(self) -> tuple[tuple[int, ...], ...]:
-    return self.columns.shape, (self.horizon, *self.columns.shape)
+  def _parts(self, goal: Any) -> list[Any]:
+    """Returns a user's goal as one value for each of the layout's arrays."""
+    like = self._space.goal
+    try:
+      return tree.flatten_up_to(like, goal, check_types=False)
+    except (KeyError, TypeError, ValueError):
+      raise errors.InputError(
+        f'A goal has the parts {values.shapes(like)}. Pass each of them; got '
+        f'{goal!r:.80}.'
+      ) from None
 
-  def _bad_goal(self, shape: Any, each: str) -> errors.InputError:
-    one, path = self._goal_shapes()
-    return errors.InputError(
-      f'The goal has the shape {tuple(shape)}. Pass, {each}one goal {one}, or '
-      f'one for each step of the horizon {path}.'
-    )
+  def _flat_goals(self, goal: Any, states: tf.Tensor | None) -> tf.Tensor:
+    """Returns [B, H, G] from a goal for each state, or else [1, H, G]."""
+    flat = []
+    likes = nest.flatten(self._space.goal)
+    for part, like in zip(self._parts(goal), likes, strict=True):
+      one, found = like.shape[1:], tuple(part.shape)
+      path, count = (self.horizon, *one), 1
+      fits = found in (one, path)
+      if states is not None:
+        count, sizes = tf.shape(states)[0], {*found[:1], states.shape[0]}
+        fits = bool(found) and found[1:] in (one, path)
+        fits &= len(sizes - {None}) < 2
+      if not fits:
+        each = '' if states is None else 'for each state, '
+        raise errors.InputError(
+          f'The goal has the shape {found}. Pass, {each}one goal {one}, or one '
+          f'for each step of the horizon {path}.'
+        )
+      size = math.prod(one)
+      part = tf.reshape(tf.cast(part, tf.float32), [count, -1, size])
+      flat.append(tf.broadcast_to(part, [count, self.horizon, size]))
+    return tf.concat(flat, axis=2)
 
 
-def numbers(goal: Any) -> np.ndarray:
+def _numbers(part: Any) -> Any:
+  if isinstance(part, tf.Variable):
+    return part
   try:
-    values = np.array(goal, np.float32)
+    array = np.array(part, np.float32)
   except (TypeError, ValueError):
     raise errors.InputError(
-      f'A goal must be one array of numbers; got {goal!r:.80}.'
+      f'A goal must be an array of numbers; got {part!r:.80}.'
     ) from None
-  return simulator_lib.finite('goal', values)
+  return simulator_lib.finite('goal', array)
 
 
 def _bounds(action_spec: Any) -> tuple[np.ndarray, np.ndarray]:

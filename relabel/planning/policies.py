@@ -11,9 +11,9 @@ from tf_agents.utils import nest_utils
 
 from relabel.episodes import errors, nest
 from relabel.goals import layouts, rewards
+from relabel.planning import lifting, rollouts, search, vectors
 from relabel.planning import override as override_lib
 from relabel.planning import planner as planner_lib
-from relabel.planning import rollouts, search, vectors
 from relabel.planning import simulator as simulator_lib
 from relabel.planning.windows import UNKNOWN, Windows
 from relabel.transforms import runner
@@ -33,6 +33,22 @@ class Plan(NamedTuple):
   actions: nest.Nest
   cost: np.ndarray
   observations: nest.Nest
+
+
+class _Saving(tf.__internal__.tracking.Trackable):
+  """Stops `PolicySaver` from writing a graph that calls this process."""
+
+  def __init__(self, callbacks: lifting.Callbacks) -> None:
+    self._names = callbacks.names
+
+  def _trackable_children(self, save_type: Any = 'checkpoint', **_: Any) -> Any:
+    if save_type == 'savedmodel' and self._names:
+      raise errors.InputError(
+        "This planner can't be saved, because it calls its "
+        f'{" and its ".join(sorted(self._names))} in Python. Save its model, '
+        'and make the planner again where you need it.'
+      )
+    return {}
 
 
 class PlanningPolicy(tf_policy.TFPolicy):
@@ -102,6 +118,10 @@ class PlanningPolicy(tf_policy.TFPolicy):
     # Checkpoints and PolicySaver find variables only among the attributes.
     self._model_variables = [*simulator.variables]
     self._goal_variable = goal if isinstance(goal, tf.Variable) else None
+    self._other_variables = planner.variables
+    if override:
+      planner.callbacks.names.add('override')
+    self._saving = _Saving(planner.callbacks)
     self._step = tf.function(self._act, autograph=False, reduce_retracing=True)
 
   def plan(self, start: Any, goal: Any = None, *, latent: Any = None) -> Plan:
@@ -122,7 +142,7 @@ class PlanningPolicy(tf_policy.TFPolicy):
       context,
       start.time if isinstance(start, Windows) else time,
       self._seed,
-      None if goal is None else planner_lib.numbers(goal),
+      goal,
     )
     changes, _ = planner.simulator.roll(context, solution.actions)
     return Plan(
@@ -228,12 +248,14 @@ class RandomShooting(PlanningPolicy):
     time_step_spec: The environment's.
     action_spec: The environment's: floats with finite bounds.
     population: How many sequences are tried for each state.
-    reward: Scores planned steps on tensors. By default `DistanceReward()`.
+    reward: Any reward that `Hindsight` takes; by default `DistanceReward()`. Of
+      plans that earn the same, the one nearest to the goal wins. A reward that
+      needs NumPy is called back, and the planner then can't be saved.
     layout: Where the observation keeps its goals. By default the model's. With
       none, the whole observation is the achieved goal.
     goal: In place of the observation's: an array or `tf.Variable` with one goal
       or one for each step of the horizon; or a function from observations and
-      times [B] to either for each row.
+      times [B] to either for each row. A goal of several arrays is a nest.
     horizon: The steps of a plan.
     task: A task that the model knows; with -1 the latent is inferred online.
     override: Is called with each observation and its planned action, in NumPy,

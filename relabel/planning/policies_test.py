@@ -183,10 +183,6 @@ class OptimumTest(parameterized.TestCase):
     )
 
   def test_bad_input(self):
-    class Offset(relabel.ConcatLayout):
-      def achieved(self, observation):
-        return 2 * super().achieved(observation)
-
     steps, action = _specs()
     whole = array_spec.BoundedArraySpec((2,), np.int32, 0, 3)
     for message, arguments, options in (
@@ -196,15 +192,9 @@ class OptimumTest(parameterized.TestCase):
       ('Fit it first', (planning.Dynamics(), steps, action), {}),
       ('second argument', (tf.add, action, steps), {}),
       ('next observations', (lambda x, _: x[:, :1], steps, action), {}),
-      ('dense', (tf.add, steps, action), {'reward': relabel.SparseReward(1)}),
-      (
-        'raised',
-        (tf.add, steps, action),
-        {'reward': lambda s: np.abs(s.action)},
-      ),
+      ('no extras', (tf.add, steps, action), {'reward': lambda s: s.extras()}),
       ('each step', (tf.add, steps, action), {'reward': lambda s: s.action}),
       ('shape', (tf.add, steps, action), {'goal': np.zeros((4, 2))}),
-      ('computes', (tf.add, steps, action), {'layout': Offset(1)}),
       ('not for 3', (tf.add, steps, action), {'task': 3}),
     ):
       with self.assertRaisesRegex(relabel.InputError, message):

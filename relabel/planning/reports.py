@@ -7,8 +7,8 @@ from tf_agents.specs import array_spec
 from tf_agents.trajectories import time_step
 
 from relabel.episodes import errors, nest
-from relabel.goals import layouts
-from relabel.planning import dynamics, goal_columns, policies, vectors
+from relabel.goals import layouts, values
+from relabel.planning import dynamics, planned_steps, policies, vectors
 from relabel.planning.windows import Windows
 
 Arrays = dict[str, np.ndarray]
@@ -35,35 +35,33 @@ def predictions(model: dynamics.Dynamics, windows: Windows) -> Arrays:
 
 
 def plans(
-  policy: policies.PlanningPolicy, windows: Windows, goals: np.ndarray
+  policy: policies.PlanningPolicy, windows: Windows, goals: values.Goals
 ) -> Arrays:
   plan = policy.plan(windows, goals)
+  nested = not isinstance(goals, np.ndarray)
   return {
     **_starts(windows),
-    'goals': goals,
+    'goals': _flat(goals) if nested else goals,
     'actions': _flat(plan.actions, 2),
     'costs': plan.cost,
     'predicted': _flat(plan.observations, 2),
   }
 
 
-def own_goals(windows: Windows, layout: layouts.Layout | None) -> np.ndarray:
+def own_goals(windows: Windows, layout: layouts.Layout | None) -> values.Goals:
   """Returns the desired goals [N, ...], or else the path taken [N, H, ...]."""
-  columns = goal_columns.find(layout, windows._table.frames.observation)
-  if columns.desired is None:
-    path = _flat(windows.next_observations, 2)
-    return path.reshape(*path.shape[:2], *columns.shape)
-  goals = _flat(windows.observation)[:, columns.desired]
-  return goals.reshape(len(goals), *columns.shape)
+  if layout is not None:
+    return values.convert(layout.desired(windows.observation))
+  path = windows.next_observations
+  return path if isinstance(path, np.ndarray) else _flat(path, 2)
 
 
 def achieved_goals(
   windows: Windows, layout: layouts.Layout | None
-) -> np.ndarray:
+) -> values.Goals:
   """Returns the goals [N, ...] that the windows achieve in the end."""
-  columns = goal_columns.find(layout, windows._table.frames.observation)
-  goals = _flat(windows.next_observations, 2)[:, -1, columns.achieved]
-  return goals.reshape(len(goals), *columns.shape)
+  last = nest.map(lambda path: path[:, -1], windows.next_observations)
+  return planned_steps.achieved(layout, last)
 
 
 def specs(windows: Windows, low: Any, high: Any) -> tuple[Any, Any]:

@@ -120,7 +120,7 @@ class CrossEntropy:
         guess,
         tf.ones_like(guess) * first,
         guess,
-        tf.ones_like(guess[:, 0, 0]) * np.inf,
+        tf.ones_like(guess[:, 0, 0], tf.float64) * np.inf,
       ),
     )
     return best, least
@@ -130,8 +130,7 @@ def _cheapest(
   costs: Costs, sequences: tf.Tensor, count: int
 ) -> tuple[tf.Tensor, tf.Tensor]:
   """Returns that many sequences and their costs, in order. NaN comes last."""
-  cost = costs(sequences)
-  gains, rows = tf.math.top_k(
-    -tf.where(tf.math.is_nan(cost), np.inf, cost), count
-  )
+  cost = tf.cast(costs(sequences), tf.float64)
+  cost = tf.where(tf.math.is_nan(cost), np.float64(np.inf), cost)
+  gains, rows = tf.math.top_k(-cost, count)
   return tf.gather(sequences, rows, batch_dims=1), -gains
