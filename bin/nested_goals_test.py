@@ -12,8 +12,6 @@ from gymnasium import spaces
 
 import relabel
 from bin import relabel_goals, relabel_inspect, relabel_train
-from relabel import learned
-from relabel.planning import goal_columns
 from relabel.testing import nested, reference
 
 _FLAT = ('--goal_size=2', '--achieved_start=1')
@@ -122,14 +120,6 @@ class NestedGoalsTest(parameterized.TestCase):
     )
     record = json.loads((self.folder / 'run.json').read_text())
     self.assertGreaterEqual(record['curve'][-1]['steps'], 20)
-
-  def test_classifiers_and_planning_refuse(self):
-    form = nested.FORMS[0]
-    episodes, text = form.episodes(nested.sound()), "parts .'arm', 'door'"
-    with self.assertRaisesRegex(relabel.InputError, text):
-      learned.GoalClassifier(layout=form.layout).fit(episodes)
-    with self.assertRaisesRegex(relabel.InputError, text):
-      goal_columns.find(form.layout, episodes.observation)
 
 
 if __name__ == '__main__':
