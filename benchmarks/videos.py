@@ -73,10 +73,10 @@ def _run(folder: pathlib.Path, paths: list[pathlib.Path]) -> None:
   status = pathlib.Path('/proc/self/status').read_text()
   peak = int(re.findall(r'VmHWM:\s*(\d+)', status)[0]) / 1e3
   videos = [av.open(str(path)) for path in paths]
-  rows = draw()
-  np.testing.assert_array_equal(column[rows[:8]], _by_hand(videos, rows[:8]))
+  some = draw()
+  np.testing.assert_array_equal(column[some[:8]], _by_hand(videos, some[:8]))
   seconds = measure.interleaved(
-    {'ours': lambda: column[rows], 'hand': lambda: _by_hand(videos, rows)}, 5
+    {'ours': lambda: column[some], 'hand': lambda: _by_hand(videos, some)}, 5
   )
   print(
     f'  {len(column):,} frames, {np.prod(column.shape) / 1e9:.0f} GB decoded: '

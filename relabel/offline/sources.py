@@ -42,8 +42,9 @@ def options(
 ) -> base.Options:
   """Returns how to read, given the options of `load`."""
   # A reader holds a few chunks at once, on top of what has been loaded.
+  mapping = copy.copy(columns)
   return base.Options(
-    columns={} if columns is None else copy.copy(columns),
+    columns={} if mapping is None else mapping,
     chunk_bytes=2 << 20,
     **others,
   )

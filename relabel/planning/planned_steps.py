@@ -154,7 +154,7 @@ class TensorSteps:
 class ArraySteps(steps_lib.Steps):
   """The same steps as real `Steps`, in the dtypes of the specs."""
 
-  extras = staticmethod(_no_extras)
+  extras: Any = staticmethod(_no_extras)
 
   def __init__(self, space: Space, plans: Plans) -> None:
     count, length, _ = plans.observations.shape

@@ -60,7 +60,7 @@ def _module_file(module: str, folder: str) -> str | None:
     return None
   path = os.path.join(folder, *module.split('.'))
   files = (os.path.join(path, '__init__.py'), f'{path}.py')
-  return next(filter(os.path.isfile, files), None)
+  return next((file for file in files if os.path.isfile(file)), None)
 
 
 def _import(where: str, folder: str) -> Any:

@@ -45,13 +45,13 @@ class JudgedEnv(gymnasium_env.GymnasiumEnv):
     before, action, after = self._latest
     observation = env_rollouts.stack([before.observation, after.observation])
     frames = Frames(
-      np.int32([FIRST, LAST]),
+      np.array([FIRST, LAST], np.int32),
       observation,
       env_rollouts.stack([action, action]),
       (),
-      np.int32([LAST, FIRST]),
-      np.float32([after.reward, 0]),
-      np.float32([after.discount, 1]),
+      np.array([LAST, FIRST], np.int32),
+      np.array([after.reward, 0], np.float32),
+      np.array([after.discount, 1], np.float32),
     )
     # The goal is the one that was shown before the step.
     goal = transform.layout.desired(env_rollouts.stack([before.observation]))
