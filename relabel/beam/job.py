@@ -21,7 +21,7 @@ from apache_beam.runners.portability.fn_api_runner import fn_runner
 from relabel.beam import applying, reading, storage, writing
 from relabel.episodes import errors
 from relabel.episodes.episodes import Episodes
-from relabel.formats import base, files
+from relabel.formats import alike, base
 from relabel.jobs import cli, file_job
 from relabel.jobs import head as head_lib
 from relabel.transforms import runner as runner_lib
@@ -121,7 +121,7 @@ def _chunks(
   types = None
   for source in enumerate(paths):
     for chunk in reading.chunks(source, options, len(paths) > 1, True, types):
-      types = types or files.field_types(chunk)
+      types = types or alike.field_types(chunk)
       yield chunk
   if types is None:
     raise errors.InputError('Nothing can be salvaged. Copy the files again.')

@@ -8,7 +8,7 @@ import apache_beam as beam
 from relabel.beam import pickling, storage
 from relabel.episodes import episodes as episodes_lib
 from relabel.episodes.episodes import Episodes
-from relabel.formats import base, files
+from relabel.formats import alike, base, files
 from relabel.jobs import file_job
 
 pickling.register()
@@ -63,7 +63,7 @@ class Shards(beam.PTransform):
   ) -> None:
     super().__init__()
     self._paths = paths
-    first = None if like is None else files.field_types(like)
+    first = None if like is None else alike.field_types(like)
     self._arguments = (options, len(paths) > 1, refuse_nan, first)
 
   def expand(self, pipeline: Any) -> Any:
@@ -87,7 +87,7 @@ def chunks(
   with storage.fetched(path) as local:
     for episodes, _ in files.read(local, options, optional=among_others):
       if first is not None:
-        files.check_alike(local, episodes, 'the first input', first)
+        alike.check_alike(local, episodes, 'the first input', first)
       if refuse_nan:
         with files.naming(local):
           file_job.refuse_nan(episodes, count)

@@ -20,7 +20,7 @@ from relabel.beam import claims, pickling, storage
 from relabel.episodes import episodes as episodes_lib
 from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
-from relabel.formats import files
+from relabel.formats import alike, files
 
 pickling.register()
 
@@ -148,8 +148,8 @@ class _Draft(beam.DoFn):
     for episodes in episodes_lib.chunks_of(element):
       if self._spool is None:
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115
-        self._types = files.field_types(episodes)
-      _check_alike(files.field_types(episodes), self._types)
+        self._types = alike.field_types(episodes)
+      _check_alike(alike.field_types(episodes), self._types)
       pickle.dump(episodes, self._spool, pickle.HIGHEST_PROTOCOL)
       self._count += 1
     return []

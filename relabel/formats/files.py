@@ -18,9 +18,17 @@ from collections.abc import (
 from typing import Any
 
 from relabel.episodes import episodes as episodes_lib
-from relabel.episodes import errors, nest
+from relabel.episodes import errors
 from relabel.episodes.episodes import Episodes
-from relabel.formats import atomic, base, episode_files, globs, names, support
+from relabel.formats import (
+  alike,
+  atomic,
+  base,
+  episode_files,
+  globs,
+  names,
+  support,
+)
 from relabel.formats import columns as columns_lib
 from relabel.formats.arrays import (
   baselines,
@@ -166,7 +174,7 @@ def save(
   kind = writer_for(path, overwrite, format)
   with atomic.replacing(path, overwrite, kind) as draft:
     assert kind.write
-    kind.write(_alike(episodes), draft)
+    kind.write(alike.checked_chunks(episodes), draft)
 
 
 def writer_for(
@@ -281,8 +289,8 @@ def read_shards(
     options = dataclasses.replace(options, dataset=dataset)
   for shard, path in enumerate(paths):
     for episodes, done in read(path, options, optional=len(paths) > 1):
-      first = first or (path, field_types(episodes))
-      check_alike(path, episodes, *first)
+      first = first or (path, alike.field_types(episodes))
+      alike.check_alike(path, episodes, *first)
       if len(paths) > 1:
         episodes = episodes_lib.in_shard(episodes, shard)
       yield shard, base.Chunk(episodes, (shard + done) / len(paths))
@@ -294,17 +302,6 @@ def read_shards(
     episodes = episodes[:0]
     episodes.fragments = collections.Counter(lone_boundary=dataset.empty)
     yield len(paths) - 1, base.Chunk(episodes, 1.0)
-
-
-def check_alike(
-  path: str, episodes: Episodes, other: str, types: dict[str, str]
-) -> None:
-  """Raises unless a source's episodes have the `field_types` of another's."""
-  if problem := nest.differences(field_types(episodes), types):
-    raise errors.InputError(
-      f'{path}: {problem} in {other}. Only files with the same fields and '
-      'dtypes can be merged.'
-    )
 
 
 def read(
@@ -424,28 +421,3 @@ def naming(path: str) -> Iterator[None]:
     raise errors.InputError(
       f'{path}: Its data is nested too deeply. Save plain arrays.'
     ) from error
-
-
-def field_types(episodes: Episodes) -> dict[str, str]:
-  """Returns what must be equal among the episodes of one file."""
-  arrays = nest.named(trajectories.as_fields(episodes))
-  return {
-    name: kind + (' objects' if arrays[name].dtype.hasobject else '')
-    for name, kind in nest.row_types(arrays).items()
-  }
-
-
-def _alike(chunks: Any) -> Iterator[Episodes]:
-  """Checks that there are chunks, and that all have the same fields."""
-  first = None
-  for chunk in episodes_lib.chunks_of(chunks):
-    types = field_types(chunk)
-    first = first or types
-    if problem := nest.differences(types, first):
-      raise errors.InputError(
-        f'A chunk differs from the first: {problem}. Convert them to the same '
-        'fields and dtypes.'
-      )
-    yield chunk
-  if first is None:
-    raise errors.InputError('There is nothing to save: pass some Episodes.')

@@ -18,7 +18,7 @@ from relabel.episodes import episodes as episodes_lib
 from relabel.episodes import errors, nest, structure
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import FIRST, LAST, MID, Frames
-from relabel.formats import base, files
+from relabel.formats import alike, base, files
 from relabel.formats.arrays import trajectories
 from relabel.formats.containers import texts
 
@@ -87,7 +87,7 @@ def map_all(
     if part is None:
       return []
     parts.append(episodes_lib.in_shard(part, shard) if paths[1:] else part)
-    files.check_alike(path, part, paths[0], files.field_types(parts[0]))
+    alike.check_alike(path, part, paths[0], alike.field_types(parts[0]))
   return parts
 
 
