@@ -8,9 +8,8 @@ import numpy as np
 from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
-from relabel.multitask import intake, stores
+from relabel.multitask import episode_ids, intake, stores
 from relabel.sampling import forks, reading, sampler
-from relabel.sampling import store as store_lib
 from relabel.sampling import windows as windows_lib
 
 
@@ -25,7 +24,7 @@ class TasksReader:
 
   def __init__(
     self,
-    filled: Callable[[], dict[int, store_lib.Store]],
+    filled: Callable[[], dict[int, episode_ids.TaskStore]],
     rng: np.random.Generator,
     relabeling: intake.Relabeling | None = None,
   ) -> None:
@@ -33,13 +32,8 @@ class TasksReader:
     self._relabeling = relabeling or intake.Relabeling()
 
   def episodes(self, last_step: Any, boundary_terminates: bool) -> Episodes:
-    parts = []
-    for task, store in self._stores().items():
-      with store.lock:
-        part = store.episodes()
-      parts.append(part.replace(facts={'task': np.full(len(part), task)}))
-    joined = Episodes.concatenate(parts).renumbered()
-    return self._relabeling.without_index(joined)
+    parts = [store.of_task(task) for task, store in self._stores().items()]
+    return self._relabeling.without_index(Episodes.concatenate(parts))
 
   def windows(
     self,
@@ -83,7 +77,7 @@ class TasksReader:
     ]
     return nest.take(nest.concatenate(parts), rng.permutation(count))
 
-  def _stores(self) -> dict[int, store_lib.Store]:
+  def _stores(self) -> dict[int, episode_ids.TaskStore]:
     if not (filled := self._filled()):
       raise errors.InputError(
         'The buffer is empty for every task. Add a whole episode first.'

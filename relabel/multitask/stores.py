@@ -9,6 +9,7 @@ import numpy as np
 from relabel.episodes import archive, errors, nest
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
+from relabel.multitask import episode_ids
 from relabel.sampling import forks, sampler, snapshots
 from relabel.sampling import store as store_lib
 
@@ -16,7 +17,7 @@ _CHECKPOINT_VERSION = 2
 
 Tasks = int | Iterable[int]
 _Sampler = TypeVar('_Sampler', bound=sampler.Sampler)
-_Writes = list[tuple[int, store_lib.Store, Episodes]]
+_Writes = list[tuple[int, episode_ids.TaskStore, Episodes]]
 
 
 class Transitions(NamedTuple):
@@ -96,7 +97,8 @@ class TaskStores:
   def __init__(self, name: str, capacity: int) -> None:
     self.name = name
     self.capacity = errors.whole_number(f'The {name} capacity', capacity, 2)
-    self.stores: dict[int, store_lib.Store] = {}
+    self.stores: dict[int, episode_ids.TaskStore] = {}
+    self._repeats = episode_ids.Repeats()
     self._samplers: dict[int, Any] = {}
     self._like: tuple[Frames, dict[str, nest.Nest]] | None = None
 
@@ -125,6 +127,7 @@ class TaskStores:
     for task, store, part in writes:
       if self._like is None:
         self._like = nest.take((part.frames, part.extras), np.arange(0))
+      part = self._repeats.mark(part, self.stores.values())
       with store.lock:
         store.add(part, part.extras)
       self.stores[task] = store
@@ -166,7 +169,10 @@ class TaskStores:
 
   def snapshot(self) -> dict[str, Any]:
     """Returns a nest for `restored`, which shares memory with the stores."""
-    stores = {task: snapshots.take(each) for task, each in self.stores.items()}
+    stores = {}
+    for task, store in self.stores.items():
+      with store.lock:
+        stores[task] = {**snapshots.take(store), 'facts': store.facts()}
     return {'like': self._like or (), 'stores': stores}
 
   def restored(self, snapshot: dict[str, Any]) -> 'TaskStores':
@@ -179,11 +185,15 @@ class TaskStores:
         result.stores[task] = store = self._new_store(result._like)
         snapshots.check(store, state)
         snapshots.restore(store, state, snapshots.pieces(state))
+        if state.get('facts'):
+          store.set_facts(state['facts'])
     return result
 
-  def _new_store(self, like: tuple[Frames, dict[str, Any]]) -> store_lib.Store:
+  def _new_store(
+    self, like: tuple[Frames, dict[str, Any]]
+  ) -> episode_ids.TaskStore:
     frames, extras = nest.take(like, np.arange(0))
-    return store_lib.Store(frames, self.capacity, extras)
+    return episode_ids.TaskStore(frames, self.capacity, extras)
 
 
 class MultiStoreBuffer:
@@ -246,7 +256,7 @@ class MultiStoreBuffer:
   def _restore_learned(self, state: dict[str, Any]) -> None:
     """Takes back what `_learned` put into a checkpoint."""
 
-  def _filled(self, name: str) -> dict[int, store_lib.Store]:
+  def _filled(self, name: str) -> dict[int, episode_ids.TaskStore]:
     """Returns the stores of that name which hold a step, by task."""
     with self._lock:
       level = self._stores[name]

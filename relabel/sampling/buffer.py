@@ -9,6 +9,7 @@ from relabel.episodes import errors, nest
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
 from relabel.goals import scored, values
+from relabel.sampling import facts as facts_lib
 from relabel.sampling import ids as ids_lib
 from relabel.sampling import intake as intake_lib
 from relabel.sampling import priorities as priorities_lib
@@ -30,6 +31,7 @@ class BufferCore(sampler.Sampler):
     shown: A sampler of the demonstrations, and their share of each batch.
   """
 
+  store: facts_lib.FactStore
   shown: tuple[sampler.Sampler, float] | None = None
 
   def __init__(
@@ -49,7 +51,7 @@ class BufferCore(sampler.Sampler):
     index = store_source.index_columns(
       self.intake.source_of(Episodes(like, []))
     )
-    store = store_lib.Store(like, capacity, index)
+    store = facts_lib.FactStore(like, capacity, index)
     super().__init__(
       store, hindsight, relabel_probability, gamma, seed, rescore
     )
@@ -124,7 +126,7 @@ class BufferCore(sampler.Sampler):
     needed += result.store.end if result else 0
     if result is None or needed > result.store.capacity:
       # Doubling keeps the cost linear if they come one at a time.
-      store = store_lib.Store(self.store.like, needed * (1 + bool(result)))
+      store = facts_lib.FactStore(self.store.like, needed * (1 + bool(result)))
       if result:
         old = result.store
         store.declare(old.columns.extras)

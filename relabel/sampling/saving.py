@@ -21,6 +21,8 @@ def snapshot(core: buffer_lib.BufferCore) -> dict[str, Any]:
     **{name: getattr(core, name) for name in buffer_lib.DEFAULTS},
   }
   core.ids.saved(state['store']['counts'])
+  if facts := core.store.facts():
+    state['facts'] = facts
   if core.goes_on:
     state['goes_on'] = True
   if core.intake.unsafe_key is None and core.store.columns.extras:
@@ -80,6 +82,8 @@ def restore(
       ours.highest = float(state.get('highest', 1))
       ours.trust(0)
     snapshots.restore(core.store, stored, pieces, ours.mass if ours else None)
+    if 'facts' in state:
+      core.store.set_facts(state['facts'])
     if ours and 'mass' in stored:
       ours.trust(core.store.end)
     if 'demonstrations' in state:
