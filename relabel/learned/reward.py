@@ -59,6 +59,11 @@ class LearnedReward(models.Model):
     self._default_threshold = default
 
   @property
+  def threshold(self) -> float | None:
+    """The least probability that is a success; None if nothing is one."""
+    return self._threshold
+
+  @property
   def terminates(self) -> bool:
     """Whether a success ends a copy, unless `Hindsight` is told `terminate`.
 

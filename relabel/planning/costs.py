@@ -20,6 +20,9 @@ _OUTPUTS = {
   'softplus': tf.nn.softplus,
 }
 
+# The attributes of built-in rewards that become constants of the graph.
+_SETTINGS = ('dims', 'tolerance', 'success_reward', 'failure_reward')
+
 
 class Cost:
   """Minus the sum of a reward over the horizon, with ties broken by distance.
@@ -27,6 +30,7 @@ class Cost:
   Attributes:
     reads_goal: Whether the reward has asked for the desired goal in the graph.
     variables: Those of a learned reward.
+    ignores_goal: Whether the reward is a model that can't be shown a goal.
   """
 
   def __init__(
@@ -34,7 +38,8 @@ class Cost:
   ) -> None:
     errors.instance('reward', reward, '__call__')
     self._reward, self._space = reward, space
-    self.reads_goal = False
+    self.reads_goal = self.ignores_goal = False
+    self._settings: dict[str, str] = {}
     self.variables: list[tf.Variable] = []
     self._dims, self._tolerances = None, None
     likes = space.observation, space.action, space.goal
@@ -48,14 +53,27 @@ class Cost:
       limit = reward.tolerance or 0.0
       distances.measure(space.goal, space.goal, reward.dims, limit)  # Checks.
       self._score = self._by_distance
+      self._settings = {x: repr(getattr(reward, x, None)) for x in _SETTINGS}
     elif method is learned_lib.LearnedReward.__call__:
       self._score = self._learned()
+      self.ignores_goal = space.layout is None
     else:
       if method is rewards.ObservationReward.__call__:
         self._reward = functools.partial(_of_observation, reward)
       self._score = self._reward
-      if not self._takes_tensors(horizon):
+      # A graph would freeze whatever Python values the reward reads.
+      if not self._takes_tensors(horizon) or self._gives_arrays(horizon):
         self._score = self._call_back
+
+  def check_unchanged(self) -> None:
+    """Raises if a built-in reward is no longer the one in the graph."""
+    for name, old in self._settings.items():
+      if (new := repr(getattr(self._reward, name, None))) != old:
+        raise errors.InputError(
+          f"The reward's {name} has changed from {old} to {new} since the "
+          'planner was made. Make a new planner, or pass '
+          '`lambda steps: reward(steps)`, which follows changes.'
+        )
 
   def __call__(self, plans: Plans) -> tf.Tensor:
     """Returns float64 [S], which as float32 is the cost with no tie-break."""
@@ -172,6 +190,20 @@ class Cost:
       return False
     return found[-1]
 
+  def _gives_arrays(self, horizon: int) -> bool:
+    """Says whether the reward scores a made-up plan without TensorFlow."""
+    shapes = zip((horizon + 1, horizon, horizon), self._sizes, strict=True)
+    arrays = [np.ones((1, *shape), np.float32) for shape in shapes]
+    plans = Plans._make([*arrays, np.zeros(1, np.int32)])
+    try:
+      with np.errstate(all='ignore'):
+        paid = _rewards(self._reward(ArraySteps(self._space, plans)))
+    except Exception:  # It needs tensors.
+      return False
+    # The graph reports a wrong shape at once, and a callback only when it runs.
+    right = (horizon,), (horizon, 1)
+    return not tf.is_tensor(paid) and np.shape(paid) in right
+
   def _call_back(self, steps: TensorSteps) -> tf.Tensor:
     def score(*arrays: np.ndarray) -> np.ndarray:
       plans = Plans(*arrays)
@@ -186,6 +218,11 @@ class Cost:
       return result.ravel()
 
     return self._space.callbacks.call('reward', score, [*steps.plans], [None])
+
+
+def layout_of(reward: Any) -> Any:
+  """Returns the layout of a goal classifier, or None."""
+  return getattr(getattr(reward, '_view', None), 'layout', None)
 
 
 def _of_observation(reward: rewards.ObservationReward, steps: Any) -> Any:

@@ -79,7 +79,7 @@ def _in_numpy(steps):
 
 
 def _in_tensorflow(steps):
-  return steps.observation()[:, 2], steps.time < 0
+  return tf.convert_to_tensor(steps.observation()[:, 2]), steps.time < 0
 
 
 def _fitted(make, *others, **options):
@@ -214,6 +214,54 @@ class CostTest(parameterized.TestCase):
     ):
       with self.assertRaisesRegex(relabel.InputError, message):
         _planner(rows, reward=reward, horizon=1).plan(rows[:1])
+
+
+class ChangeTest(parameterized.TestCase):
+  start = np.float32([[0, 0, 0.9, 0.9]])
+
+  def planner(self, reward, layout=linear.LAYOUT, **options):
+    return _planner(
+      self.start, reward=reward, layout=layout, horizon=1, **options
+    )
+
+  @parameterized.parameters(abs, lambda x: np.asarray(tf.abs(x)))
+  def test_a_reward_follows_what_it_closes_over(self, size):
+    target = [1.0]
+    policy = self.planner(lambda s: -size(s.achieved_goal[:, 0] - target[0]))
+    self.assertGreater(policy.plan(self.start).actions[0, 0, 0], 0.8)
+    target[0] = -1.0
+    self.assertLess(policy.plan(self.start).actions[0, 0, 0], -0.8)
+
+  def test_a_changed_tolerance_is_refused_or_followed(self):
+    reward = relabel.SparseReward(0.1)
+    fixed, following = self.planner(reward), self.planner(lambda s: reward(s))
+    self.assertEqual(following.plan(self.start).cost, 0)
+    reward.tolerance = 5.0
+    with self.assertRaisesRegex(relabel.InputError, 'tolerance has changed'):
+      fixed.plan(self.start)
+    now = time_step.restart(tf.constant(self.start), 1)
+    with self.assertRaisesRegex(relabel.InputError, 'tolerance has changed'):
+      fixed.action(now, fixed.get_initial_state(1))
+    self.assertEqual(following.plan(self.start).cost, -1)
+
+  def test_a_goal_reaches_a_classifier_or_is_refused(self):
+    reward = learned.GoalClassifier(layout=linear.LAYOUT, seed=0)
+    reward.fit(_walks(), steps=1, held_out=0)
+    self.assertEqual(reward.threshold, 0.5)
+    with self.assertRaises(AttributeError):
+      reward.threshold = 0.9
+    adopted, given = (
+      self.planner(reward, layout, goal=[-1, -1]).plan(self.start).cost
+      for layout in (None, linear.LAYOUT)
+    )
+    self.assertEqual(adopted, given)
+    reward = learned.GoalClassifier(seed=0)
+    reward.fit(_walks(), self.start.repeat(9, 0), steps=1, held_out=0)
+    with self.assertRaisesRegex(relabel.InputError, 'Pass a layout'):
+      self.planner(reward, None, goal=[0, 0, 0, 0])
+    policy = self.planner(reward)
+    costs = [policy.plan(self.start, [[x, x]]).cost[0] for x in (-9, 9)]
+    self.assertNotAlmostEqual(*costs, places=2)
 
 
 class PointTest(absltest.TestCase):

@@ -47,6 +47,7 @@ class Planner:
     solve: `_solve` as one graph.
     callbacks: What its graphs call in Python.
     variables: Those of a learned reward and of the goal.
+    check_reward: Raises if the settings of a built-in reward have changed.
   """
 
   def __init__(
@@ -67,12 +68,17 @@ class Planner:
     self.simulator, layout = dynamics.resolve(
       model, layout, self.observation, self.action
     )
+    if layout is None:
+      layout = costs.layout_of(reward)
     if isinstance(model, dynamics.Dynamics):
       dynamics.check_precision(model)
     self._space = planned_steps.Space(layout, self.observation, self.action)
     self.callbacks = self._space.callbacks
     self.search, self._goal = search, goal
     self._cost = costs.Cost(reward, self._space, self.horizon)
+    self.check_reward = self._cost.check_unchanged
+    if goal is not None:
+      self._check_takes_goal()
     self._goal_size = vectors.size(self._space.goal)
     self.variables = [*self._cost.variables]
     self.solve = tf.function(
@@ -137,7 +143,9 @@ class Planner:
     count, time = len(time), time.astype(np.int32)
     if not count:
       raise errors.InputError('There is no state to plan from. Pass some.')
+    self.check_reward()
     if goal is not None:
+      self._check_takes_goal()
       goal = nest.pack(self._space.goal, [*map(_numbers, self._parts(goal))])
     observation = tf.constant(context.observation)
     goals = self.goals(observation, tf.constant(time), goal).numpy()
@@ -181,6 +189,13 @@ class Planner:
     sound = tf.reduce_all(tf.math.is_finite(cost))
     with tf.control_dependencies([tf.Assert(sound, [_NO_FINITE_COST])]):
       return Solution(tf.identity(best), self._unscaled(best), cost)
+
+  def _check_takes_goal(self) -> None:
+    if self._cost.ignores_goal:
+      raise errors.InputError(
+        'A learned reward finds its goal in the observation, and no layout '
+        'says where to put this one. Pass a layout, or leave out the goal.'
+      )
 
   def _unscaled(self, scaled: tf.Tensor) -> tf.Tensor:
     low, high = self.low.astype(np.float32), self.high.astype(np.float32)

@@ -47,6 +47,11 @@ class _Saving(tf.__internal__.tracking.Trackable):
         "This planner can't be saved, because it calls its "
         f'{" and its ".join(sorted(self._names))} in Python. Save its model, '
         'and make the planner again where you need it.'
+        + (
+          ' A reward stays in the graph if it uses only TensorFlow ops and '
+          'returns tf.convert_to_tensor(rewards).'
+        )
+        * ('reward' in self._names)
       )
     return {}
 
@@ -166,6 +171,7 @@ class PlanningPolicy(tf_policy.TFPolicy):
   def _action(
     self, time_step: Any, policy_state: Any, seed: Any = None
   ) -> policy_step.PolicyStep:
+    self._planner.check_reward()
     arguments = tf.nest.map_structure(
       tf.convert_to_tensor, (time_step, policy_state)
     )
@@ -249,10 +255,12 @@ class RandomShooting(PlanningPolicy):
     action_spec: The environment's: floats with finite bounds.
     population: How many sequences are tried for each state.
     reward: Any reward that `Hindsight` takes; by default `DistanceReward()`. Of
-      plans that earn the same, the one nearest to the goal wins. A reward that
-      needs NumPy is called back, and the planner then can't be saved.
-    layout: Where the observation keeps its goals. By default the model's. With
-      none, the whole observation is the achieved goal.
+      plans that earn the same, the one nearest to the goal wins. A function
+      that uses TensorFlow is traced once. Any other is called back, and the
+      planner then can't be saved.
+    layout: Where the observation keeps its goals. By default the model's, or
+      else a goal classifier's. With none, the whole observation is the achieved
+      goal.
     goal: In place of the observation's: an array or `tf.Variable` with one goal
       or one for each step of the horizon; or a function from observations and
       times [B] to either for each row. A goal of several arrays is a nest.
