@@ -24,30 +24,21 @@ import tensorflow as tf
 
 _DEMONSTRATIONS = 64
 _TEST_EPISODES = 96
-_FITS = 12
 _GAP = 'True return: 0 is random, 1 the expert'
 _AGENT = dataclasses.replace(
   settings.bit_flipping(15), hidden=(64, 64), gamma=0.9, epsilon=0.2, updates=50
 )
 # The uses of a seed.
 _EXPERT, _FAILURES, _GOOD, _BAD, _TRAINING, _TEST = range(6)
-_VARIANTS: dict[str, dict[str, Any]] = {
-  'defaults': {},
-  'no domain loss': {'domain_weight': 0},
-  'no augmentation': {'augment': False},
-  'neither': {'domain_weight': 0, 'augment': False},
-}
-_IN_THE_LOOP = ('defaults', 'no domain loss')
 
 
 class _Panel(NamedTuple):
-  """A plot of two measures, with a line for each run and a colour a group."""
+  """A plot of a measure, with a line for each run and a colour a group."""
 
   title: str
   groups: Mapping[str, Sequence[Mapping[str, Sequence[float]]]]
   y: str
   target: float | None = None
-  x: str = 'steps'
 
 
 def _image(env: Any) -> dict[str, np.ndarray]:
@@ -127,52 +118,41 @@ def gail(seeds: Sequence[int]) -> Any:
 
 
 def third_person(seeds: Sequence[int]) -> Any:
-  """Ranks episodes after fits to a random novice, and then within the loop."""
-  groups: dict[str, list[Any]] = {label: [] for label in _IN_THE_LOOP}
-  fixed: dict[str, list[Any]] = {label: [] for label in _VARIANTS}
+  """Trains agents, and has each round's reward rank unseen episodes."""
+  runs = []
   for seed in seeds:
     expert = _scripted(seed, _EXPERT, 'expert', 0, _DEMONSTRATIONS)
     failures = _scripted(seed, _FAILURES, 'expert', 1, _DEMONSTRATIONS)
-    novice = _scripted(seed, _TRAINING, 'novice', 1, _DEMONSTRATIONS)
     good = _scripted(seed, _GOOD, 'novice', 0, _TEST_EPISODES)
     bad = _scripted(seed, _BAD, 'novice', 1, _TEST_EPISODES)
-    for label, options in _VARIANTS.items():
-      model = learned.ThirdPersonDiscriminator(seed=seed, **options)
-      areas = []
-      for _ in range(_FITS):
-        model.fit(novice, expert, failures, held_out=0)
-        areas.append(_ranking(model, good, bad)['auc'])
-      fixed[label].append({'fits': range(1, _FITS + 1), 'auc': areas})
-      print(f'Third person, {label}, random novice: auc {areas[-1]:.3f}')
-      if label not in _IN_THE_LOOP:
-        continue
-
-      model = learned.ThirdPersonDiscriminator(seed=seed, **options)
-      fit = functools.partial(
-        model.fit, expert=expert, failures=failures, held_out=0
-      )
-      judge = functools.partial(_ranking, model, good, bad)
-      print('  in the loop', end=', ')
-      run = _train(
-        seed,
-        model,
-        fit,
-        judge,
-        rounds=30,
-        keep=1000,
-        extras=_image,
-        standardize=True,
-      )
-      groups[label].append(run)
-      print(
-        f'  auc: mean {np.mean(run["auc"]):.3f}, least {min(run["auc"]):.3f}; '
-        f'true in the last 10 rounds: {np.mean(run["true"][-10:]):.2f}',
-        flush=True,
-      )
+    model = learned.ThirdPersonDiscriminator(seed=seed)
+    fit = functools.partial(
+      model.fit, expert=expert, failures=failures, held_out=0
+    )
+    judge = functools.partial(_ranking, model, good, bad)
+    print('Third person', end=', ')
+    run = _train(
+      seed,
+      model,
+      fit,
+      judge,
+      rounds=30,
+      keep=1000,
+      extras=_image,
+      standardize=True,
+    )
+    runs.append(run)
+    last = run['true'][-10:]
+    print(
+      f'  auc: mean {np.mean(run["auc"]):.3f}, least {min(run["auc"]):.3f}; '
+      f'true in the last 10 rounds: mean {np.mean(last):.2f}, '
+      f'least {min(last):.2f}',
+      flush=True,
+    )
+  groups = {'Third person': runs}
   return _plot(
-    _Panel('Area under ROC, random novice', fixed, 'auc', 0.9, 'fits'),
-    _Panel('Area under ROC, in the loop', groups, 'auc', 0.9),
-    _Panel(_GAP, groups, 'gap'),
+    _Panel(_GAP, groups, 'gap', 0.75),
+    _Panel("Area under ROC, in the novice's domain", groups, 'auc'),
   )
 
 
@@ -189,7 +169,7 @@ def _plot(*panels: _Panel) -> Any:
     for colour, (label, runs) in enumerate(panel.groups.items()):
       for index, run in enumerate(runs):
         axes.plot(
-          run[panel.x],
+          run['steps'],
           run[panel.y],
           f'C{colour}.-',
           alpha=0.7,
@@ -198,7 +178,7 @@ def _plot(*panels: _Panel) -> Any:
     if panel.target is not None:
       axes.axhline(panel.target, color='gray', linestyle='--', label='target')
     axes.set_title(panel.title, fontsize=10)
-    axes.set(xlabel=panel.x.capitalize(), xlim=(0, None))
+    axes.set(xlabel='Steps', xlim=(0, None))
     if panel.y != 'learned':
       axes.set_ylim(-0.05, 1.05)
   return picture

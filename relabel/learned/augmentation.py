@@ -8,9 +8,8 @@ import tensorflow as tf
 # The most that a picture is turned, in radians; the log of the most that it is
 # stretched along an axis; and the most that it is moved, as a share of a side.
 _TURN, _STRETCH, _SHIFT = math.pi / 4, 0.2, 0.125
-# The deviations of the noise on the matrix that mixes channels, and on the
-# offset of each.
-_MIXING, _OFFSET = 0.5, 0.25
+# The deviation of the offset that is added to each channel.
+_OFFSET = 0.25
 
 
 def recaptured(
@@ -29,14 +28,15 @@ def recaptured(
   like = next(iter(pictures.values()))
   count, (height, width, channels) = tf.shape(like)[0], like.shape[1:]
   seeds = tf.random.split(tf.ensure_shape(seed, [2]), 3)
-  turn, stretch_x, stretch_y, shift_x, shift_y, contrast = tf.unstack(
-    tf.random.stateless_uniform([6, count], seeds[0], -1, 1), 6
+  turn, stretch_x, stretch_y, shift_x, shift_y = tf.unstack(
+    tf.random.stateless_uniform([5, count], seeds[0], -1, 1), 5
   )
-  mixing = tf.eye(channels) + tf.random.stateless_normal(
-    [count, channels, channels], seeds[1], stddev=_MIXING
+  # Every rotation or reflection of the colours is as likely as any other, so
+  # no hue gives the first camera away, and all contrasts keep their size.
+  q, r = tf.linalg.qr(
+    tf.random.stateless_normal([count, channels, channels], seeds[1])
   )
-  # Half of the pictures become negatives.
-  mixing *= tf.where(contrast < 0, -1.0, 1.0)[:, None, None]
+  mixing = q * tf.sign(tf.linalg.diag_part(r))[:, None]
   offset = tf.random.stateless_normal(
     [count, 1, 1, channels], seeds[2], stddev=_OFFSET
   )

@@ -26,6 +26,14 @@ class RecapturedTest(parameterized.TestCase):
     np.testing.assert_array_equal(_seen(0, x=rows)['x'], seen['first'])
     self.assertFalse(np.allclose(_seen(1, x=rows)['x'], seen['first']))
 
+  def test_colours_keep_their_contrast_but_not_their_hue(self):
+    blank = np.zeros((2000, 2, 2, 3))
+    seen = _seen(0, blank=blank, red=blank + np.array([1, 0, 0]))
+    contrast = (seen['red'] - seen['blank'])[:, 0, 0]
+    np.testing.assert_allclose(np.linalg.norm(contrast, axis=1), 1, atol=1e-4)
+    np.testing.assert_allclose(contrast.mean(axis=0), 0, atol=0.05)
+    np.testing.assert_allclose(np.cov(contrast.T), np.eye(3) / 3, atol=0.03)
+
   def test_the_centre_stays_near_the_centre(self):
     blank = np.zeros((200, 17, 33, 1))
     spot = blank.copy()

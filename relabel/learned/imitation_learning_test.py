@@ -52,14 +52,16 @@ class LearningTest(absltest.TestCase):
       _scripted('novice', 1, 0),
       _scripted('expert', 0, 1),
       _scripted('expert', 1, 2),
-      epochs=48,
+      steps=1500,
     )
     self.assertGreater(metrics['auc'], 0.9)
-    good, bad = (
-      _returns(relabel.apply(relabel.Rescore(model), _scripted('novice', *how)))
-      for how in ((0, 3), (1, 4))
+    good, bad, shown = (
+      _returns(relabel.apply(relabel.Rescore(model), _scripted(*how)))
+      for how in (('novice', 0, 3), ('novice', 1, 4), ('expert', 0, 5))
     )
     self.assertGreater(fitting.area_under_roc(good, bad), 0.9)
+    # A success is worth about as much in one domain as in the other.
+    self.assertGreater(good.mean(), 0.5 * shown.mean())
 
 
 if __name__ == '__main__':

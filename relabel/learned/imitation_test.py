@@ -77,14 +77,26 @@ def _stored(kind, episodes):
 
 
 class VersionTest(parameterized.TestCase):
-  @parameterized.parameters('discriminator_v1', 'third_person_v1')
-  def test_version_1_still_loads(self, name):
+  @parameterized.parameters(
+    'discriminator_v1', 'third_person_v1', 'third_person_v2'
+  )
+  def test_stored_models_still_load(self, name):
     folder = pathlib.Path(relabel.__file__).parents[1] / 'testdata' / name
     np.testing.assert_allclose(
       learned.load(folder).logits(_episodes(3)),
       np.loadtxt(folder / 'logits.txt'),
       atol=1e-4,
     )
+
+  @parameterized.parameters(
+    ('third_person_v1', lambda logit: 1 / (1 + np.exp(-logit))),
+    ('third_person_v2', lambda logit: np.log1p(np.exp(logit))),
+  )
+  def test_stored_models_keep_their_rewards(self, name, output):
+    folder = pathlib.Path(relabel.__file__).parents[1] / 'testdata' / name
+    rewards, _ = learned.load(folder)(reward.steps_of(_episodes(3)))
+    expected = output(np.loadtxt(folder / 'logits.txt'))
+    np.testing.assert_allclose(rewards, expected, atol=1e-4)
 
 
 class DiscriminatorTest(parameterized.TestCase):
@@ -161,7 +173,7 @@ class DiscriminatorTest(parameterized.TestCase):
 class ThirdPersonTest(parameterized.TestCase):
   def fitted(self, **options):
     model = learned.ThirdPersonDiscriminator(seed=0, **options)
-    model.fit(_episodes(0), _episodes(1), _episodes(2), epochs=1)
+    model.fit(_episodes(0), _episodes(1), _episodes(2), steps=2)
     return model
 
   @parameterized.parameters(('extras/image', 3), ('observation', 1))
@@ -171,7 +183,7 @@ class ThirdPersonTest(parameterized.TestCase):
     def score(episode, t, last):
       seen = episode.extras['image'] if gap == 3 else episode.observation
       logit, _ = _network(model, first=seen[t], second=seen[min(t + gap, last)])
-      return 1 / (1 + np.exp(-float(logit[0])))
+      return -np.log(1 - 1 / (1 + np.exp(-float(logit[0]))))
 
     episodes = _episodes(3)
     actual = _rescored(model, episodes)
@@ -230,12 +242,44 @@ class ThirdPersonTest(parameterized.TestCase):
         ]
     model = Recording(images='observation', seed=0)
     if source == 'fit':
-      model.fit(*kinds, held_out=0)
-      self.assertCountEqual(seen, 2 * expected)
+      model.fit(*kinds, steps=30, held_out=0)
     else:
       model.update(_stored(source, kinds[0]), *kinds[1:], steps=30)
-      self.assertLen(seen, 30 * 32)
-      self.assertEqual(set(seen), set(expected))
+    self.assertLen(seen, 30 * 64)
+    self.assertEqual(set(seen), set(expected))
+
+  def test_many_novice_episodes_dont_crowd_out_the_expert(self):
+    labels, shares = [], []
+
+    class Recording(learned.ThirdPersonDiscriminator):
+      def _train(self, inputs, classes, domains):
+        labels.extend(classes + domains)
+        return 0.0
+
+    Recording(images='observation', seed=0).fit(
+      _episodes(0, lengths=(9,) * 100),
+      _episodes(1),
+      _episodes(2),
+      progress=lambda share, _: shares.append(share),
+    )
+    np.testing.assert_allclose(shares, np.arange(1, 201) / 200)
+    _, counts = np.unique(labels, return_counts=True)
+    np.testing.assert_allclose(counts, [200 * 64 / 3] * 3, rtol=0.06)
+
+  def test_it_scores_with_the_average_of_its_weights(self):
+    trained = []
+
+    class Recording(learned.ThirdPersonDiscriminator):
+      def _train(self, inputs, *targets):
+        loss = super()._train(inputs, *targets)
+        trained.append(self.network.get_weights()[0])
+        return loss
+
+    model = Recording(images='observation', seed=0)
+    model.fit(*map(_episodes, range(3)), steps=2)
+    model.update(*map(_episodes, range(3)))
+    expected = np.average(trained, axis=0, weights=[1, 4, 10])
+    np.testing.assert_allclose(model.network.weights[0], expected, atol=1e-6)
 
   def test_pictures_without_channels_get_a_warning(self):
     kinds = [
@@ -243,7 +287,7 @@ class ThirdPersonTest(parameterized.TestCase):
       for each in map(_episodes, range(3))
     ]
     with self.assertWarnsRegex(relabel.RelabelWarning, 'neither augmented'):
-      learned.ThirdPersonDiscriminator().fit(*kinds, epochs=1)
+      learned.ThirdPersonDiscriminator().fit(*kinds, steps=1)
 
   def test_a_seed_fixes_the_augmentation(self):
     a, b, plain = (
@@ -254,9 +298,11 @@ class ThirdPersonTest(parameterized.TestCase):
     self.assertFalse(np.allclose(a, plain))
 
   def test_copies_keep_the_weights_and_settings(self):
-    model, episodes = self.fitted(batch_size=7), _episodes(3)
+    model, episodes = self.fitted(batch_size=7, output='logit'), _episodes(3)
     twin = copy.deepcopy(model)
-    np.testing.assert_array_equal(twin.logits(episodes), model.logits(episodes))
+    np.testing.assert_array_equal(
+      _rescored(twin, episodes), _rescored(model, episodes)
+    )
     self.assertEqual(twin._batch_size, 7)
     with self.assertRaisesRegex(relabel.InputError, 'fitted with gap=3'):
       _reloaded(model, gap=1)

@@ -5,7 +5,7 @@ frame t + 3 -> encoder -+
 frame t     -> encoder -> reversal -> domain head -> the expert's domain?
 """
 
-import math
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -17,6 +17,7 @@ from relabel.episodes.episodes import Episodes
 from relabel.goals import steps as steps_lib
 from relabel.learned import (
   augmentation,
+  averaging,
   fitting,
   imitation,
   models,
@@ -40,13 +41,16 @@ _Kind = steps_lib.Steps | pools.Pool
 class ThirdPersonDiscriminator(reward.LearnedReward):
   """Rewards steps that look like an expert's, who was seen in another domain.
 
-  The reward of step t is the probability of "expert" for the frames t and
-  t + `gap`, the latter clipped to the episode. No step is a success.
+  Step t is scored on the frames t and t + `gap`, the latter clipped to the
+  episode. No step is a success. It scores with the average of its weights over
+  about the last 500 updates, so the reward changes slowly as it is refitted.
 
   Args:
     images: The column that it sees: 'extras/KEY', 'observation' or
       'observation/KEY'.
     gap: The steps between the frames of a pair.
+    output: The reward: 'softplus', which is -log(1 - probability of "expert"),
+      'logit' or 'probability'.
     domain_weight: The encoder gets minus this times the gradient of the domain
       loss. With 0, the domain head only measures what the features give away.
     augment: Whether each pair of pictures is trained on from a random viewpoint
@@ -67,15 +71,16 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
     *,
     images: str = 'extras/image',
     gap: int = 3,
+    output: str = 'softplus',
     domain_weight: float = 0.2,
     augment: bool = True,
     network: Any = None,
-    batch_size: int = 32,
-    learning_rate: float = 1e-3,
+    batch_size: int = 64,
+    learning_rate: float = 2e-3,
     seed: int | None = None,
   ) -> None:
     super().__init__(
-      output='probability',
+      output=output,
       threshold=None,
       network=network,
       learning_rate=learning_rate,
@@ -94,6 +99,7 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
     self._augment = bool(augment)
     self._batch_size = errors.whole_number('batch_size', batch_size)
     self._encoder = network
+    self._average: averaging.Average | None = None
 
   def fit(
     self,
@@ -101,18 +107,22 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
     expert: Episodes,
     failures: Episodes,
     *,
-    epochs: int = 2,
+    steps: int = 200,
     held_out: float = 0.1,
     progress: fitting.Progress | None = None,
   ) -> fitting.Metrics:
     """Trains on from the present weights.
+
+    Each pair of a batch is as likely to come from one of the three sets of
+    episodes as from another, whatever their sizes.
 
     Args:
       episodes: The novice's, in the novice's domain.
       expert: Successes, in the expert's domain. Only they are of class
         "expert".
       failures: Failures, in the expert's domain.
-      epochs: How often each pair is trained on.
+      steps: How many updates. The default suits one round of `imitate`; a
+        single fit needs a few thousand.
       held_out: The share of the episodes of each kind that is not trained on.
       progress: Is called with the share that is done, and the latest loss.
 
@@ -120,31 +130,17 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
       `loss`, `accuracy` and `auc` on the held-out episodes, if there are any,
       and the same for the domain head, as `domain_loss` and so on.
     """
-    errors.whole_number('epochs', epochs)
-    batch_size = self._batch_size
+    errors.whole_number('steps', steps)
     train, held = self._split(
       held_out, expert=expert, failure=failures, novice=episodes
     )
-    self._scale_by(train)
-    starts = np.cumsum([0, *map(len, train)])
-    batches = math.ceil(starts[-1] / batch_size)
-    for epoch in range(epochs):
-      order = self._random.permutation(starts[-1])
-      for batch in range(batches):
-        pairs = np.sort(order[batch * batch_size :][:batch_size])
-        kind = starts.searchsorted(pairs, 'right') - 1
-        rows = [pairs[kind == k] - starts[k] for k in range(len(train))]
-        loss = self._learn(train, rows)
-        if progress:
-          progress((epoch + (batch + 1) / batches) / epochs, {'loss': loss})
+    self._learn(train[:2], [train[2]] * steps, progress, steps)
     return self._metrics(held)
 
   def update(
     self, replay: Any, expert: Episodes, failures: Episodes, *, steps: int = 1
   ) -> float:
     """Trains on while an agent does, with nothing held out.
-
-    Each pair of a batch is as likely to be of one kind as of another.
 
     Args:
       replay: The novice's uniform buffer or `HindsightReplayBuffer`, of which
@@ -166,12 +162,7 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
       novices = pools.for_updates(
         replay, steps, self._batch_size, scaling, self._random, self._gap
       )
-    for novice in novices:
-      kinds = [*shown, novice]
-      self._scale_by(kinds)
-      counts = self._random.multinomial(self._batch_size, [1 / 3] * 3)
-      loss = self._learn(kinds, self._draw(kinds, counts))
-    return loss
+    return self._learn(shown, novices, None, steps)
 
   def _split(
     self, share: float, **kinds: Episodes
@@ -205,9 +196,38 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
       for size, count in zip(sizes, counts, strict=True)
     ]
 
-  def _learn(self, kinds: Sequence[_Kind], rows: Sequence[np.ndarray]) -> float:
-    """Takes one update on those rows of each kind."""
-    counts = [len(chosen) for chosen in rows]
+  def _learn(
+    self,
+    shown: Sequence[_Kind],
+    novices: Iterable[_Kind],
+    progress: fitting.Progress | None,
+    steps: int,
+  ) -> float:
+    """Takes `steps` updates, and returns the loss of the last.
+
+    Args:
+      shown: The successes and the failures in the expert's domain.
+      novices: For each update, the novice's pairs to draw from.
+      progress: As for `fit`.
+      steps: The length of `novices`.
+    """
+    rest = iter(novices)
+    first = next(rest)
+    self._scale_by([*shown, first])
+    if self._average is None:
+      self._average = averaging.Average(self.network.weights)
+    with self._average.training():
+      for done, novice in enumerate(itertools.chain([first], rest), 1):
+        loss = self._learn_batch([*shown, novice])
+        self._average.add()
+        if progress:
+          progress(done / steps, {'loss': loss})
+    return loss
+
+  def _learn_batch(self, kinds: Sequence[_Kind]) -> float:
+    """Takes one update on random pairs, with each kind equally likely."""
+    counts = self._random.multinomial(self._batch_size, [1 / 3] * 3)
+    rows = self._draw(kinds, counts)
     targets: list[np.ndarray] = [
       _CLASSES.repeat(counts),
       _DOMAINS.repeat(counts),
@@ -305,6 +325,7 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
     return {
       'images': self._images,
       'gap': self._gap,
+      'output': self._output,
       'domain_weight': self._domain_weight,
       'augment': self._augment,
       'batch_size': self._batch_size,
@@ -314,8 +335,9 @@ class ThirdPersonDiscriminator(reward.LearnedReward):
   def _from_settings(
     cls, settings: dict[str, Any], given: dict[str, Any]
   ) -> models.Model:
-    # A file without the setting was trained without.
-    return super()._from_settings({'augment': False, **settings}, given)
+    # A file that lacks one of these settings was made with the value here.
+    implied = {'augment': False, 'output': 'probability'}
+    return super()._from_settings({**implied, **settings}, given)
 
 
 class _Network(tf.keras.Model):
