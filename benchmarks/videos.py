@@ -73,7 +73,7 @@ def _run(folder: pathlib.Path, paths: list[pathlib.Path]) -> None:
   status = pathlib.Path('/proc/self/status').read_text()
   peak = int(re.findall(r'VmHWM:\s*(\d+)', status)[0]) / 1e3
   videos = [av.open(str(path)) for path in paths]
-  some = draw()
+  some = np.asarray(draw())
   np.testing.assert_array_equal(column[some[:8]], _by_hand(videos, some[:8]))
   seconds = measure.interleaved(
     {'ours': lambda: column[some], 'hand': lambda: _by_hand(videos, some)}, 5

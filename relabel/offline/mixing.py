@@ -20,7 +20,9 @@ def weighted(
     pairs = [(source, 1)]
   weights = [weight for _, weight in pairs]
   if not (
-    all(isinstance(x, numbers.Real) and 0 <= float(x) < math.inf for x in weights)
+    all(
+      isinstance(x, numbers.Real) and 0 <= float(x) < math.inf for x in weights
+    )
     and any(weights)
   ):
     raise errors.InputError(
