@@ -49,7 +49,7 @@ def main(episodes: int = 80, eval_episodes: int = 20) -> float:
     loss.backward()
     optimizer.step()
 
-  def train(batch: relabel.Transitions) -> None:
+  def train(batch: Any) -> None:
     state = torch.from_numpy(features(batch.observation))
     after = torch.from_numpy(features(batch.next_observation))
     action, reward, discount = (

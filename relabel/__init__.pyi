@@ -38,7 +38,6 @@ from .goals.strategies import Visited as Visited
 from .offline.datasets import as_dataset as as_dataset
 from .offline.goal_sampler import GoalSampler as GoalSampler
 from .online.goal_buffer import GoalBuffer as GoalBuffer
-from .online.transitions import Transitions as Transitions
 from .replay.bulk import add_episodes as add_episodes
 from .replay.bulk import copy_replay_buffer as copy_replay_buffer
 from .replay.hindsight_buffer import (

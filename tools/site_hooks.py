@@ -17,7 +17,11 @@ _LOG = logging.getLogger('mkdocs.hooks.site')
 _LINK_OUT_OF_DOCS = re.compile(r'(?<=\]\()\.\./([^)#]+)')
 # What public methods return. Nobody imports these, but their fields are public.
 _RETURNED = {
-  'relabel': ['offline.batches.GoalBatch', 'offline.batches.Goal'],
+  'relabel': [
+    'offline.batches.GoalBatch',
+    'offline.batches.Goal',
+    'online.transitions.Transitions',
+  ],
   'relabel.planning': [
     'planning.dynamics.Prediction',
     'planning.inference.Latent',

@@ -14,7 +14,8 @@ from relabel import envs
 
 class SuccessRateTest(absltest.TestCase):
   def test_reads_a_parallel_environment(self):
-    system_multiprocessing.enable_interactive_mode()
+    if not system_multiprocessing.multiprocessing_core.initialized():
+      system_multiprocessing.enable_interactive_mode()
     env = parallel_py_environment.ParallelPyEnvironment(
       [functools.partial(envs.BitFlipping, 3, seed=seed) for seed in (0, 1)],
       start_serially=False,

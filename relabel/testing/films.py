@@ -23,6 +23,8 @@ def write(
   options = {'g': str(keyframe_every)}
   if codec == 'libx265':
     options['x265-params'] = 'log-level=none' + ':lossless=1' * is_depth
+    # With fewer frames than it reorders, x265 may give any decoding times.
+    options['x265-params'] += ':bframes=0' * (len(images) < 4)
   with av.open(os.fspath(path), 'w') as video:
     stream: Any = video.add_stream(codec, 10, options=options)
     stream.height, stream.width = images[0].shape[:2]
