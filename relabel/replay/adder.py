@@ -55,9 +55,14 @@ class Adder(tf.train.experimental.PythonState):
     """Says whether `_take` has left something for a graph's ops to write."""
     return False
 
-  def _observe_op(self, trajectory: Any) -> Any:
-    """Returns the result of `_ready` after this frame, as a tensor."""
-    # The callback must not hold on to the tensors of the graph.
+  def _write_op(self, ready: Any, trajectory: Any) -> None:
+    """Adds the ops that do that writing, if the tensor `ready` is true."""
+
+  def _observe_op(self, trajectory: Any) -> None:
+    """Adds the ops that take a frame. Most frames need only a quick callback."""
+    trajectory = tf.nest.map_structure(tf.convert_to_tensor, trajectory)
+    leaves = tf.nest.flatten(trajectory)
+    # The callbacks must not hold on to the tensors of the graph.
     nests = tf.nest.map_structure(lambda _: 0, trajectory)
 
     def observe(*arrays: np.ndarray) -> np.bool_:
@@ -70,7 +75,26 @@ class Adder(tf.train.experimental.PythonState):
         raise
       return np.bool_(self._ready())
 
-    return self._callback(observe, tf.nest.flatten(trajectory), [tf.bool])[0]
+    def observe_if_quick(*arrays: np.ndarray) -> np.bool_:
+      if not self._lock.acquire(blocking=False):
+        return np.False_
+      try:
+        if self._ready() or not self._collector.ends_nothing(arrays[0]):
+          return np.False_
+        observe(*arrays)
+        return np.True_
+      finally:
+        self._lock.release()
+
+    # If it were inlined, each step would pay for skipping every op in it.
+    @tf.function(autograph=False, experimental_attributes={'_noinline': True})
+    def in_full() -> Any:
+      self._write_op(self._callback(observe, leaves, [tf.bool])[0], trajectory)
+      return tf.constant(True)
+
+    (done,) = tf_data.quick_callback(observe_if_quick, leaves, [tf.bool])
+    done.set_shape([])
+    tf.cond(done, lambda: tf.constant(True), in_full)
 
   def _callback(
     self, fn: Callable[..., Any], inputs: list[Any], dtypes: list[Any]
@@ -79,4 +103,4 @@ class Adder(tf.train.experimental.PythonState):
       with self._lock:
         return fn(*arrays)
 
-    return tf.nest.flatten(tf_data.callback(locked, inputs, dtypes))
+    return tf_data.callback(locked, inputs, dtypes)

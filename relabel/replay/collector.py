@@ -122,6 +122,15 @@ class Collector:
     kinds = kinds if arrays[0].ndim else [kinds]
     return self._end_episodes(kinds) if end or LAST in kinds else None
 
+  def ends_nothing(self, step_type: np.ndarray) -> bool:
+    """Says whether a next frame of these types is sure to end no episode."""
+    return (
+      not self.interrupted
+      and step_type.tolist() == self._expected
+      and self._expected == self._all_mid
+      and self._end < self._first_cut
+    )
+
   def reset(self, last_step: Any = None) -> Episodes | None:
     """Ends all open episodes, with `last_step` or else as fragments."""
     episodes = None

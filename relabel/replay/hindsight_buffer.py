@@ -176,8 +176,8 @@ class HindsightReplayBuffer(replay_buffer.ReplayBuffer):
 
   def _num_frames(self) -> Any:
     core = self._state.core
-    count = tf_data.callback(lambda: np.int64(core.num_frames), [], tf.int64)
-    return tf.reshape(count, [])
+    count = tf_data.callback(lambda: np.int64(core.num_frames), [], [tf.int64])
+    return tf.reshape(count[0], [])
 
   def _clear(self) -> None:
     _call(self._state.clear)

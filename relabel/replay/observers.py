@@ -187,9 +187,8 @@ class RelabelObserver(adder.Adder):
   def _ready(self) -> bool:
     return self._sink.ready()
 
-  def _observe_op(self, trajectory: Any) -> None:
-    trajectory = tf.nest.map_structure(tf.convert_to_tensor, trajectory)
-    ready, sink = super()._observe_op(trajectory), self._sink
+  def _write_op(self, ready: Any, trajectory: Any) -> None:
+    sink = self._sink
     if not sink.in_graph:
       return
     rank = trajectory.step_type.shape.rank or 0
@@ -199,8 +198,6 @@ class RelabelObserver(adder.Adder):
       )
     )
 
-    # If it were inlined, each step would pay for skipping every op in it.
-    @tf.function(autograph=False, experimental_attributes={'_noinline': True})
     def write() -> Any:
       with tf.control_dependencies([sink.write_op(self._callback, like)]):
         return tf.constant(True)

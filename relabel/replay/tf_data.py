@@ -3,11 +3,11 @@
 import contextlib
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.data.ops import dataset_ops
+from tensorflow.python.data.ops import dataset_ops, map_op
 
 from relabel.episodes import errors, nest
 from relabel.episodes import frames as frames_lib
@@ -65,15 +65,7 @@ class Endless(dataset_ops.UnaryUnchangedStructureDataset):
     options.experimental_optimization.map_parallelization = False
     mapped = tf.data.Dataset.from_tensors(0).repeat().map(call)
     self._op, self._mapped = op, mapped  # The map's graph holds callbacks.
-    # `op` gets a thread of its own. In TensorFlow's shared pool, it and a
-    # collector could take the threads that a reward's `tf.function` waits for.
-    variant = tf.raw_ops.PrivateThreadPoolDataset(
-      input_dataset=mapped._variant_tensor,
-      num_threads=1,
-      **mapped._flat_structure,
-    )
-    dataset = dataset_ops._VariantDataset(variant, mapped.element_spec)
-    dataset = dataset.with_options(options)
+    dataset = mapped.with_options(options)
     super().__init__(dataset, dataset._variant_tensor)
 
   def __iter__(self) -> Any:
@@ -108,27 +100,51 @@ def traced(op: Callable[[], Any]) -> Callable[[], Any]:
   return lambda: pack(list(flat.call_flat(*inputs)))
 
 
-def callback(fn: Callable[..., Any], inputs: Any, dtypes: Any) -> Any:
+def quick_callback(
+  fn: Callable[..., Any], inputs: Any, dtypes: Sequence[Any]
+) -> list[Any]:
   """Is `tf.numpy_function`, but frees `fn` with the graphs that call it.
 
   TensorFlow keeps a callback for as long as the process lives, and with it the
   whole buffer that the callback reads.
 
   Args:
-    fn: Maps arrays to arrays.
+    fn: Maps arrays to arrays. It must never wait: see `callback`.
     inputs: The tensors that it gets.
     dtypes: The types of its results.
   """
-  if not tf.inside_function():
-    return tf.numpy_function(fn, inputs, dtypes)
   graph = tf.compat.v1.get_default_graph()
   while graph.building_function:
     graph.relabel_callbacks = (*getattr(graph, 'relabel_callbacks', ()), fn)
     graph = graph.outer_graph
-  if not tf.compat.v1.executing_eagerly_outside_functions():
-    return tf.numpy_function(fn, inputs, dtypes)  # A `Session` runs it.
-  weak: Any = weakref.ref(fn)
-  return tf.numpy_function(lambda *arrays: weak()(*arrays), inputs, dtypes)
+  kept = fn  # A `Session` may run it at any time.
+  if tf.compat.v1.executing_eagerly_outside_functions():
+    weak: Any = weakref.ref(fn)
+    kept = lambda *arrays: weak()(*arrays)  # noqa: E731
+  return tf.nest.flatten(tf.numpy_function(kept, inputs, dtypes))
+
+
+def callback(
+  fn: Callable[..., Any], inputs: Any, dtypes: Sequence[Any]
+) -> list[Any]:
+  """Is `quick_callback` for a function that may wait, or run a user's code.
+
+  All graphs share a few threads. A callback that holds one of them and calls a
+  `tf.function`, as a reward may, can wait for ever for another. So this one
+  runs in a dataset, which gives it a thread of its own.
+  """
+  if tf.executing_eagerly():
+    return quick_callback(fn, inputs, dtypes)
+
+  @tf.autograph.experimental.do_not_convert
+  def call(zero: Any) -> tuple[Any, ...]:
+    results = quick_callback(fn, inputs, dtypes)
+    with tf.control_dependencies(results):
+      return tf.identity(zero), *results[: len(dtypes)]
+
+  once = tf.data.Dataset.from_tensors(0)
+  once = map_op._MapDataset(once, call, use_inter_op_parallelism=False)
+  return list(once.get_single_element()[1:])
 
 
 def types(like: Frames, *outer: int | None) -> list[tf.TensorSpec]:

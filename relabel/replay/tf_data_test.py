@@ -30,10 +30,11 @@ BUFFERS = {
     SPEC, 1, 100, hindsight=HINDSIGHT
   ),
 }
-TWO_THREADS = """
+# With one shared thread, any callback that holds it hangs for certain.
+THREADS = """
 import threading
 import tensorflow as tf
-tf.config.threading.set_inter_op_parallelism_threads(2)
+tf.config.threading.set_inter_op_parallelism_threads(1)
 import relabel
 from relabel.testing import buffers, data
 
@@ -65,17 +66,23 @@ def collect():
 
 done = []
 def repeat(step):
-  for _ in range(100):
+  for _ in range(30):
     step()
   done.append(step)
 
-learn = tf.function(lambda: next(batches))
-threads = [threading.Thread(target=repeat, args=[f]) for f in (collect, learn)]
+ahead = iter(buffer.as_dataset(16, 2).prefetch(1))
+steps = [
+  collect,
+  tf.function(lambda: next(batches)),
+  tf.function(lambda: next(ahead)),
+  tf.function(lambda: buffer.get_next(16, 2)),
+]
+threads = [threading.Thread(target=repeat, args=[step]) for step in steps]
 for thread in threads:
   thread.start()
 for thread in threads:
   thread.join()
-assert len(done) == 2
+assert len(done) == len(steps)
 """
 
 
@@ -141,7 +148,7 @@ class TfDataTest(parameterized.TestCase):
   def test_a_reward_may_call_a_tf_function_beside_a_collector(self):
     folder = self.enter_context(tempfile.TemporaryDirectory())
     path = pathlib.Path(folder, 'threads.py')  # AutoGraph reads source files.
-    path.write_text(TWO_THREADS)
+    path.write_text(THREADS)
     env = {**os.environ, 'PYTHONPATH': os.pathsep.join(sys.path)}
     subprocess.run([sys.executable, path], check=True, timeout=120, env=env)
 
