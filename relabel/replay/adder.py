@@ -59,7 +59,7 @@ class Adder(tf.train.experimental.PythonState):
     """Adds the ops that do that writing, if the tensor `ready` is true."""
 
   def _observe_op(self, trajectory: Any) -> None:
-    """Adds the ops that take a frame. Most frames need only a quick callback."""
+    """Adds the ops that take a frame; for most frames, a quick callback."""
     trajectory = tf.nest.map_structure(tf.convert_to_tensor, trajectory)
     leaves = tf.nest.flatten(trajectory)
     # The callbacks must not hold on to the tensors of the graph.
