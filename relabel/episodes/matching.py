@@ -15,7 +15,7 @@ def nothing(_: nest.Nest) -> None:
   """The `Matcher` that no nest matches."""
 
 
-def matcher(model: nest.Nest) -> Matcher:
+def matcher(model: nest.Nest, any_length: bool = False) -> Matcher:
   """Returns a function that flattens nests of arrays exactly like `model`.
 
   It returns None for a nest with other containers, keys, dtypes or shapes. It
@@ -26,6 +26,7 @@ def matcher(model: nest.Nest) -> Matcher:
   Args:
     model: Dictionaries, lists and tuples of NumPy arrays. If it holds anything
       else, no nest matches.
+    any_length: Whether the first axis may have another size.
   """
   lines: list[str] = []
   leaves: list[str] = []
@@ -39,8 +40,9 @@ def matcher(model: nest.Nest) -> Matcher:
   def visit(part: nest.Nest, name: str) -> bool:
     children: dict[str, Any] = {}
     if type(part) is np.ndarray:
-      dtype, shape = constant(part.dtype), constant(part.shape)
-      differs = f'{name}.dtype != {dtype} or {name}.shape != {shape}'
+      dtype, shape = constant(part.dtype), constant(part.shape[any_length:])
+      axes = '[1:]' * any_length
+      differs = f'{name}.dtype != {dtype} or {name}.shape{axes} != {shape}'
       leaves.append(f'{name},')
     elif isinstance(part, dict):
       differs = f'{name}.keys() != {constant(set(part))}'

@@ -1,5 +1,6 @@
 """Nests of arrays, in the order of `tf.nest` but without TensorFlow."""
 
+import functools
 import operator
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -213,37 +214,35 @@ def rows(nest: Nest) -> Iterator[Nest]:
 
 
 def packer(model: Nest) -> Callable[[Sequence[Any]], Nest]:
-  """Returns `pack` for one structure, at a fraction of its cost a call."""
+  """Returns `pack` for one structure, at a fraction of its cost a call.
 
-  count = len(flatten(model))
-  # Each container, innermost first, is made from the leaves and containers
-  # before it, and is appended to them.
-  makers: list[tuple[Any, Callable[[Any], Any]]] = []
+  It is one Python expression, written for the structure as `namedtuple` writes
+  a constructor. The keys and types reach it as values, never as text.
+  """
+  values: list[Any] = []
 
-  def plan(places: Nest) -> int:
-    kind = type(places)
-    if kind is int:
-      return places
-    if kind is dict or isinstance(places, tuple):
-      parts = [plan(x) for x in (places.values() if kind is dict else places)]
-      pick: Any = operator.itemgetter(*parts) if parts[1:] else None
-      pick = pick or operator.itemgetter(
-        slice(parts[0], parts[0] + 1) if parts else slice(0)
-      )
-      makers.append((tuple(places) if kind is dict else kind, pick))
-    else:
-      makers.append((None, lambda made: map(made.__getitem__, places)))
-    return count + len(makers) - 1
+  def name(value: Any) -> str:
+    values.append(value)
+    return f'values[{len(values) - 1}]'
 
-  plan(pack(model, list(range(count))))
+  def write(places: Nest) -> str:
+    if type(places) is int:
+      return f'leaves[{places}]'
+    if type(places) is dict:
+      items = [f'{name(key)}: {write(x)}' for key, x in places.items()]
+      return f'{{{", ".join(items)}}}'
+    if not isinstance(places, tuple):
+      return f'map(leaves.__getitem__, {name(places)})'
+    items = [f'{write(x)},' for x in places]
+    if type(places) is tuple:
+      return f'({"".join(items)})'
+    return f'new({name(type(places))}, ({"".join(items)}))'
 
-  def make(leaves: Sequence[Any]) -> Nest:
-    made = [*leaves]
-    for kind, pick in makers:
-      if type(kind) is tuple:
-        made.append(dict(zip(kind, pick(made))))  # noqa: B905 (it is slower)
-      else:
-        made.append(tuple.__new__(kind, pick(made)) if kind else pick(made))
-    return made[-1]
+  text = write(pack(model, list(range(len(flatten(model))))))
+  return _compiled(text)(values)
 
-  return make
+
+@functools.lru_cache(256)
+def _compiled(expression: str) -> Callable[[list[Any]], Any]:
+  names = {'map': map, 'new': tuple.__new__}
+  return eval(f'lambda values: lambda leaves: {expression}', names)

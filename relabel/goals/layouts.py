@@ -208,7 +208,7 @@ class DictLayout(_Slotted):
 
 
 def _listed(keys: str | Sequence[str]) -> list[str]:
-  many = isinstance(keys, Iterable) and not isinstance(keys, str)
+  many = not isinstance(keys, str) and isinstance(keys, Iterable)
   return list(keys) if many else [keys]  # type: ignore[list-item]
 
 
@@ -216,6 +216,8 @@ def _find(observation: nest.Nest, key: str | dict[str, str]) -> values.Goals:
   """Returns the array, or the dictionary of arrays, that a path names."""
   if isinstance(key, dict):
     return {name: _find(observation, path) for name, path in key.items()}
+  if type(observation) is dict and type(observation.get(key)) is np.ndarray:
+    return observation[key]
   found = observation
   try:
     for name in (

@@ -6,6 +6,7 @@ goal of the frame at position p.
 """
 
 import functools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,9 +14,9 @@ import numpy as np
 # The kinds of strategy.
 FUTURE, SAME_EPISODE, FINAL, CURRENT, ANYWHERE, ANY_DESIRED = range(6)
 # The columns of a plan: the share of the draws that go to this row or to an
-# earlier one; its kind; `Future`'s gamma, or 0; and `Future`'s max_distance.
-# For a goal from anywhere, DISTANCE is added to its position.
-SHARE, KIND, GAMMA, DISTANCE = range(4)
+# earlier one; its kind; the logarithm of `Future`'s gamma, or 0; and `Future`'s
+# max_distance. For a goal from anywhere, DISTANCE is added to its position.
+SHARE, KIND, DECAY, DISTANCE = range(4)
 
 
 class Plan:
@@ -30,7 +31,7 @@ class Plan:
 def of(kind: int, gamma: float | None = None, limit: int | None = None) -> Plan:
   """Returns the plan of one strategy, with `Future`'s settings if any."""
   distance = (limit or 1 << 40) if kind == FUTURE else 0
-  return Plan(np.array([[1.0, kind, gamma or 0.0, distance]]))
+  return Plan(np.array([[1.0, kind, math.log(gamma or 1), distance]]))
 
 
 @functools.lru_cache(64)

@@ -99,12 +99,7 @@ class Source(abc.ABC):
 
 
 class EpisodeSource(Source):
-  """A `Source` over `Episodes`.
-
-  Attributes:
-    num_steps: [episodes], the steps whose next observation is real. That leaves
-      out the last one where the boundary is filler.
-  """
+  """A `Source` over `Episodes`."""
 
   def __init__(
     self,
@@ -123,12 +118,16 @@ class EpisodeSource(Source):
     self.frames = episodes.frames
     self.extras = episodes.extras
     self.layout = layout
-    self.num_steps = episodes.lengths - 1 - episodes.facts['filler']
     self.unsafe = crashes = labels.crashes(episodes.extras)
     if unsafe_key is not None:
       raw = labels.raw(episodes.observation, episodes.extras, unsafe_key)
       labels.check_values(raw, unsafe_key)
       self.unsafe = raw == 1 if crashes is None else (raw == 1) | crashes
+
+  @functools.cached_property
+  def num_steps(self) -> np.ndarray:
+    """[episodes], their steps but for one that leads to a filler boundary."""
+    return self.episodes.lengths - 1 - self.episodes.facts['filler']
 
   def real_steps(self) -> np.ndarray:
     """Returns the frames at which the steps of `num_steps` begin."""
@@ -164,7 +163,7 @@ class EpisodeSource(Source):
 
   @functools.cached_property
   def _goals(self) -> tuple[values.Goals, values.Goals]:
-    layout, count = required(self.layout), self.episodes.num_frames
+    layout, count = required(self.layout), len(self.frames.step_type)
     achieved = values.convert(layout.achieved(self.frames.observation))
     desired = values.convert(layout.desired(self.frames.observation))
     every = values.parts(achieved) + values.parts(desired)
@@ -177,7 +176,8 @@ class EpisodeSource(Source):
         f'desired goals {shapes[1]}. Each must have a row for each frame, and '
         'both the same parts and shapes. Put parts in a dictionary, not a list.'
       )
-    achieved, desired = nest.map(nest.contiguous, (achieved, desired))
+    achieved = nest.map(nest.contiguous, achieved)
+    desired = nest.map(nest.contiguous, desired)
     for name, goals in (('achieved', achieved), ('desired', desired)):
       if (frame := values.first_not_finite(goals)) is not None:
         episode = self.episodes.boundaries.searchsorted(frame)

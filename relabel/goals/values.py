@@ -13,6 +13,8 @@ Goals = nest.Nest
 
 def convert(goals: Any) -> Goals:
   """Returns a user's goals as arrays. A list holds rows, not parts."""
+  if type(goals) is np.ndarray:
+    return goals
   if isinstance(goals, Mapping):
     return {key: convert(part) for key, part in goals.items()}
   if isinstance(goals, tuple) and all(hasattr(x, 'shape') for x in goals):
@@ -72,7 +74,7 @@ def cast(goals: Goals, like: Goals) -> Goals:
 def first_not_finite(goals: Goals) -> int | None:
   """Returns a row that holds NaN or an infinity, if there is one."""
   for part in parts(goals):
-    if part.dtype.kind == 'f' and not np.isfinite(part).all():
+    if part.dtype.kind == 'f' and 0 in np.isfinite(part).tobytes():
       return int(np.argwhere(~np.isfinite(part))[0, 0])
   return None
 

@@ -5,7 +5,7 @@ import numpy as np
 from relabel.episodes.compiled import address, copy, inline, loop, prefetch
 
 # Memory is requested for the row that is so many ahead.
-_AHEAD = 64
+_AHEAD = 32
 
 
 @loop

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from relabel.episodes import episodes as episodes_lib
-from relabel.episodes import errors, nest
+from relabel.episodes import errors, matching, nest
 from relabel.episodes.episodes import Episodes
 from relabel.episodes.frames import Frames
 
@@ -43,6 +43,7 @@ class Fields:
 
   def __init__(self, like: Frames) -> None:
     self._like, self._pack = nest.named(like), nest.packer(like)
+    self._match = matching.matcher(like, any_length=True)
 
   def conform(self, episodes: Episodes) -> Episodes:
     """Returns the episodes with `convert` applied to their frames."""
@@ -55,6 +56,8 @@ class Fields:
 
   def convert(self, frames: Frames) -> Frames:
     """Drops `policy_info`, and gives numbers the widths that are stored."""
+    if leaves := self._match(frames):
+      return self._pack(leaves)
     given = nest.named(frames._replace(policy_info=()))
     same = given.keys() == self._like.keys()
     for name, like in self._like.items():

@@ -80,8 +80,15 @@ def draw(
     windows[START, i] = at
     windows[ID, i] = oldest + _wrap(at - offset + capacity, capacity)
 
+  roams = False
+  for part in range(len(plan)):
+    roams |= plan[part, plans.KIND] == plans.ANYWHERE
   for i in range(count):
     at, part, number = windows[START, i], 0, number + 2
+    if roams:  # Asks for the frame that `_anywhere` will try first.
+      seed = int(uniform(key, number + 2 * _AHEAD) * 2.0**62)
+      ahead = _wrap(offset + int(uniform(seed, 0) * span), capacity)
+      prefetch(address(to_end) + ahead * to_end.strides[0])
     # One number decides whether there is a goal, and from which strategy.
     chance, u = uniform(key, number - 1), uniform(key, number)
     for other in range(len(plan) - 1):
@@ -90,7 +97,7 @@ def draw(
     first, last = at - time[at], at + usable
     if kind == plans.FUTURE:
       last = min(last, at + int(plan[part, plans.DISTANCE]))
-      goal = _between(first, at, last, u, plan[part, plans.GAMMA], rank, select)
+      goal = _between(first, at, last, u, plan[part, plans.DECAY], rank, select)
     elif kind == plans.SAME_EPISODE:
       goal = _between(first, first, last, u, 0.0, rank, select)
     elif kind == plans.FINAL:
@@ -122,13 +129,13 @@ def _is_safe(unsafe: Any, at: int) -> bool:
 
 @inline
 def _between(
-  first: int, at: int, last: int, u: float, gamma: float, rank: Any, select: Any
+  first: int, at: int, last: int, u: float, decay: float, rank: Any, select: Any
 ) -> int:
   """Picks a safe frame after `at`, up to `last`; -1 if there is none."""
   count = last - at if rank is None else rank[last] - rank[at]
   if count <= 0:
     return -1
-  k = int(min(np.log1p(-u) / np.log(gamma) if gamma else u * count, count - 1))
+  k = int(min(np.log(1 - u) / decay if decay else u * count, count - 1))
   if rank is None:
     return at + 1 + k
   return first + select[first + rank[at] + k]
@@ -188,68 +195,68 @@ def gather(
     The number of steps; that of such windows; and whether the goals are in.
   """
   count, size, width = rows.shape
-  out, total, ended, blank = address(rows), 0, 0, False
+  out, room = address(rows), steps.shape[1]
+  total, ended, blank = 0, 0, False
   start, goal, left = windows[START], windows[GOAL], windows[LEFT]
-  slot = runs[0]
-  for r in range(len(runs)):
-    slot = runs[r] if runs[r, rows_lib.KIND] == rows_lib.SLOT else slot
-  # All runs are done for a few windows, while the next few come from memory.
-  for begin in range(0, count, _AHEAD):
-    block, first = range(begin, min(begin + _AHEAD, count)), total
-    for i in block:
-      # A writer may have put a boundary frame here since the draw.
-      left[i] = max(to_end[start[i]] - (filler[start[i]] & (goal[i] >= 0)), 0)
-      for t in range(judged):
-        steps[0, total], steps[1, total] = start[i] + t, goal[i]
-        total += (goal[i] >= 0) & (t < left[i])
-    for r in range(len(runs)):
-      run = runs[r]
-      kind, to = run[rows_lib.KIND], run[rows_lib.TO]
-      length = run[rows_lib.SIZE]
-      if kind == rows_lib.FIELDS:
-        for i in block:
-          ahead = min(i + _AHEAD, count - 1)
-          prefetch(_find(slot, starts, goal[ahead])[0])
-          at, _ = _find(run, starts, start[ahead])
-          for line in range(0, min(size * length + 64, 384), 64):
-            prefetch(at + line)
-          at, stride = _find(run, starts, start[i])
-          frames, row = min(left[i] + 1, size), out + i * size * width + to
-          if stride == length == width:
-            copy(row, at, frames * width)
-          else:
-            for t in range(frames):
-              copy(row + t * width, at + t * stride, length)
-      elif kind == rows_lib.POSITIONS:
-        for i in block:
-          for t in range(size):
-            steps[0, total] = start[i] + t  # A free place, with an address.
-            at = address(steps) + 8 * total
-            copy(out + (i * size + t) * width + to, at, 8)
-      elif kind == rows_lib.PADDING:
-        for i in block:
-          for t in range(min(left[i] + 1, size)):
-            blank |= _is_zero(rows[i, t], to, length)
-      elif kind == rows_lib.SLOT and not blank:
-        for i in block:
-          new, _ = _find(run, starts, goal[i])
-          own, stride = _find(runs[r + 1], starts, start[i])
-          at, stride = (new, 0) if goal[i] >= 0 else (own, stride)
-          row = out + i * size * width + to
-          for t in range(min(left[i] + 1, size)):
-            copy(row + t * width, at + t * stride, length)
-      elif kind == rows_lib.ACHIEVED or kind == rows_lib.DESIRED:
-        which = int(kind == rows_lib.DESIRED)
-        row = address(goals[which]) + to * steps.shape[1]
-        for j in range(first, total):
-          at, _ = _find(run, starts, steps[which, j] + 1 - which)
-          copy(row + j * length, at, length)
-      elif kind == rows_lib.DISCOUNT:
-        for i in block:
-          if 0 < left[i] <= judged and goal[i] >= 0:
-            steps[2, ended] = i
-            ended += _is_zero(rows[i, left[i] - 1], to, length)
-  return total, ended, slot[rows_lib.KIND] == rows_lib.SLOT and not blank
+  # The runs of a kind lie side by side.
+  positions = _first(runs, rows_lib.POSITIONS)
+  padding = _first(runs, rows_lib.PADDING)
+  slots, achieved = _first(runs, rows_lib.SLOT), _first(runs, rows_lib.ACHIEVED)
+  discount = runs[len(runs) - 1]
+  for i in range(count):
+    here, new, row = start[i], goal[i], out + i * size * width
+    ahead = min(i + _AHEAD, count - 1)
+    prefetch(_find(runs[slots], starts, goal[ahead])[0])
+    # A writer may have put a boundary frame here since the draw.
+    left[i] = real = max(to_end[here] - (filler[here] & (new >= 0)), 0)
+    frames = min(real + 1, size)
+    for r in range(positions):
+      to, length = runs[r, rows_lib.TO], runs[r, rows_lib.SIZE]
+      at, _ = _find(runs[r], starts, start[ahead])
+      for line in range(0, min(size * length + 64, 448), 64):
+        prefetch(at + line)
+      at, stride = _find(runs[r], starts, here)
+      if stride == length == width:
+        copy(row, at, frames * width)
+      else:
+        for t in range(frames):
+          copy(row + t * width + to, at + t * stride, length)
+    for r in range(positions, padding):
+      for t in range(size):
+        steps[0, total] = here + t  # A free place, with an address.
+        to = row + t * width + runs[r, rows_lib.TO]
+        copy(to, address(steps) + 8 * total, 8)
+    for r in range(padding, slots):
+      for t in range(frames):
+        blank |= _is_zero(rows[i, t], runs[r])
+    for r in range(slots, achieved, 2):
+      to, length = runs[r, rows_lib.TO], runs[r, rows_lib.SIZE]
+      at, stride = _find(runs[r + (new < 0)], starts, here if new < 0 else new)
+      for t in range(0 if blank else frames):
+        copy(row + t * width + to, at + t * stride * (new < 0), length)
+    if new < 0:
+      continue
+    for t in range(min(real, judged)):
+      steps[0, total], steps[1, total] = here + t, new
+      for r in range(achieved, len(runs) - 1):
+        length = runs[r, rows_lib.SIZE]
+        to = address(goals) + runs[r, rows_lib.TO] * room + total * length
+        copy(to, _find(runs[r], starts, here + t + 1)[0], length)
+        copy(to + goals.shape[1], _find(runs[r], starts, new)[0], length)
+      total += 1
+    if 0 < real <= judged:
+      steps[2, ended] = i
+      ended += _is_zero(rows[i, real - 1], discount)
+  return total, ended, slots < achieved and not blank
+
+
+@inline
+def _first(runs: np.ndarray, kind: int) -> int:
+  """Returns where the runs of a kind begin, or would begin."""
+  index = 0
+  while runs[index, rows_lib.KIND] < kind:
+    index += 1
+  return index
 
 
 @inline
@@ -267,12 +274,12 @@ def _find(run: np.ndarray, starts: Any, position: int) -> tuple[int, int]:
 
 
 @inline
-def _is_zero(row: np.ndarray, first: int, size: int) -> bool:
-  """Says whether bytes are zeros, apart from the sign bit of minus zero."""
-  at = first
-  while at < first + size and not row[at] & 0x7F:
+def _is_zero(row: np.ndarray, run: np.ndarray) -> bool:
+  """Says whether a run is zeros, apart from the sign bit of minus zero."""
+  at, end = run[rows_lib.TO], run[rows_lib.TO] + run[rows_lib.SIZE]
+  while at < end and not row[at] & 0x7F:
     at += 1
-  return at == first + size
+  return at == end
 
 
 @loop

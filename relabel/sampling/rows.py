@@ -20,10 +20,9 @@ KIND, TO, SIZE, FROM = range(4)
   PADDING,  # If it is zero in any window, the slots are left to the layout.
   SLOT,  # Gets the new goal, or else the bytes of the run that follows it.
   OWN,  # Those bytes: the stored goal.
-  ACHIEVED,  # A part of the goal that a scored step achieves.
-  DESIRED,  # A part of the goal under which it is scored.
+  ACHIEVED,  # A part of a goal, which is collected for the reward.
   DISCOUNT,  # Shows which steps terminate.
-) = range(8)
+) = range(7)
 # A goal of more bytes is copied only once, and not for the reward's sake.
 _WIDE = 1024
 
@@ -190,10 +189,9 @@ class Reader:
         model.reward.dtype in (np.float32, np.float64)
       )
       self._pack_goal = None if single else nest.packer(ours.desired)
-      for kind in (ACHIEVED, DESIRED):
-        for x, each, at in zip(like, achieved, before, strict=False):
-          runs.append(self._run(kind, x, each))
-          runs[-1][TO] = at
+      for x, each, at in zip(like, achieved, before, strict=False):
+        runs.append(self._run(ACHIEVED, x, each))
+        runs[-1][TO] = at
     return runs
 
   def _place(self, view: np.ndarray) -> Any:
@@ -216,7 +214,7 @@ class Reader:
 def _merged(runs: list[list[int]]) -> list[list[int]]:
   """Joins the runs that lie side by side, in the store as in the result."""
   merged: list[list[int]] = []
-  for run in sorted((x for x in runs if x[SIZE]), key=lambda x: x[TO]):
+  for run in sorted((x for x in runs if x[SIZE]), key=lambda x: x[:SIZE]):
     if (
       merged
       and run[KIND] == FIELDS
